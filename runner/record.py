@@ -19,6 +19,8 @@ from runner.store.publisher import Publisher
 HISTORY = "history/"
 REPORT = "report.html"
 _STATUS_SECONDS = 3
+_NEAR_SECONDS = 1.5
+_UNFINISHED = ("pending", "running")
 
 
 def run_file(run_id: str, name: str) -> str:
@@ -45,6 +47,7 @@ class RunRecord:
         self._clock = clock
         self._mask = mask
         self._ending: dict[str, Any] = {"outcome": "running"}
+        self._finished_at: list[float] = []
         self._status: Publisher | None = None
         self._history: Publisher | None = None
 
@@ -65,13 +68,21 @@ class RunRecord:
     def _announce(self, publisher: Publisher | None, name: str, snapshot: Callable[[], Body]) -> Publisher | None:
         if self.store and not publisher:
             document = OwnedDocument(self.store, name, self.execution.token, load(self.store, name).generation)
-            publisher = Publisher(document, snapshot, rest=_STATUS_SECONDS)
+            publisher = Publisher(document, snapshot, rest=_STATUS_SECONDS, last_write_is_near=self._is_nearly_done)
         if publisher:
             publisher.changed()
         return publisher
 
+    def _is_nearly_done(self) -> bool:
+        """At its present pace. Storage takes one write a second, so an update now would hold up the final one."""
+        recent = sum(self._clock.now() - at < _NEAR_SECONDS for at in self._finished_at.copy())
+        left = sum(result["status"] in _UNFINISHED for result in self.nodes.copy().values())
+        return recent >= max(left, 1)
+
     def update(self, node: str, result: NodeResult) -> None:
         self.nodes[node] = result
+        if result["status"] not in _UNFINISHED:
+            self._finished_at.append(self._clock.now())
         if self._status:
             self._status.changed()
 
@@ -81,7 +92,7 @@ class RunRecord:
 
     def conclude(self, ending: Ending) -> None:
         for node, result in list(self.nodes.items()):
-            if result["status"] in ("pending", "running"):
+            if result["status"] in _UNFINISHED:
                 self.nodes[node] = {"status": "cancelled" if result["status"] == "running" else "skipped"}
         now = self._clock.wall()
         self._ending = {

@@ -1,6 +1,7 @@
 """Puts off import-time work that most runs never use."""
 
 import contextlib
+import functools
 import importlib
 import sys
 import types
@@ -11,6 +12,7 @@ from typing import Any
 _DATAPROC = ("google.cloud.dataproc_v1", "google.cloud.dataproc_v1.types.batches")
 # The BigQuery client imports these if they are installed, for features that dbt does not use.
 _DATA_FRAMES = ("pandas", "pandas_gbq", "pyarrow", "db_dtypes", "numpy", "geopandas")
+_PLAIN = (type(None), bool, int, str)
 
 
 def defer_serialisers() -> None:
@@ -18,6 +20,17 @@ def defer_serialisers() -> None:
     from mashumaro.config import BaseConfig
 
     BaseConfig.lazy_compilation = True
+
+
+def shorten_serialisers() -> None:
+    """Two steps of mashumaro that dbt's start repeats thousands of times. The results stay the same."""
+    from mashumaro.core.meta import helpers
+    from mashumaro.jsonschema import schema
+
+    helpers.is_dataclass_dict_mixin = functools.cache(helpers.is_dataclass_dict_mixin)  # type: ignore[assignment]
+    # It builds a class to serialise each default in a schema, and a plain value serialises to itself.
+    serialise = schema._default
+    schema._default = lambda kind, value, *rest: value if type(value) in _PLAIN else serialise(kind, value, *rest)
 
 
 class _ImportedOnUse:

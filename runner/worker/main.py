@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.parse_cache import PREPARED_FOLDER
 from runner.worker.channel import Channel
 from runner.worker.generated_code import GeneratedCode
-from runner.worker.lean_imports import defer_serialisers
+from runner.worker.lean_imports import defer_serialisers, shorten_serialisers
 
 
 def main() -> None:
@@ -25,6 +25,7 @@ def main() -> None:
     try:
         defer_serialisers()
         generated = GeneratedCode(Path(channel.order["project_dir"], PREPARED_FOLDER))
+        shorten_serialisers()
         from runner.worker.session import Session
 
         Session(channel).run()

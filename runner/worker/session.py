@@ -11,12 +11,14 @@ from typing import Any
 
 from runner.masking import SECRET_PREFIX
 from runner.outcome import Refused
+from runner.parse_cache import PREPARED_FOLDER
 from runner.plan import Plan, Selection
 from runner.worker.changes import Changes, LoadTimes
 from runner.worker.channel import Channel
 from runner.worker.events import Events, tidy
 from runner.worker.internals.build import Build, invoke, is_dbt_error
 from runner.worker.internals.cache import manage_parse_cache
+from runner.worker.internals.macros import CompiledMacros
 from runner.worker.planning import make_plan
 
 
@@ -25,6 +27,7 @@ class Session:
         self._channel = channel
         self._order = channel.order
         self._events = Events(channel)
+        self._macros = CompiledMacros(Path(self._order["project_dir"], PREPARED_FOLDER))
         self._answer: dict[str, Any] = {}
         self._parsed = self._building = False
 
@@ -44,6 +47,7 @@ class Session:
             "secrets", values=[value for name, value in os.environ.items() if name.startswith(SECRET_PREFIX)]
         )
         manage_parse_cache(self._channel)
+        self._macros.offer_to_dbt()
         command = "deps" if self._order["command"] == "deps" else "build"
         args = [command, *self._order["common_args"], *self._order["build_args"] * (command == "build")]
         error = invoke(args, self._events.forward, self._use_project)
@@ -65,6 +69,7 @@ class Session:
         elif self._order["command"] == "doctor":
             self._answer |= self._survey(build)
         else:
+            self._macros.save(build.macros)
             self._answer |= {"adapter": build.adapter_type, "python_models": build.has_python_models}
 
     def _plan(self, build: Build, check_freshness: Callable[[], LoadTimes] | None = None) -> Plan:

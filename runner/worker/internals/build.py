@@ -6,7 +6,9 @@ dbt loads its flags, profile and manifest as it always does. Only the task that 
 import contextlib
 import multiprocessing
 import os
+import sys
 import time
+import traceback
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,6 +25,7 @@ from dbt.compilation import Linker
 from dbt.graph import Graph, GraphQueue
 from dbt.parser.manifest import write_semantic_manifest
 from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner
+from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException
 from dbt_common.invocation import get_invocation_id
@@ -51,6 +54,12 @@ def _load_adapter(name: str) -> Any:
         return dbt.adapters.factory.FACTORY.load_plugin(name)
 
 
+def _module_that_declares_flag() -> str:
+    """dbt's own answer, without reading the source of every frame and scanning every loaded module."""
+    names = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return str(next(name for name in names if name != BehaviorFlagRendered.__module__))
+
+
 def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["Build"], None]) -> object:
     """Run a dbt command, and give the exception that ended it, if any."""
 
@@ -64,6 +73,7 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
 
     dbt.task.build.BuildTask = Task
     dbt.adapters.factory.load_plugin = _load_adapter
+    BehaviorFlagRendered._default_source = staticmethod(_module_that_declares_flag)
     if os.name == "posix":
         # dbt takes only locks from this context, and the default one starts a process to track them.
         dbt.mp_context._MP_CONTEXT = multiprocessing.get_context("fork")
@@ -85,6 +95,10 @@ class Build:
     @property
     def has_python_models(self) -> bool:
         return any(getattr(node, "language", None) == "python" for node in self._task.manifest.nodes.values())
+
+    @property
+    def macros(self) -> list[Any]:
+        return list(self._task.manifest.macros.values())
 
     @property
     def bigquery_connection(self) -> dict[str, Any] | None:
