@@ -3,11 +3,9 @@
 import argparse
 import functools
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 from benchmarks.measure import IMAGE_LOCKS, PLAIN_LOCKS, ROOT, Paired, Sample, environment, sample
 from benchmarks.projects import generated, last_of_group
 from benchmarks.rig import TRIGGER, cloud_job
+from tests.rig.processes import Job
 from tests.rig.server import Recorder
 
 missed: list[str] = []
@@ -94,39 +93,24 @@ def whole_memory(_: int) -> None:
 
 
 def planning(rounds: int) -> None:
-    """The plan of every mart, which is the whole project: the command, and its planning step alone."""
-    import gc
+    """Two ways to plan the whole project: with no selection, and as the ancestors of its marts."""
 
-    from runner.parse_cache import CACHE_FILE, PREPARED_FOLDER
-    from runner.plan import Selection
-    from runner.worker.internals.project import DbtProject
-    from runner.worker.planning import make_plan
-    from tests.rig.processes import Job
-    from tests.worker.in_process import with_parsed
+    def command(job: Any, terms: list[str]) -> Sample:
+        job.command = [sys.executable, "-m", "runner"]
+        return sample(lambda: job.start("plan", "--json", DBT_SELECT=" ".join(terms) or None))
 
-    def median_seconds(build: Any) -> float:
-        gc.freeze()
-        gc.set_threshold(50_000)
-        times = []
-        for _ in range(rounds * 3):
-            began = time.perf_counter()
-            make_plan(DbtProject(build._task), Selection(select=("tag:mart",)))
-            times.append(time.perf_counter() - began)
-        return statistics.median(times)
-
-    def command(job: Any) -> Sample:
-        return sample(lambda: job.start("plan", "--json", "--select", "tag:mart"))
+    def step(job: Any, terms: list[str]) -> Sample:
+        script = [sys.executable, "-m", "benchmarks.planning_step", *terms]
+        return Sample(float(subprocess.check_output(script, env=job.environment(), cwd=ROOT)), 0)
 
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {models: Job(Path(folder, str(models))).new_project(generated(models)) for models in (1_000, 10_000)}
-        steps = []
+        jobs = {f"{size:,}": Job(Path(folder, str(size))).new_project(generated(size)) for size in (1_000, 10_000)}
         for job in jobs.values():
-            job.start("prepare").wait(1200)
-            cache = job.project / PREPARED_FOLDER / CACHE_FILE
-            steps.append(with_parsed(job, median_seconds, "--partial-parse-file-path", str(cache)))
-        times = Paired({f"{models:,}": functools.partial(command, job) for models, job in jobs.items()}, rounds)
-    target("the plan command, 10,000 models against 1,000", times.ratio("10,000", "1,000"), at_most=12)
-    print(f"  the planning step alone: {steps[0]:.3f} s and {steps[1]:.3f} s, {steps[1] / steps[0]:.1f} times")
+            assert job.start("prepare").wait(1200).code == 0
+        for terms in ([], ["tag:mart"]):
+            for name, measure in {"the plan command": command, "its planning step": step}.items():
+                times = Paired({size: functools.partial(measure, job, terms) for size, job in jobs.items()}, rounds)
+                target(f"{name} for {terms or 'all'}, 10,000 against 1,000", times.ratio("10,000", "1,000"), at_most=12)
 
 
 def image(_: int) -> None:

@@ -16,7 +16,7 @@ from runner.worker.lean_imports import defer_serialisers, shorten_serialisers
 def main() -> None:
     # A shell starts background jobs with SIGINT ignored, and dbt must hear it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Imports and parsing make millions of objects that all stay alive; see `Session` for the restart.
+    # Imports and parsing make millions of objects that all stay alive. `session` restarts it.
     gc.disable()
     # When memory runs out the kernel should pick this process, and leave the supervisor to report it.
     with contextlib.suppress(OSError):

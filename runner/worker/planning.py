@@ -41,7 +41,8 @@ def make_plan(project: Project, selection: Selection, changes: Changes | None = 
         return "selected" if node in selected else "upstream"
 
     nodes = _in_order(project, {node: reason(node) for node in planned})
-    left_out = _left_out(project, planned, wanted, barred, _lineage(project, planned) & spared)
+    unchanged = _lineage(project, planned) & spared if spared else set()
+    left_out = _left_out(project, planned, wanted, barred, unchanged)
     plan = Plan(nodes, left_out, project.hooks, reading.warnings)
     if not (changes and comparison):
         return plan

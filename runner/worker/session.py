@@ -59,9 +59,6 @@ class Session:
 
     def _use_project(self, build: Build) -> None:
         self._parsed = True
-        gc.freeze()
-        gc.set_threshold(50_000)
-        gc.enable()
         if self._order["command"] == "build":
             self._build(build)
         elif self._order["command"] == "plan":
@@ -69,6 +66,7 @@ class Session:
         elif self._order["command"] == "doctor":
             self._answer |= self._survey(build)
         else:
+            _collect_garbage_from_here()
             self._macros.save(build.macros)
             self._answer |= {"adapter": build.adapter_type, "python_models": build.has_python_models}
 
@@ -91,6 +89,7 @@ class Session:
             self._channel.ask("ready", bigquery=build.bigquery_connection, invocation_id=build.invocation_id)
             build.meter_queries(self._order["labels"], self._events)
             self._building = True
+            _collect_garbage_from_here()
 
         def check_freshness() -> LoadTimes:
             open_warehouse()
@@ -136,6 +135,13 @@ class Session:
         if self._order["command"] == "deps":
             return f"The dbt packages of {project} could not be installed: {text}"
         return f"The project in {project} does not parse. Mend this: {text}"
+
+
+def _collect_garbage_from_here() -> None:
+    """What importing, parsing and planning made stays alive, so the collector need never visit it."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
 
 
 def _own_value(name: str) -> str | None:

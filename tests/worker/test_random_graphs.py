@@ -1,5 +1,6 @@
 """On seeded random projects, a plan is closed under parents, holds nothing more, and is what runs."""
 
+import functools
 import random
 
 import pytest
@@ -66,3 +67,35 @@ def test_plans_are_closed_and_exactly_what_runs(job, seed):
         plan, ran = build_on_empty_warehouse(job, f"warehouse-{number}", DBT_SELECT=text, DBT_EXCLUDE=excluded)
         assert set(ran) == set(plan.parents), text
         assert set(ran.values()) <= GOOD_STATUSES, text
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_tests_come_along_as_dbt_would_bring_them(job, seed):
+    chance = random.Random(seed)
+    parents, files = random_project(chance)
+    files["models/sources.yml"] = "sources: [{name: raw, tables: [{name: one}]}]"
+    files["models/unit.yml"] = "unit_tests: [{name: unit, model: lone, given: [], expect: {rows: [{id: 1}]}}]"
+    files["models/lone.sql"] = "{{ config(tags=['g0']) }} select 1 as id"
+    files["tests/with_source.sql"] = "select 1 from {{ ref('m1') }}, {{ source('raw', 'one') }}"
+
+    def compare(build):
+        from dbt.graph.cli import parse_difference
+        from dbt.graph.selector_spec import IndirectSelection
+
+        def set_mode(spec, choose):
+            spec.indirect_selection = choose()
+            for part in getattr(spec, "components", ()):
+                set_mode(part, choose)
+
+        theirs, modes, sizes = build._task.get_node_selector(), list(IndirectSelection), set()
+        for _ in range(100):
+            terms = [random_selection(chance, parents)[0].replace(" ", chance.choice(" ,")) for _ in range(3)]
+            spec = parse_difference(terms[:2], chance.choice([terms[2:], []]))
+            for choices in [modes, *([mode] for mode in modes)]:
+                set_mode(spec, functools.partial(chance.choice, choices))
+                direct, lacking = build.project._selector.select_nodes(spec, warn_on_no_nodes=False)
+                assert (direct, lacking) == theirs.select_nodes(spec, warn_on_no_nodes=False), terms
+                sizes.add(len(lacking))
+        return sizes
+
+    assert len(with_parsed(job.new_project(files), compare)) > 2

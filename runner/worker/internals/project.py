@@ -16,6 +16,7 @@ from dbt_common.exceptions import DbtBaseException
 
 from runner.worker.changes import Changes
 from runner.worker.graph import Expression, Group, Node, Term
+from runner.worker.internals.indirect import select_tests_quickly
 from runner.worker.internals.state import Comparison
 
 _COLLECTIONS = "nodes sources exposures metrics semantic_models saved_queries unit_tests functions"
@@ -55,6 +56,7 @@ class DbtProject:
         self.resource_types: Collection[str] = {str(kind) for kind in task.resource_types()}
         self.buildable_types: Collection[str] = {str(kind) for kind in task.ALL_RESOURCE_VALUES}
         self._selector = task.get_node_selector()
+        select_tests_quickly(self._selector)
         self.methods: Collection[str] = [str(method) for method in self._selector.SELECTOR_METHODS]
         # Each term is checked alone and then again within the whole, and a search reads every node.
         self._searches: dict[str, set[str]] = {}

@@ -1,0 +1,28 @@
+"""Prints the seconds that one plan takes in a new process, from a parsed project and as the worker makes it."""
+
+import gc
+import os
+import sys
+import time
+from pathlib import Path
+
+from runner.parse_cache import CACHE_FILE, PREPARED_FOLDER
+from runner.plan import Selection
+from runner.worker.internals.build import Build, invoke
+from runner.worker.planning import make_plan
+
+
+def time_plan(parsed: Build) -> None:
+    began = time.perf_counter()
+    # A new `Build` links the graph again, which is part of planning.
+    make_plan(Build(parsed._task).project, Selection(select=tuple(sys.argv[1:])))
+    print(time.perf_counter() - began, flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    project = Path(os.environ["DBT_PROJECT_DIR"])
+    cache = project / PREPARED_FOLDER / CACHE_FILE
+    args = ["--profiles-dir", str(project), "--no-write-json", "--partial-parse-file-path", str(cache)]
+    sys.exit(str(invoke(["build", *args], lambda _: None, time_plan)))
