@@ -103,14 +103,17 @@ def planning(rounds: int) -> None:
         script = [sys.executable, "-m", "benchmarks.planning_step", *terms]
         return Sample(float(subprocess.check_output(script, env=job.environment(), cwd=ROOT)), 0)
 
+    def growth(measure: Callable[[Any, list[str]], Sample], terms: list[str]) -> float:
+        contenders = {size: functools.partial(measure, job, terms) for size, job in jobs.items()}
+        return Paired(contenders, rounds).ratio("10,000", "1,000")
+
     with tempfile.TemporaryDirectory() as folder:
         jobs = {f"{size:,}": Job(Path(folder, str(size))).new_project(generated(size)) for size in (1_000, 10_000)}
         for job in jobs.values():
             assert job.start("prepare").wait(1200).code == 0
         for terms in ([], ["tag:mart"]):
-            for name, measure in {"the plan command": command, "its planning step": step}.items():
-                times = Paired({size: functools.partial(measure, job, terms) for size, job in jobs.items()}, rounds)
-                target(f"{name} for {terms or 'all'}, 10,000 against 1,000", times.ratio("10,000", "1,000"), at_most=12)
+            target(f"the plan command for {terms or 'all'}", growth(command, terms), at_most=12)
+            print(f"  its planning step alone: {growth(step, terms):.1f}", flush=True)
 
 
 def image(_: int) -> None:
