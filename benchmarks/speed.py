@@ -96,7 +96,6 @@ def planning(rounds: int) -> None:
     """Two ways to plan the whole project: with no selection, and as the ancestors of its marts."""
 
     def command(job: Any, terms: list[str]) -> Sample:
-        job.command = [sys.executable, "-m", "runner"]
         return sample(lambda: job.start("plan", "--json", DBT_SELECT=" ".join(terms) or None))
 
     def step(job: Any, terms: list[str]) -> Sample:
