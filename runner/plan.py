@@ -3,10 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NotRequired, TypedDict, TypeVar
+from typing import Final, Literal, NotRequired, TypedDict, TypeVar
 
 T = TypeVar("T")
 Reason = Literal["selected", "upstream", "test"]
+StepCommand = Literal["run-operation", "source freshness", "docs generate"]
+OPERATION: Final = "run-operation"
+FRESHNESS: Final = "source freshness"
+DOCS: Final = "docs generate"
+# dbt's commands that run nodes. Any other command of a run is a step that runs alone.
+NODE_COMMANDS = ("build", "run", "test", "seed", "snapshot")
 
 # An allow-list: dbt has statuses such as "partial success".
 GOOD_STATUSES = frozenset({"success", "pass", "warn", "no-op"})
@@ -25,16 +31,35 @@ class Selection:
     upstream: bool = True
     # The variable or flag that each part came from, for messages.
     sources: Mapping[str, str] = field(default_factory=dict)
+    command: str = "build"
 
     @property
     def identity(self) -> list[object]:
-        return [sorted(self.select), sorted(self.exclude), self.selector, sorted(self.nodes), self.upstream]
+        parts: list[object] = [sorted(self.select), sorted(self.exclude), self.selector, sorted(self.nodes)]
+        return [*parts, self.upstream if self.command == "build" else self.command]
 
     def as_arguments(self) -> list[str]:
         """For dbt to show in Jinja and in its artifacts. The plan alone decides what is built."""
         select = self.select or [display_name(node) for node in self.nodes]
         parts = {"--select": select, "--exclude": self.exclude, "--selector": [self.selector] if self.selector else []}
         return [word for flag, words in parts.items() if words for word in (flag, *words)]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A dbt command that runs before or after the nodes."""
+
+    command: StepCommand
+    macro: str = ""
+    # As YAML.
+    args: str = "{}"
+    selection: Selection = field(default_factory=Selection)
+    compiles: bool = False
+    output: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.command} {self.macro}".strip()
 
 
 @dataclass(frozen=True)
@@ -71,6 +96,8 @@ class Plan:
     unresolved: list[str] = field(default_factory=list)
     # A node or a hook may read DBT_RUN_TRIGGERS.
     reads_triggers: bool = False
+    # The ids of the steps, in their order: `step.before_1.source freshness`.
+    steps: list[str] = field(default_factory=list)
 
     @property
     def parents(self) -> dict[str, list[str]]:
@@ -127,6 +154,11 @@ def has_run(result: NodeResult) -> bool:
 
 def kind_of(unique_id: str) -> str:
     return unique_id.partition(".")[0]
+
+
+def is_around_build(unique_id: str) -> bool:
+    """A hook or a step. It runs in every attempt, and is not counted among the nodes."""
+    return kind_of(unique_id) in ("operation", "step")
 
 
 def is_test(unique_id: str) -> bool:

@@ -7,23 +7,38 @@ from typing import Any, TypeVar
 import click
 
 from runner.outcome import Refused
-from runner.settings import values
+from runner.plan import NODE_COMMANDS
+from runner.settings import steps, values
 from runner.settings.options import OPTIONS, RawSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PROJECT_SETTINGS = ("project_dir", "profiles_dir", "target", "vars")
+RUN_COMMANDS = (*NODE_COMMANDS, *steps.COMMANDS)
+_STEP_LISTS = ("before", "after")
+_VALUED_FLAGS = {
+    flag for each in OPTIONS.values() if each.parse is not values.boolean for flag in (each.flag, *each.aliases)
+} | {"--profile"}
 _LISTS = ("select", "exclude", "nodes")
 _LIST_FLAGS = {flag for name in _LISTS for flag in (OPTIONS[name].flag, *OPTIONS[name].aliases)}
 _SELECTION_FLAGS = _LIST_FLAGS | {"--selector"}
 
 
+def _command_first(words: list[str]) -> list[str]:
+    """A command of two words becomes one."""
+    for at, word in enumerate(words):
+        name = " ".join(words[at : at + 2]) if word in ("source", "docs") else word
+        is_value = at > 0 and (words[at - 1] in _VALUED_FLAGS or (word != "build" and _LIST_FLAGS & set(words[:at])))
+        if name in RUN_COMMANDS and not is_value:
+            return [name, *words[:at], *words[at + len(name.split()) :]]
+        if not words[0].startswith("-"):
+            break
+    return words
+
+
 def normalise(argv: Sequence[str]) -> list[str]:
-    """Join the words of `--select a b`, and move flags that come before `build` to after it."""
-    words = list(argv)
-    if words and words[0].startswith("-") and "build" in words:
-        words.remove("build")
-        words.insert(0, "build")
+    """Join the words of `--select a b`, and move flags that come before the command to after it."""
+    words = _command_first(list(argv))
     if "--" in words:
         cut = words.index("--")
         if late := [word for word in words[cut:] if word.partition("=")[0] in _SELECTION_FLAGS]:
@@ -56,11 +71,13 @@ def setting_flags(*names: str) -> Callable[[F], F]:
     return decorate
 
 
-def raw_settings(flags: Mapping[str, Any], dbt_args: Sequence[str] = ()) -> RawSettings:
+def raw_settings(flags: Mapping[str, Any], dbt_args: Sequence[str] = (), command: str = "build") -> RawSettings:
     typed = {}
     for name, value in flags.items():
         if isinstance(value, bool):
             typed[name] = str(value)
+        elif name in _STEP_LISTS and value:
+            typed[name] = "\n".join(value)
         elif value:
             typed[name] = " ".join(value) if name in _LISTS else value[-1]
-    return RawSettings(typed, dict(os.environ), tuple(dbt_args))
+    return RawSettings(typed, dict(os.environ), tuple(dbt_args), command)

@@ -14,6 +14,8 @@ from runner.reporting.node_log import plan_headline
 from runner.settings.options import RawSettings
 from runner.store.documents import FORMAT
 
+_PRIVATE = ("sources", "command")
+
 
 def plan(raw: RawSettings, as_json: bool) -> None:
     checked, log = settings.load_for_plan(raw, Execution.from_environment(raw.env)), side_log(raw)
@@ -24,7 +26,7 @@ def plan(raw: RawSettings, as_json: bool) -> None:
         log.warning("selection", warning)
     if as_json:
         public = msgspec.to_builtins(planned)
-        public["selection"] = {key: value for key, value in vars(checked.selection).items() if key != "sources"}
+        public["selection"] = {key: value for key, value in vars(checked.selection).items() if key not in _PRIVATE}
         say(json.dumps({"format": FORMAT, "fingerprint": code.fingerprint, **public}, indent=1))
     else:
         say(describe(planned))
@@ -44,6 +46,12 @@ def describe(plan: Plan) -> str:
     width = min(60, max((len(display_name(node.unique_id)) for node in plan.nodes), default=0))
     lines = [plan_headline(plan), ""]
     lines += [f"  {kind_of(n.unique_id):<10} {display_name(n.unique_id):<{width}}  {why(n)}" for n in plan.nodes]
+    if plan.steps:
+        lines += [
+            "",
+            "Steps:",
+            *(f"  {step.split('.')[1].partition('_')[0]:<10} {display_name(step)}" for step in plan.steps),
+        ]
     if plan.unresolved:
         lines += [
             "",

@@ -47,10 +47,13 @@ def log_node(log: Log, node: str, result: NodeResult) -> None:
 
 def success_message(summary: RunSummary, triggers: int) -> str:
     untouched, warnings = summary.counts.get("no-op", 0), summary.counts.get("warn")
-    built = sum(summary.counts.values()) - summary.reused - untouched
-    clauses = [f"Built {count(built, 'node')}" if summary.counts else "Nothing had changed, so built nothing"]
+    built = sum(summary.counts.values()) - summary.reused - untouched - summary.sources_checked
+    is_empty = not (summary.counts or summary.steps)
+    clauses = ["Nothing had changed, so built nothing" if is_empty else f"Built {count(built, 'node')}"]
     clauses += [f"reused {summary.reused:,}"] if summary.reused else []
     clauses += [f"left {untouched:,} alone"] if untouched else []
+    clauses += [f"ran {count(summary.steps, 'step')}"] if summary.steps else []
+    clauses += [f"checked {count(summary.sources_checked, 'source')}"] if summary.sources_checked else []
     clauses += [f"with {count(warnings, 'warning')}"] if warnings else []
     sentences = [", ".join(clauses)]
     if billed := summary.bytes_billed:

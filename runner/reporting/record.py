@@ -11,9 +11,9 @@ from runner.execution import Execution
 from runner.masking import Mask
 from runner.outcome import Ending
 from runner.phrases import timestamp
-from runner.plan import NodeResult, Plan, Wait, is_failure, kind_of
+from runner.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, kind_of
 from runner.reporting.meter import Meter
-from runner.reporting.status import HISTORY, REPORT, STATUS, RunStatus, RunSummary, run_file
+from runner.reporting.status import DOCS_PAGE, HISTORY, REPORT, STATUS, RunStatus, RunSummary, run_file
 from runner.store import Store
 from runner.store.documents import Envelope, OwnedDocument, load
 from runner.store.publisher import Publisher
@@ -21,6 +21,14 @@ from runner.store.publisher import Publisher
 _STATUS_SECONDS = 3
 _NEAR_SECONDS = 1.5
 _UNFINISHED = ("pending", "running")
+
+
+def link_to(store: Store, name: str) -> str | None:
+    """The address at which a browser opens a page of the store."""
+    if not store.remembers:
+        return None
+    uri = store.uri(name)
+    return f"https://storage.cloud.google.com/{quote(uri[5:])}" if uri.startswith("gs://") else uri
 
 
 class RunRecord:
@@ -37,6 +45,7 @@ class RunRecord:
         self._plan: Plan | None = None
         self._nodes: dict[str, NodeResult] = {}
         self._threads = 0
+        self._docs: str | None = None
         self._waits: list[Wait] = []
         self._ending: tuple[Ending, float] | None = None
         self._finished_at: list[float] = []
@@ -70,6 +79,9 @@ class RunRecord:
 
     def note_threads(self, threads: int) -> None:
         self._threads = threads
+
+    def note_docs(self) -> None:
+        self._docs = link_to(self._store, DOCS_PAGE)
 
     def note_waits(self, waits: list[Wait]) -> None:
         self._waits = waits
@@ -124,14 +136,11 @@ class RunRecord:
 
     @property
     def report_link(self) -> str | None:
-        if not (self._store.remembers and self._plan):
-            return None
-        uri = self._store.uri(run_file(self.execution.run_id, REPORT))
-        return f"https://storage.cloud.google.com/{quote(uri[5:])}" if uri.startswith("gs://") else uri
+        return link_to(self._store, run_file(self.execution.run_id, REPORT)) if self._plan else None
 
     def summary(self) -> RunSummary:
         nodes, meter = self._nodes.copy(), self._meter
-        results = [result for node, result in nodes.items() if kind_of(node) != "operation"]
+        results = [result for node, result in nodes.items() if not is_around_build(node)]
         saved_bytes = sum(result.get("saved_bytes", 0) for result in results)
         columns = Counter(column for result in results for column in result.get("audit_candidates", ()))
         running = RunSummary(
@@ -151,6 +160,9 @@ class RunRecord:
             saved_usd=estimated_usd(saved_bytes),
             saved_seconds=round(sum(result.get("saved_seconds", 0) for result in results), 3),
             audit_candidates=dict(columns.most_common()),
+            steps=sum(kind_of(node) == "step" and has_run(result) for node, result in nodes.items()),
+            sources_checked=sum(kind_of(node) == "source" for node in nodes),
+            docs=self._docs,
         )
         if not self._ending:
             return running

@@ -9,6 +9,7 @@ from runner.plan import NodeResult, Wait
 
 HISTORY = "history/"
 STATUS, PLAN, REPORT = "status.json", "plan.json", "report.html"
+DOCS_PAGE = "docs/index.html"
 
 Stage = Literal["running", "succeeded", "idle", "busy", "failed", "refused", "error", "timed_out", "held", "stopped"]
 
@@ -42,6 +43,11 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     saved_seconds: float | None = None
     # For each column that alone kept models from being reused: how many.
     audit_candidates: dict[str, int] = {}
+    # How many steps ran, and how many of `counts` are sources whose freshness was checked.
+    steps: int = 0
+    sources_checked: int = 0
+    # The link to dbt's docs, if this run wrote them.
+    docs: str | None = None
 
 
 class RunStatus(RunSummary, frozen=True, kw_only=True, omit_defaults=True):

@@ -8,9 +8,10 @@ from typing import Any
 from runner.execution import Execution
 from runner.location import Location
 from runner.outcome import Refused
-from runner.plan import Selection
+from runner.plan import Selection, Step
 from runner.protocol import Reuse
 from runner.settings.options import RawSettings, dbt_spellings
+from runner.settings.steps import COMMANDS, step_alone
 from runner.settings.values import FILTERS, SELECTION_SETTINGS, tidy
 
 
@@ -23,6 +24,8 @@ class Settings:
     target: str | None = None
     full_refresh: bool = False
     dbt_args: tuple[str, ...] = ()
+    before: tuple[Step, ...] = ()
+    after: tuple[Step, ...] = ()
     trigger: Location | None = None
     # The job's trigger, when this run has another selection than the job and so must not serve it.
     trigger_left_alone: Location | None = None
@@ -101,11 +104,10 @@ def _project_fields(raw: RawSettings) -> dict[str, Any]:
     return {
         "project_dir": project_dir,
         "profiles_dir": _profiles_dir(raw, project_dir),
-        "selection": _selection(raw),
+        **_what_to_run(raw),
         "vars": raw.get("vars", {}),
         "target": raw.get("target"),
         "full_refresh": raw.get("full_refresh", False),
-        "dbt_args": raw.dbt_args,
         "env": raw.env,
     }
 
@@ -128,6 +130,23 @@ def _profiles_dir(raw: RawSettings, project_dir: Path) -> Path:
             return folder
     place = raw.label("profiles_dir") if chosen else ", ".join(map(str, dict.fromkeys(candidates)))
     raise Refused(f"There is no profiles.yml in {place}. Set DBT_PROFILES_DIR to the folder that has it.")
+
+
+def _what_to_run(raw: RawSettings) -> dict[str, Any]:
+    dbt_args, alone = raw.dbt_args, list[Step]()
+    if command := next((name for name in COMMANDS if name == raw.command), None):
+        # As in dbt, only its own flags select. The job's variables are about its models.
+        flags = [f"--{name}={raw.flags[name]}" for name in ("select", "exclude", "selector") if name in raw.flags]
+        step, dbt_args = step_alone(command, [*dbt_args, *flags])
+        selection, alone = replace(step.selection, command=step.name), [step]
+    else:
+        selection = replace(_selection(raw), command=raw.command)
+        selection = selection if raw.command == "build" else replace(selection, upstream=False)
+    # The steps in a job's variables go with the job's own command.
+    record = raw.get("deployed")
+    own = raw if not record or record.get("command", "build") == selection.command else RawSettings(raw.flags, {})
+    before, after = own.get("before", ()), own.get("after", ())
+    return {"selection": selection, "dbt_args": dbt_args, "before": (*before, *alone), "after": after}
 
 
 def _selection(raw: RawSettings) -> Selection:
@@ -158,6 +177,13 @@ def _overrides_selection(raw: RawSettings, settings: Settings) -> bool:
         job = RawSettings(record, {})
         if not job.text("trigger"):
             job = RawSettings({**record, "trigger": raw.text("trigger") or ""}, {})
+    elif raw.command != "build":
+        if "trigger" in raw.flags:
+            return False
+        raise Refused(
+            f"{raw.label('trigger')} is set, and `{raw.command}` would consume it without a whole build. If this is "
+            "the job's own command, give the trigger as --trigger among its arguments. If not, blank the variable."
+        )
     else:
         job = RawSettings({}, raw.env)
         # With no selection in the variables, the container's arguments are the job's own.
@@ -165,6 +191,7 @@ def _overrides_selection(raw: RawSettings, settings: Settings) -> bool:
             return False
     select, exclude, selector, nodes, upstream = (job.get(name) for name in SELECTION_SETTINGS)
     selection = Selection(select or (), exclude or (), selector, nodes or (), upstream is not False)
+    selection = replace(selection, command=record.get("command", "build") if record else "build")
     in_env = {
         name: _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}"))) for name in FILTERS
     }

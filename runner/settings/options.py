@@ -7,7 +7,7 @@ from typing import Any
 from runner.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.settings import values
+from runner.settings import steps, values
 
 OWN_PREFIX = "DBT_RUNNER_"
 
@@ -55,6 +55,8 @@ OPTIONS = {
         ),
         Option("DBT_RUNNER_AUDIT_COLUMNS", values.names, "Columns that only say when or by which run a row was built."),
         Option("DBT_RUNNER_NODES", values.unique_ids, "Exact unique ids, in place of a selection."),
+        Option("DBT_RUNNER_BEFORE", steps.steps, "dbt commands to run before the build, one a line."),
+        Option("DBT_RUNNER_AFTER", steps.steps, "dbt commands to run after a good build, one a line."),
         Option("DBT_RUNNER_TRIGGER", values.trigger, "Build only when this object, prefix or pattern exists."),
         Option("DBT_RUNNER_DEPLOYED", values.deployed, "The job's own trigger and selection, to tell an override."),
         Option("DBT_RUNNER_WAIT", values.seconds, "How long to wait for a trigger."),
@@ -74,7 +76,10 @@ OPTIONS = {
 class RawSettings:
     """The settings as they were typed, in flags and in the environment. A flag wins; blank means unset."""
 
-    def __init__(self, flags: Mapping[str, str], env: Mapping[str, str], dbt_args: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, flags: Mapping[str, str], env: Mapping[str, str], dbt_args: tuple[str, ...] = (), command: str = "build"
+    ) -> None:
+        self.command = command
         self.flags = flags
         self.env = env
         self.dbt_args = dbt_args

@@ -133,10 +133,9 @@ def deployed(text: str) -> dict[str, str]:
         record = json.loads(text)
     except ValueError:
         record = dbt_vars(text)
-    if not isinstance(record, dict) or not record.keys() <= {"trigger", *SELECTION_SETTINGS, *FILTERS}:
-        raise ValueError(
-            f"is not a mapping of trigger, {', '.join((*SELECTION_SETTINGS, *FILTERS))}. Write it like {_DEPLOYED}"
-        )
+    known = ("trigger", "command", *SELECTION_SETTINGS, *FILTERS)
+    if not isinstance(record, dict) or not record.keys() <= set(known):
+        raise ValueError(f"is not a mapping of {', '.join(known)}. Write it like {_DEPLOYED}")
     return {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in record.items()

@@ -15,7 +15,7 @@ from runner.names import CACHE_FILE, PREPARED_FOLDER
 from runner.outcome import RunError
 from runner.records import digest
 from runner.settings import Settings
-from runner.state.request import Setup, differences
+from runner.state.request import Setup, differences, flags_digest
 from runner.store import Store
 from runner.store.documents import FORMAT
 
@@ -26,7 +26,7 @@ def cache_key(settings: Settings, setup: Setup) -> dict[str, str]:
     # Seeds are cached with their absolute paths.
     key = msgspec.structs.asdict(setup) | {"path": digest(str(settings.project_dir))}
     del key["selection"]
-    return key
+    return key | {"flags": flags_digest(settings)}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from runner.fingerprint import Code
 from runner.location import Location
 from runner.masking import SECRET_PREFIX
 from runner.names import PER_RUN_VARIABLES
+from runner.plan import Step
 from runner.records import digest
 from runner.settings import Settings
 from runner.settings.options import OPTIONS, OWN_PREFIX, dbt_spellings
@@ -84,6 +85,10 @@ def project_variables(settings: Settings, code: Code) -> dict[str, str]:
     }
 
 
+def flags_digest(settings: Settings, *steps: Step) -> str:
+    return digest([settings.full_refresh, settings.dbt_args, *steps])
+
+
 def setup_of(settings: Settings, code: Code) -> Setup:
     return Setup(
         code=code.fingerprint,
@@ -91,7 +96,7 @@ def setup_of(settings: Settings, code: Code) -> Setup:
         target=digest([settings.target, code.profile_digest]),
         selection=digest(settings.selection.identity),
         vars=digest(repr(sorted(settings.vars.items()))),
-        flags=digest([settings.full_refresh, settings.dbt_args]),
+        flags=flags_digest(settings, *settings.before, *settings.after),
         environment=digest(project_variables(settings, code)),
     )
 
