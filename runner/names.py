@@ -8,3 +8,5 @@ PER_RUN_VARIABLES = frozenset(
 PREPARED_FOLDER = ".dbt-runner-prepared"
 CACHE_FILE = "partial_parse.msgpack"
 ARTIFACTS = ("manifest.json", "run_results.json")
+SOURCES_FILE = "sources.json"
+DOCS_FILES = ("index.html", "manifest.json", "catalog.json")

@@ -55,6 +55,7 @@ class Step:
     args: str = "{}"
     selection: Selection = field(default_factory=Selection)
     compiles: bool = False
+    is_static: bool = False
     output: str | None = None
 
     @property

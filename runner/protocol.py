@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
 import msgspec
 
-from runner.plan import NodeResult, Plan, Selection
+from runner.plan import NodeResult, Plan, Selection, Step
 from runner.records import Batch, Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")
@@ -75,6 +75,8 @@ class BuildOrder(msgspec.Struct, frozen=True):
     attempt: int
     first_attempt_at: float
     was_complete: bool
+    # The code or the settings are not those of the last attempt.
+    has_new_setup: bool
     suspects: dict[str, int]
     matched: dict[str, list[str]]
     reuse: Reuse
@@ -95,6 +97,8 @@ class Order(Message):
     selection: Selection
     # The variables that differ between runs of one project, which a parse cache must not freeze.
     per_run_variables: list[str]
+    before: tuple[Step, ...] = ()
+    after: tuple[Step, ...] = ()
     build: BuildOrder | None = None
 
 
@@ -198,6 +202,10 @@ class MarkTable(Question[None]):
     table: TableRecord
 
 
+class KeepDocs(Question[None]):
+    """Answered once the page is in the store. Its parts are in the worker's folder `docs`."""
+
+
 # From the worker: news.
 
 
@@ -261,7 +269,7 @@ class Awaiting(Message):
 
 
 class Suspects(Message):
-    """The sources upstream of a node that has failed."""
+    """Sources whose readers a retry builds again if they have moved, such as those upstream of a failed node."""
 
     keys: list[str]
 
@@ -306,7 +314,16 @@ class Exited(Message):
 
 ToWorker = Order | Renewal | Answer | Others
 AnyQuestion = (
-    WantCache | WantBaseline | Ready | WantTurn | WantHooks | Planned | WantRecords | WantInheritance | MarkTable
+    WantCache
+    | WantBaseline
+    | Ready
+    | WantTurn
+    | WantHooks
+    | Planned
+    | WantRecords
+    | WantInheritance
+    | MarkTable
+    | KeepDocs
 )
 News = (
     LogLine

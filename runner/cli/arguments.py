@@ -36,6 +36,10 @@ def _command_first(words: list[str]) -> list[str]:
     return words
 
 
+def command_of(argv: Sequence[str]) -> str | None:
+    return next(iter(_command_first(list(argv))), None)
+
+
 def normalise(argv: Sequence[str]) -> list[str]:
     """Join the words of `--select a b`, and move flags that come before the command to after it."""
     words = _command_first(list(argv))

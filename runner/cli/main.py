@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from runner import __version__
-from runner.cli.arguments import PROJECT_SETTINGS, normalise, raw_settings, setting_flags
+from runner.cli.arguments import PROJECT_SETTINGS, RUN_COMMANDS, command_of, normalise, raw_settings, setting_flags
 from runner.outcome import Ending, Refused
 
 _STORE_SETTINGS = ("store", "trigger", "project_dir")
@@ -30,7 +30,12 @@ def build(force: bool, dbt_args: tuple[str, ...], **flags: Any) -> None:
     """Build the selection and all it needs, then consume the trigger. Other arguments go to dbt."""
     from runner.cli.build import build
 
-    build(raw_settings(flags, dbt_args), force)
+    build(raw_settings(flags, dbt_args, str(click.get_current_context().info_name)), force)
+
+
+for _name in RUN_COMMANDS[1:]:
+    _help = f"`dbt {_name}`, with nothing added to its selection."
+    cli.add_command(click.Command(_name, _PASS_ON, build.callback, build.params, _help))
 
 
 @cli.command(context_settings=_PASS_ON)
@@ -132,7 +137,7 @@ def _end(ending: Ending) -> None:
     from runner.cli.console import mask_for, say
 
     raw = raw_settings({})
-    if "build" in sys.argv[1:] and sys.argv[1] not in set(cli.commands) - {"build"}:
+    if command_of(sys.argv[1:]) in RUN_COMMANDS:
         from runner.cli.build import end_before_start
 
         end_before_start(raw, ending)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from runner.masking import Mask
+from runner.reporting.docs_page import docs_page
 from runner.reporting.record import RunRecord
-from runner.reporting.status import PLAN, REPORT, run_file
+from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file
 from runner.store import Store
 from runner.store.documents import save
 
@@ -25,6 +26,10 @@ class Archive:
     def add_artifacts(self, files: Mapping[str, bytes]) -> None:
         """dbt's own files, by name. They are stored at the end, with the report."""
         self._artifacts = {name: self._mask.in_json(data) for name, data in files.items()}
+
+    def keep_docs(self, *parts: bytes) -> None:
+        index, manifest, catalog = parts
+        self._store.write(DOCS_PAGE, docs_page(index, manifest, catalog, self._mask))
 
     def finish(self, record: RunRecord) -> None:
         # Imported here, since an idle run has no report.

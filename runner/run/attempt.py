@@ -11,10 +11,10 @@ from runner.coordination.hooks import HooksLock
 from runner.coordination.lock import Lock
 from runner.coordination.orphans import WarehouseJobs
 from runner.logs import Log
-from runner.names import ARTIFACTS
+from runner.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
 from runner.outcome import Ending, Failed, RunError
 from runner.phrases import count, some
-from runner.plan import Plan, display_name, has_run, is_failure, is_good, kind_of
+from runner.plan import NodeResult, Plan, display_name, has_run, is_failure, is_good, kind_of
 from runner.protocol import LAPSED_EXIT_CODE, BuildOrder, Question, Renewal
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
@@ -34,7 +34,7 @@ from runner.store import Store
 
 # How long an interrupted dbt may take to end, at most and as a share of the lock's life.
 _INTERRUPT_SECONDS, _INTERRUPT_SHARE = 2.5, 0.15
-_MOST_MESSAGE, _MOST_SQL = 20_000, 100_000
+_MOST_REASON, _MOST_MESSAGE, _MOST_SQL = 300, 20_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ class Attempt(Conversation):
         self._cache = CacheExchange(context.cache, worker, self._clock, context.log)
         self._running: list[str] = []
         self._plan: Plan | None = None
+        # Steps can come before the plan, when it depends on what they do.
+        self._results: dict[str, NodeResult] = {}
         self._fault: Exception | None = None
         self._interrupted = False
         self._all_good = True
@@ -110,6 +112,7 @@ class Attempt(Conversation):
             attempt=state.begun,
             first_attempt_at=state.started_at,
             was_complete=part.was_complete,
+            has_new_setup=self._attempts.has_new_setup,
             suspects=state.suspects,
             matched=state.matched,
             reuse=context.settings.reuse,
@@ -135,7 +138,7 @@ class Attempt(Conversation):
             self._lease.check()
             if isinstance(message, protocol.MarkTable):
                 self._ledger.save_table(message.key, message.table)
-            if isinstance(message, protocol.MarkTable | protocol.WantTurn | protocol.WantHooks):
+            if isinstance(message, protocol.MarkTable | protocol.WantTurn | protocol.WantHooks | protocol.KeepDocs):
                 # These wait on storage or on other runs, while the build goes on.
                 Task(self._clock, functools.partial(self._answer_or_note_fault, message))
             elif isinstance(message, Question):
@@ -180,7 +183,8 @@ class Attempt(Conversation):
     def adopt_plan(self, question: protocol.Planned) -> None:
         plan = self._plan = question.plan
         self._attempts.note_matches(question.matched)
-        self._record.note_nodes({node: {"status": "pending"} for node in plan.parents}, plan)
+        pending = {node: NodeResult(status="pending") for node in (*plan.parents, *plan.steps)}
+        self._record.note_nodes(pending | self._results, plan)
         self._record.note_threads(question.threads)
         self._record.publish()
         log_plan(self._log, plan)
@@ -191,6 +195,10 @@ class Attempt(Conversation):
 
     def mark_table(self, question: protocol.MarkTable) -> None:
         self._ledger.settle([question.key])
+
+    def keep_docs(self, question: protocol.KeepDocs) -> None:
+        self._context.archive.keep_docs(*(self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES))
+        self._record.note_docs()
 
     def on_record(self, news: protocol.SaveTable | protocol.SaveTest) -> None:
         if isinstance(news, protocol.SaveTable):
@@ -221,8 +229,9 @@ class Attempt(Conversation):
         self._all_good &= is_good(result)
         if node in self._running:
             self._running.remove(node)
-        # Hooks run in every attempt, so they are no progress.
-        if kind_of(node) != "operation" and is_good(result) and has_run(result):
+        self._results[node] = result
+        # These run in every attempt, so they are no progress.
+        if kind_of(node) not in ("operation", "step", "source") and is_good(result) and has_run(result):
             self._attempts.note_built(node)
         self._record.update(node, result)
         log_node(self._log, node, result)
@@ -230,7 +239,7 @@ class Attempt(Conversation):
 
     def _collect_artifacts(self) -> None:
         # Only a worker that got to its verdict has written them whole.
-        files = {name: self.worker.take_file(f"target/{name}") for name in ARTIFACTS if self.verdict}
+        files = {name: self.worker.take_file(f"target/{name}") for name in (*ARTIFACTS, SOURCES_FILE) if self.verdict}
         self._context.archive.add_artifacts({name: data for name, data in files.items() if data})
 
     @allowing(Grace.CLEAN_UP)
@@ -275,12 +284,17 @@ class Attempt(Conversation):
         if self.verdict and self.verdict.serve_first:
             raise ServeFirst(self.verdict.serve_first)
         # dbt runs no hooks for an empty selection.
-        expected = [*self._plan.parents, *self._plan.hooks] if self._plan and self._plan.nodes else []
+        plan = self._plan or Plan([])
+        sources = [node for node in self._results if kind_of(node) == "source"]
+        expected = [*plan.parents, *(plan.hooks if plan.nodes else ()), *sources, *plan.steps]
         results = {node: self._record.nodes.get(node, {"status": "pending"}) for node in expected}
         failed = [display_name(node) for node, result in results.items() if is_failure(result)]
         undone = [display_name(node) for node, result in results.items() if not is_good(result)]
         if failed and self.verdict:
             blocked = f" {count(others, 'other')} did not run." if (others := len(undone) - len(failed)) else ""
+            if step := next((node for node in plan.steps if is_failure(results[node])), None):
+                why = " ".join(results[step].get("message", "").split()).removesuffix(".")
+                raise Failed(f"The step `{display_name(step)}` failed: {why[:_MOST_REASON]}.{blocked}")
             raise Failed(f"{count(len(failed), 'node')} failed: {some(failed)}.{blocked}")
         if trouble := self.trouble:
             raise trouble

@@ -69,6 +69,8 @@ class Conversation(ABC):
                 value = self.offer_inheritance(question)
             case protocol.MarkTable():
                 self.mark_table(question)
+            case protocol.KeepDocs():
+                self.keep_docs(question)
             case _:
                 assert_never(question)
         self.worker.send(Answer(question.id, value))
@@ -119,6 +121,9 @@ class Conversation(ABC):
         raise _out_of_place(question)
 
     def mark_table(self, question: protocol.MarkTable) -> None:
+        raise _out_of_place(question)
+
+    def keep_docs(self, question: protocol.KeepDocs) -> None:
         raise _out_of_place(question)
 
     def on_node_started(self, news: protocol.NodeStarted) -> None:

@@ -25,6 +25,8 @@ def order_for(command: Command, settings: Settings, build: BuildOrder | None = N
         build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args],
         selection=settings.selection,
         per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, *map(dbt_spellings, _WINDOW))),
+        before=settings.before,
+        after=settings.after,
         build=build,
     )
 

@@ -49,7 +49,7 @@ def _step(line: str) -> Step:
     except ValueError:
         raise ValueError("has a quote that is not closed on its line. Keep each command on one line") from None
     words = words[1:] if words[:1] in (["dbt"], ["dbt-runner"]) else words
-    if any(word in _OPERATORS or word.endswith(";") for word in words):
+    if any(word in _OPERATORS or (word.endswith(";") and ":" not in word) for word in words):
         raise ValueError("joins commands as a shell would, and no shell runs them. Put each on a line of its own")
     command = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
     if command is None:
@@ -94,7 +94,9 @@ def _read(command: StepCommand, words: Sequence[str], compiles: bool) -> tuple[S
         return Step(command, macro=_take_macro(others), args=_arguments(text.get("args", "{}"))), others
     select, exclude = (values.terms(text.get(name, "")) for name in ("select", "exclude"))
     selection = Selection(select, exclude, text.get("selector"), upstream=False)
-    return Step(command, selection=selection, compiles=compiles and command == DOCS, output=text.get("output")), others
+    if command == DOCS:
+        return Step(command, selection=selection, compiles=compiles, is_static="--static" in words), others
+    return Step(command, selection=selection, output=text.get("output")), others
 
 
 def _take_macro(words: list[str]) -> str:

@@ -1,27 +1,22 @@
 """One invocation of dbt: parse once, then plan and build on that manifest."""
 
-import functools
-import gc
 import json
 import os
-import shutil
 from collections import Counter
 from pathlib import Path
 
 from runner.masking import SECRET_PREFIX
-from runner.names import ARTIFACTS, TRIGGERS_VARIABLE
+from runner.names import TRIGGERS_VARIABLE
 from runner.outcome import Refused
-from runner.plan import Plan
-from runner.protocol import BuildOrder, Order, Planned, Ready, Secrets, Survey, Verdict
+from runner.plan import NODE_COMMANDS, Plan
+from runner.protocol import Order, Secrets, Survey, Verdict
+from runner.worker.building import Building
 from runner.worker.channel import Channel
 from runner.worker.dbt.build import Build, invoke
 from runner.worker.dbt.cache import manage_parse_cache
 from runner.worker.dbt.errors import explain
 from runner.worker.dbt.events import Events
-from runner.worker.dbt.ledger_access import LedgerAccess
-from runner.worker.dbt.ledger_hooks import LedgerHooks
 from runner.worker.dbt.packages import adapt_packages
-from runner.worker.planning.planner import make_plan
 
 
 class Session:
@@ -31,7 +26,8 @@ class Session:
         self._scratch = scratch
         self._events = Events(channel, order.build_args)
         self._verdict = Verdict()
-        self._is_parsed = self._is_building = False
+        self._is_parsed = False
+        self._building: Building | None = None
 
     def run(self) -> Verdict:
         order = self._order
@@ -53,24 +49,32 @@ class Session:
         if order.command == "deps":
             args = ["deps", *order.common_args]
         else:
-            args = ["build", *order.common_args, *order.selection.as_arguments(), *order.build_args]
+            command, *selection = self._command_words
+            args = [command, *order.common_args, *selection, *order.build_args]
         error = invoke(args, self._events.forward, self._use_project)
         if error is None:
             return self._verdict
         if not isinstance(error, Exception):
             raise KeyboardInterrupt
-        return explain(error, order, self._is_parsed, self._is_building)
+        return explain(error, order, self._is_parsed, bool(self._building and self._building.has_begun))
+
+    @property
+    def _command_words(self) -> list[str]:
+        """A step that runs alone needs only a parse, which `build` gives."""
+        selection = self._order.selection
+        return [selection.command, *selection.as_arguments()] if selection.command in NODE_COMMANDS else ["build"]
 
     def _use_project(self, build: Build) -> None:
         self._is_parsed = True
         self._events.shows_debug |= build.wants_debug_events
-        if unseen := Counter(build.selection_words) - Counter(self._order.selection.as_arguments()):
+        if unseen := Counter(build.selection_words) - Counter(self._command_words[1:]):
             raise Refused(
                 f"dbt would also select by {' '.join(unseen)!r}, which the plan does not know of. "
                 "Give the selection with --select, --exclude or --selector, one flag to a word."
             )
         if self._order.build:
-            self._build(build, self._order.build)
+            self._building = Building(build, self._order, self._channel, self._events, self._scratch)
+            self._verdict = self._building.run(self._watch.places)
         elif self._order.command == "plan":
             self._verdict = Verdict(plan=self._plan(build))
         elif self._order.command == "doctor":
@@ -78,10 +82,8 @@ class Session:
         else:
             self._verdict = Verdict(has_python_models=build.has_python_models)
 
-    def _plan(self, build: Build, ledger: LedgerAccess | None = None) -> Plan:
-        ledger = ledger or LedgerAccess(build.task, build.project, self._channel, None, lambda: None)
-        self._comparison = build.project.answer_states_with(ledger.comparison)
-        return make_plan(build.project, self._order.selection, self._comparison)
+    def _plan(self, build: Build) -> Plan:
+        return Building(build, self._order, self._channel, self._events, self._scratch).plan()
 
     def _survey(self, build: Build) -> Survey:
         """A refused selection still leaves the target to check."""
@@ -91,49 +93,6 @@ class Session:
             nodes, refusal = [], str(refused)
         project = build.project
         return Survey(build.bigquery_target, len(nodes), refusal, project.datasets_of(nodes), project.sources_of(nodes))
-
-    def _build(self, build: Build, order: BuildOrder) -> None:
-        @functools.cache
-        def get_ready() -> None:
-            self._channel.ask(Ready(build.invocation_id, build.bigquery_target))
-            build.meter_queries(order.labels, self._events)
-            build.speed_up_lookups()
-            self._is_building = True
-            _collect_garbage_from_here()
-
-        if build.project.is_sampled and order.triggers:
-            raise Refused("--empty and --sample build no real data, so they must not consume a trigger. Check `.env`.")
-        # Planning comes first, so that a bad selection is refused whatever the state of the warehouse.
-        ledger = LedgerAccess(build.task, build.project, self._channel, order, get_ready)
-        self._channel.on_others = ledger.turns.hear
-        plan = self._plan(build, ledger)
-        added = [node.unique_id for node in plan.nodes if node.reason == "upstream"]
-        build.undo_one_off_configs(added, self._watch.places)
-        plan = ledger.mark_trigger_readers(plan) if order.triggers else plan
-        get_ready()
-        ledger.open(plan)
-        if first := ledger.triggers_to_serve_first(plan):
-            self._verdict = Verdict(serve_first=first)
-            return
-        self._channel.ask(Planned(plan, build.task.config.threads, self._comparison.matched))
-        if plan.nodes:
-            keep_rows = [node.unique_id for node in plan.nodes if node.reads_triggers and order.follows_another]
-            hooks = LedgerHooks(
-                build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries()
-            )
-            build.run(plan, keep_rows, order.first_attempt_at, self._events, hooks, ledger.turns)
-        folder, for_supervisor = build.write_artifacts(), self._scratch / "target"
-        if not for_supervisor.exists():
-            for_supervisor.mkdir()
-            for name in ARTIFACTS:
-                shutil.copy(folder / name, for_supervisor)
-
-
-def _collect_garbage_from_here() -> None:
-    """What importing, parsing and planning made stays alive, so the collector need never visit it."""
-    gc.freeze()
-    gc.set_threshold(50_000)
-    gc.enable()
 
 
 def _own_value(name: str) -> str | None:

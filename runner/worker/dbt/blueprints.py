@@ -62,10 +62,10 @@ class Blueprints(Mapping[str, Blueprint]):
         return self._made[unique_id]
 
     def may_read_triggers(self, unique_id: str) -> bool:
-        mentioned = self._code(unique_id)[2]
-        return (
-            TRIGGERS_VARIABLE in mentioned.strings or "env_var" in mentioned.signals or self.holds_triggers(unique_id)
-        )
+        return _may_read_triggers(self._code(unique_id)[2])
+
+    def code_may_read_triggers(self, template: str) -> bool:
+        return _may_read_triggers(self._mentions.of(template))
 
     def may_write(self, template: str) -> bool:
         return WRITING in self._mentions.of(template).signals
@@ -253,6 +253,10 @@ class Blueprints(Mapping[str, Blueprint]):
         macro = self._manifest.find_materialization_macro_by_name(config.project_name, name, config.credentials.type)
         internal = get_adapter_package_names(config.credentials.type)
         return name not in _KNOWN_MATERIALIZATIONS or macro is None or macro.package_name not in internal
+
+
+def _may_read_triggers(mentioned: Mentioned) -> bool:
+    return TRIGGERS_VARIABLE in mentioned.strings or not {"env_var", MARKED}.isdisjoint(mentioned.signals)
 
 
 def _undispatched(name: str) -> str:

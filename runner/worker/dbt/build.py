@@ -1,4 +1,4 @@
-"""`dbt build`, made to run an exact set of nodes and to report each one.
+"""`dbt build` and its parts, such as `dbt run`, made to run an exact set of nodes and to report each one.
 
 dbt loads its flags, profile and manifest as it always does. Only the task that it then runs is swapped.
 """
@@ -15,6 +15,9 @@ from typing import Any
 import dbt.adapters.factory
 import dbt.task.build
 import dbt.task.run
+import dbt.task.seed
+import dbt.task.snapshot
+import dbt.task.test
 from dbt import selected_resources
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.artifacts.schemas.run import RunResult
@@ -27,7 +30,7 @@ from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException
 from dbt_common.invocation import get_invocation_id
 
-from runner.plan import Plan, kind_of, reachable
+from runner.plan import GOOD_STATUSES, Plan, kind_of, reachable
 from runner.protocol import BigQueryTarget
 from runner.worker.dbt.artifacts import write_manifest
 from runner.worker.dbt.connection import connection_of
@@ -53,6 +56,14 @@ _OVERRIDDEN = (
     *("compile_manifest", "get_graph_queue", "before_run", "execute_nodes"),
     *("get_hook_sql", "safe_run_hooks", "call_runner", "interpret_results"),
 )
+# For each command: the module and the name of its task, and the kinds of node that it runs.
+_COMMANDS = {
+    "build": (dbt.task.build, "BuildTask", None),
+    "run": (dbt.task.run, "RunTask", ["model"]),
+    "test": (dbt.task.test, "TestTask", ["test", "unit_test"]),
+    "seed": (dbt.task.seed, "SeedTask", ["seed"]),
+    "snapshot": (dbt.task.snapshot, "SnapshotTask", ["snapshot"]),
+}
 
 
 def _load_adapter(name: str) -> Any:
@@ -63,8 +74,18 @@ def _load_adapter(name: str) -> Any:
 def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["Build"], None]) -> object:
     """Run a dbt command, and give the exception that ended it, if any."""
 
+    module, task_name, kinds = _COMMANDS.get(args[0], _COMMANDS["build"])
+
     class Task(_PlannedTask):
+        def resource_types(self, *rest: Any, **named: Any) -> list[Any]:
+            # Only `build` and `test` have the flags that filter by type.
+            has_flags = args[0] in ("build", "test")
+            allowed = super().resource_types(*rest, **named) if has_flags else self.ALL_RESOURCE_VALUES
+            return [kind for kind in allowed if kinds is None or str(kind) in kinds]
+
         def run(self) -> None:
+            # The tasks that steps use are yet to be imported, and derive from dbt's own.
+            patch(module, task_name, own_task)
             with task_contextvars(project_root=self.config.project_root):
                 on_parsed(Build(self))
 
@@ -74,7 +95,7 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
     # An override of a method that dbt has dropped would never be called.
     for name in _OVERRIDDEN:
         require(dbt.task.build.BuildTask, name)
-    patch(dbt.task.build, "BuildTask", Task)
+    own_task = patch(module, task_name, Task)
     patch(dbt.adapters.factory, "load_plugin", _load_adapter)
     # dbt shows these words as `invocation_command`.
     sys.argv = ["dbt", *args]
@@ -156,6 +177,15 @@ class Build:
         finally:
             task.restore_configs()
 
+    @property
+    def has_succeeded(self) -> bool:
+        results = self.task.node_results
+        good = {result.node.unique_id for result in results if str(result.status) in GOOD_STATUSES}
+        # dbt gives no result for an ephemeral model that compiles.
+        resources = self.project.resources
+        wanted = (node for node in self.task.nodes if not getattr(resources[node], "is_ephemeral_model", False))
+        return good.issuperset(wanted) and good.issuperset(result.node.unique_id for result in results)
+
     def write_artifacts(self) -> Path:
         task = self.task
         folder = Path(task.config.project_target_path)
@@ -208,7 +238,8 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         )
         # dbt finds a node's tests in the child map, and must find only those that are in this graph.
         self.manifest.child_map = {node: list(linker.graph.successors(node)) for node in linker.graph}
-        linker.add_test_edges(self.manifest)
+        if self.args.which == "build":
+            linker.add_test_edges(self.manifest)
         self.manifest.build_parent_and_child_maps()
         self.graph = Graph(linker.graph)
 

@@ -1,16 +1,18 @@
 """Turns what dbt says and does into messages for the supervisor."""
 
+import contextlib
 import os
 import re
 import textwrap
 import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, cast
 
 import click
+from dbt_common.events.contextvars import log_contextvars
 
 from runner import protocol
 from runner.cost import estimated_usd
@@ -23,7 +25,8 @@ _SEVERITIES = {"debug": "DEBUG", "info": "INFO", "warn": "WARNING", "error": "ER
 _TOLD_ELSEWHERE = frozenset(
     """LogStartLine LogModelResult LogTestResult LogSeedResult LogSnapshotResult LogFunctionResult
     LogNodeNoOpResult LogNodeResult LogHookStartLine LogHookEndLine LogCancelLine LogSkipBecauseError
-    LogStartBatch SkippingDetails RunResultError RunResultErrorNoMessage RunResultFailure RunResultWarning
+    LogStartBatch LogFreshnessResult FreshnessCheckComplete CatalogWritten SkippingDetails
+    RunResultError RunResultErrorNoMessage RunResultFailure RunResultWarning
     RunResultWarningMessage SQLCompiledPath EndOfRunSummary StatsLine FinishedRunningStats Formatting
     MainEncounteredError MainStackTrace GenericExceptionOnRun InternalErrorOnRun UnableToPartialParse""".split()  # noqa: SIM905
 )
@@ -88,14 +91,33 @@ class Events:
         }
         if node.unique_id in self._batch_rows:
             report["rows"] = self._batch_rows[node.unique_id]
-        if "bytes_billed" in report:
-            report["estimated_usd"] = estimated_usd(report["bytes_billed"])
         if status == "warn" or status not in GOOD_STATUSES | UNDONE_STATUSES:
             cause = self._batch_errors.get(node.unique_id) if result.batch_results else None
             report["message"] = tidy(": ".join(filter(None, [result.message, cause])))
             if sql := getattr(node, "compiled_code", None):
                 report["compiled_sql"] = sql
-        self._channel.send(protocol.NodeFinished(node.unique_id, cast(NodeResult, report)))
+        self._send_result(node.unique_id, report)
+
+    @contextlib.contextmanager
+    def attributing_to(self, step_id: str) -> Iterator[None]:
+        """The step has started, and its queries carry its label."""
+        self._channel.check_lease()
+        self._channel.send(protocol.NodeStarted(step_id))
+        with log_contextvars(node_info={"unique_id": step_id}):
+            yield
+
+    def step_finished(self, unique_id: str, result: NodeResult, started_at: float | None) -> None:
+        """For a step, or for a source that it has checked."""
+        report: dict[str, Any] = {**result, **self._billed.pop(unique_id, Counter())}
+        if started_at:
+            seconds = round(datetime.now(UTC).timestamp() - started_at, 3)
+            report |= {"started_at": round(started_at, 3), "seconds": seconds, "thread": "main"}
+        self._send_result(unique_id, report)
+
+    def _send_result(self, unique_id: str, report: dict[str, Any]) -> None:
+        if "bytes_billed" in report:
+            report["estimated_usd"] = estimated_usd(report["bytes_billed"])
+        self._channel.send(protocol.NodeFinished(unique_id, cast(NodeResult, report)))
 
     def query_finished(self, node: str | None, counts: dict[str, int | None], read: Iterable[tuple[str, ...]]) -> None:
         known = {name: value or 0 for name, value in counts.items()}

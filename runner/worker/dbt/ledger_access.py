@@ -1,9 +1,10 @@
 """Sets up, for one parsed project, the parts of reuse that planning and building share. Each is made on first use."""
 
+import contextlib
 import functools
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC
 from typing import Any
@@ -13,7 +14,7 @@ from dbt.adapters.factory import get_adapter
 from dbt_common.invocation import get_invocation_id, get_invocation_started_at
 
 from runner.plan import Plan, children_of, kind_of, reachable
-from runner.protocol import BuildOrder, Inheritance, WantBaseline, WantInheritance
+from runner.protocol import BuildOrder, Inheritance, Suspects, WantBaseline, WantInheritance
 from runner.records import Appends, digest
 from runner.worker.dbt.blueprints import Blueprints
 from runner.worker.dbt.catalogs import catalog_for
@@ -23,7 +24,7 @@ from runner.worker.dbt.project import DbtProject
 from runner.worker.dbt.rehearsal import rehearse
 from runner.worker.dbt.relation_cache import RelationCache
 from runner.worker.dbt.state import Search, WithLedger, WithUsersState, unmodified_since
-from runner.worker.reuse.blueprint import label_of
+from runner.worker.reuse.blueprint import key_of, label_of
 from runner.worker.reuse.bookkeeper import Bookkeeper, Subject
 from runner.worker.reuse.catalog import Catalog
 from runner.worker.reuse.currency import Circumstances
@@ -48,6 +49,8 @@ class LedgerAccess:
         self._get_ready = get_ready
         self._memory = Memory(line)
         self._inheritance = Inheritance()
+        self._suspects = dict(order.suspects if order else {})
+        self._steps_load_triggers = False
         self._names: Mapping[str, Name] = {}
         self.relations = RelationCache(lambda: get_adapter(task.config))
         self.turns = Turns(line, self._forget)
@@ -58,7 +61,7 @@ class LedgerAccess:
         stamps = self._examiner.stamps
         stamps.forget_all() if keys is None else stamps.forget_keys(keys)
 
-    def _have_warehouse_alone(self) -> None:
+    def have_warehouse_alone(self) -> None:
         """What has changed can be told only when no earlier run is still changing it."""
         self._get_ready()
         self.turns.claim_everything()
@@ -85,7 +88,7 @@ class LedgerAccess:
     @functools.cached_property
     def _changes(self) -> LedgerChanges:
         if self._order:
-            self._have_warehouse_alone()
+            self.have_warehouse_alone()
         return LedgerChanges(
             self._blueprints,
             self._blueprints.sources,
@@ -94,17 +97,32 @@ class LedgerAccess:
             lambda: unmodified_since(self._line.ask(WantBaseline()), self._task),
         )
 
-    def comparison(self, search: Search) -> WithLedger | WithUsersState:
+    def outline(self, search: Search) -> WithLedger | WithUsersState:
+        """A comparison that leaves the warehouse alone, and so takes every source for fresher."""
         if self._task.previous_state is not None:
-            return WithUsersState(self._task, search, self._have_warehouse_alone if self._order else None)
+            return WithUsersState(self._task, search, None)
+        self._get_ready()
+        changes = LedgerChanges(self._blueprints, self._blueprints.sources, self._memory, None, tuple)
+        return WithLedger(lambda: changes, search, self._order.matched if self._order else {}, False)
+
+    def comparison(self, freshness: Callable[[set[str]], list[Any]], search: Search) -> WithLedger | WithUsersState:
+        def check_alone(sources: set[str]) -> list[Any]:
+            self.have_warehouse_alone()
+            return freshness(sources)
+
+        if self._task.previous_state is not None:
+            return WithUsersState(self._task, search, check_alone if self._order else None)
         return WithLedger(lambda: self._changes, search, self._order.matched if self._order else {}, bool(self._order))
 
-    def mark_trigger_readers(self, plan: Plan) -> Plan:
+    def mark_trigger_readers(self, plan: Plan, steps: list[Any]) -> Plan:
+        reading = [step for step in steps if self._blueprints.code_may_read_triggers(step.raw_code)]
+        # Such a step can carry the list to any table.
+        self._steps_load_triggers = any("before" in step.tags for step in reading)
         may_read = self._blueprints.may_read_triggers
         direct = [node for node in plan.parents if self._is_fed_triggers(node) or may_read(node)]
         readers = reachable(direct, children_of(plan.parents).__getitem__)
         nodes = [replace(node, reads_triggers=node.unique_id in readers) for node in plan.nodes]
-        return replace(plan, nodes=nodes, reads_triggers=bool(readers) or any(map(may_read, plan.hooks)))
+        return replace(plan, nodes=nodes, reads_triggers=bool(readers or reading) or any(map(may_read, plan.hooks)))
 
     def _is_fed_triggers(self, unique_id: str) -> bool:
         """The list may reach it other than by `env_var` as it is compiled, so that it cannot be shown a shorter one."""
@@ -116,6 +134,7 @@ class LedgerAccess:
         is_rendered_early = blueprints.holds_triggers(unique_id) or any(first in repr(source) for source in sources)
         return (
             is_rendered_early
+            or self._steps_load_triggers
             or self._start_hooks_load_triggers
             or (is_python and blueprints.may_read_triggers(unique_id))
         )
@@ -133,8 +152,34 @@ class LedgerAccess:
         )
         return any(not rehearsal.is_exact or "".join(rehearsal.statements).strip() for rehearsal in rehearsals)
 
-    def open(self, plan: Plan) -> None:
-        """Claim the plan's tables, and fetch their records."""
+    def suspect(self, sources: Collection[str]) -> None:
+        """What earlier attempts built from these stands only if they have not moved since."""
+        assert self._order
+        if keys := [key_of(self._blueprints.sources[source]) for source in sources]:
+            self._suspects |= dict.fromkeys(keys, self._order.attempt)
+            self._line.send(Suspects(keys))
+
+    @contextlib.contextmanager
+    def suspecting_changes_to(self, sources: Collection[str]) -> Iterator[None]:
+        """A retry forgives a source that moves by itself, but not one that its own step has loaded with other rows."""
+        assert self._order
+        names = {source: self._blueprints.sources[source] for source in sources if self._order.attempt > 1}
+        stamps, has_new_setup = self._examiner.stamps, self._order.has_new_setup
+
+        def look() -> dict[str, object]:
+            stamps.forget_all()
+            found = dict(zip(names, stamps.ask_for((name, False) for name in names.values()), strict=True))
+            return {
+                source: now.stamp if has_new_setup or now.kind != "table" else (now.content, now.columns)
+                for source, now in ((source, future.result()) for source, future in found.items())
+            }
+
+        before = look()
+        yield
+        self.suspect([source for source, now in look().items() if now != before[source]])
+
+    def open(self, plan: Plan, steps: list[Any]) -> None:
+        """Claim the tables of the plan and of the steps, and fetch their records."""
         assert self._order
         blueprints, resources = self._blueprints, self._project.resources
         planned = [blueprints[node] for node in plan.parents if node in blueprints]
@@ -143,7 +188,7 @@ class LedgerAccess:
         # DuckDB has one writer, and of other warehouses too little is known.
         if self._task.config.credentials.type == "bigquery":
             self._memory.fetch(keys)
-            finder = NeedsFinder(self._task, self._project, blueprints, self._catalog, self._memory)
+            finder = NeedsFinder(self._task, self._project, blueprints, self._catalog, self._memory, steps)
             self._names = finder.names
             needs = finder.of(plan, self._order.reuse == "all", self._order.reuse != "none")
         self.turns.claim_everything() if needs is None else self.turns.claim(
@@ -200,7 +245,7 @@ class LedgerAccess:
             order.request,
             time.time(),
             bool(order.triggers),
-            order.suspects,
+            self._suspects,
             order.was_complete or order.follows_another,
         )
         around = Surroundings(order, circumstances, self._memory, self._examiner, self.turns)

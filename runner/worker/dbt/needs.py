@@ -21,10 +21,12 @@ START, END = "on-run-start", "on-run-end"
 
 class NeedsFinder:
     def __init__(
-        self, task: Any, project: DbtProject, blueprints: Blueprints, catalog: Catalog, memory: Memory
+        self, task: Any, project: DbtProject, blueprints: Blueprints, catalog: Catalog, memory: Memory, steps: list[Any]
     ) -> None:
+        """`steps` are given as hooks, each tagged with its phase."""
         self._task = task
-        self._project = project
+        self._steps = steps
+        self._resources = project.resources | {step.unique_id: step for step in steps}
         self._blueprints = blueprints
         self._catalog = catalog
         self._memory = memory
@@ -40,10 +42,15 @@ class NeedsFinder:
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if a hook or some Jinja writes a planned table, so that the run can share nothing with any other."""
-        resources, needs = self._project.resources, {}
+        resources, needs = self._resources, {}
         planned = {self._blueprints.tables.get(node) for node in plan.parents}
-        for phase in (START, END):
-            hooks = [hook for hook in plan.hooks if phase in resources[hook].tags]
+        phases = {phase: [hook for hook in plan.hooks if phase in resources[hook].tags] for phase in (START, END)}
+        for step in self._steps:
+            phases.setdefault(step.tags[0], []).append(step.unique_id)
+        # A macro that runs alone is all that the run does, so where its tables cannot be told it waits for all.
+        if not plan.nodes and not all(map(self._is_foreseeable, self._steps)):
+            return None
+        for phase, hooks in phases.items():
             written = {name for hook in hooks for name in self._written_by(resources[hook])}
             if not planned.isdisjoint(written):
                 return None
@@ -68,6 +75,13 @@ class NeedsFinder:
             needs[node_id] = self._needs_without_table([node_id], written)
         return needs
 
+    def _is_foreseeable(self, step: Any) -> bool:
+        code = step.raw_code
+        return (
+            not self._blueprints.may_write(code)
+            or rehearse(self._task.config, self._task.manifest, step, [code]).is_exact
+        )
+
     def _needs_without_table(self, nodes: list[str], written: set[Name]) -> Needs:
         return Needs(frozenset(map(key_of, written)), frozenset(map(key_of, self._through_views(nodes) - written)))
 
@@ -89,7 +103,7 @@ class NeedsFinder:
 
     def _names_in(self, unique_id: str) -> list[Name]:
         """What its code and its macros name, with those of the ephemeral models that become part of it."""
-        resource = self._project.resources[unique_id]
+        resource = self._resources[unique_id]
         depends_on = getattr(resource.depends_on, "nodes", ())
         return [
             *(self._blueprints[unique_id].declared if unique_id in self._blueprints else ()),
@@ -98,7 +112,7 @@ class NeedsFinder:
         ]
 
     def _is_ephemeral(self, unique_id: str) -> bool:
-        return bool(getattr(self._project.resources.get(unique_id), "is_ephemeral_model", False))
+        return bool(getattr(self._resources.get(unique_id), "is_ephemeral_model", False))
 
     def _tables_called(self, words: Iterable[str]) -> list[Name]:
         return [name for word in words for name in self._by_word.get(word, ())]

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from dbt.graph.cli import DEFAULT_INCLUDES, parse_union
 from dbt.graph.selector_spec import IndirectSelection
 from dbt_common.exceptions import DbtBaseException
 
+from runner.plan import kind_of, reachable
 from runner.protocol import SourceTable
 from runner.worker.dbt.appends import Appends
 from runner.worker.dbt.indirect import select_tests_quickly
@@ -59,7 +60,8 @@ class DbtProject:
         self.methods: Collection[str] = [str(method) for method in self._selector.SELECTOR_METHODS]
         # Each term is checked alone and then again within the whole, and a search reads every node.
         self._searches: dict[str, set[str]] = {}
-        self._search: Callable[[Any, Any], set[str]] = patch(self._selector, "select_included", self._search_once)
+        self._search: Search = patch(self._selector, "select_included", self._search_once)
+        self._own_search = self._search
         source = click.get_current_context().get_parameter_source("indirect_selection")
         self.project_flags = read_project_flags(config.project_root, task.args.PROFILES_DIR)
         self._mode_was_chosen = source != click.core.ParameterSource.DEFAULT or self.project_flags.indirect_selection
@@ -75,7 +77,8 @@ class DbtProject:
 
     def answer_states_with(self, make: Callable[[Search], WithLedger | WithUsersState]) -> WithLedger | WithUsersState:
         """From here on, every term goes through what `make` builds around dbt's own search."""
-        comparison = make(self._search)
+        comparison = make(self._own_search)
+        self._searches.clear()
         self._search = comparison.search
         return comparison
 
@@ -135,8 +138,16 @@ class DbtProject:
         written = [self.resources[node] for node in nodes if getattr(self.resources[node], "relation_name", None)]
         return sorted({(place.database, place.schema) for place in written or [self._task.config.credentials]})
 
+    def sources_read_by(self, nodes: Iterable[str]) -> set[str]:
+        """Directly, or through ephemeral models."""
+
+        def inlined(node: str) -> list[str]:
+            return [each for each in self.nodes[node].parents if getattr(self.resources[each], "is_ephemeral", False)]
+
+        readers = reachable(nodes, inlined)
+        return {parent for node in readers for parent in self.nodes[node].parents if kind_of(parent) == "source"}
+
     def sources_of(self, nodes: Collection[str]) -> list[SourceTable]:
-        read = {parent for node in nodes for parent in self.nodes[node].parents if parent.startswith("source.")}
         return [
             {
                 "project": source.database,
@@ -145,7 +156,7 @@ class DbtProject:
                 "file": source.original_file_path,
                 "files": [source.external.location] if source.external and source.external.location else [],
             }
-            for source in (self.resources[unique_id] for unique_id in sorted(read))
+            for source in (self.resources[unique_id] for unique_id in sorted(self.sources_read_by(nodes)))
         ]
 
     def known_values(self, method: str) -> Collection[str]:

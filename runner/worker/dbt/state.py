@@ -8,7 +8,7 @@ from typing import Any
 
 from dbt.artifacts.exceptions import IncompatibleSchemaError
 from dbt.contracts.state import PreviousState
-from dbt.graph import SelectionCriteria, parse_difference
+from dbt.graph import SelectionCriteria
 from dbt.graph.selector_methods import StateSelectorMethod
 
 from runner.phrases import some
@@ -21,15 +21,15 @@ _PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part 
 
 
 class WithUsersState:
-    """`open_warehouse` is None for a command that must not touch it."""
+    """`freshness` checks some sources. It is None for a command that must not touch the warehouse."""
 
-    def __init__(self, task: Any, search: Search, open_warehouse: Callable[[], None] | None) -> None:
+    def __init__(self, task: Any, search: Search, freshness: Callable[[set[str]], list[Any]] | None) -> None:
         self.matched: dict[str, list[str]] = {}
         self.warnings: list[str] = []
-        self.can_stamp = open_warehouse is not None
+        self.can_stamp = freshness is not None
         self._task = task
         self._search = search
-        self._open_warehouse = open_warehouse
+        self._freshness = freshness
 
     def search(self, candidates: Any, spec: Any) -> set[str]:
         return set(self._fresher) if _is_fresher(spec) else self._search(candidates, spec)
@@ -41,10 +41,9 @@ class WithUsersState:
     def _fresher(self) -> set[str]:
         """Where it cannot be told, a source counts as fresher: a green run must not have skipped new data."""
         sources, artifact = set(self._task.manifest.sources), self._task.previous_state.sources
-        if not (self._open_warehouse and artifact):
+        if not (self._freshness and artifact):
             return sources
-        self._open_warehouse()
-        earlier, now = _load_times(artifact.results), _load_times(_check_freshness(self._task))
+        earlier, now = _load_times(artifact.results), _load_times(self._freshness(sources))
         if unknown := [source for source, loaded_at in now.items() if not loaded_at]:
             self.warnings.append(f"The freshness of {some(unknown)} could not be checked, so it counts as fresher.")
         return {source for source in sources if not ((a := now.get(source)) and (b := earlier.get(source)) and a <= b)}
@@ -111,24 +110,6 @@ def _is_fresher(spec: SelectionCriteria) -> bool:
     if str(spec.method) == "source_status" and spec.value != "fresher":
         raise ValueError("the only source status is source_status:fresher")
     return str(spec.method) == "source_status"
-
-
-def _check_freshness(build_task: Any) -> list[Any]:
-    """`dbt source freshness`, on the manifest that is already parsed."""
-    from dbt.task.freshness import FreshnessTask
-
-    class Check(FreshnessTask):  # type: ignore[misc]
-        def get_selection_spec(self) -> Any:
-            return parse_difference(["resource_type:source"], None)
-
-        def get_hooks_by_type(self, _: object) -> list[Any]:
-            return []  # They run once, with the build.
-
-    if not any(source.has_freshness for source in build_task.manifest.sources.values()):
-        return []
-    object.__setattr__(build_task.args, "output", None)
-    since_1_12 = {"catalogs": build_task.catalogs} if hasattr(build_task, "catalogs") else {}
-    return list(Check(build_task.args, build_task.config, build_task.manifest, **since_1_12).run().results)
 
 
 def _load_times(results: list[Any]) -> dict[str, datetime | None]:

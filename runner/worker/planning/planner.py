@@ -7,6 +7,7 @@ from dataclasses import replace
 from runner.outcome import Refused
 from runner.phrases import some, suggest
 from runner.plan import (
+    NODE_COMMANDS,
     LeftOut,
     Plan,
     PlannedNode,
@@ -26,7 +27,12 @@ _BUILT_THROUGH_UPSTREAM = ("metric", "semantic_model")
 _READERS = ("model", "snapshot", "exposure", "function")
 
 
-def make_plan(project: Project, selection: Selection, comparison: Comparison | None = None) -> Plan:
+def make_plan(
+    project: Project, selection: Selection, comparison: Comparison | None = None, is_outline: bool = False
+) -> Plan:
+    """An outline is what a selection may come to, before the warehouse has been asked what changed."""
+    if selection.command not in NODE_COMMANDS:
+        return Plan([])
     if selection.nodes:
         return _exact_plan(project, selection)
     reading = read(project, selection)
@@ -44,7 +50,11 @@ def make_plan(project: Project, selection: Selection, comparison: Comparison | N
     named = {node for term in terms for node in project.matches(term)}
     planned = _runnable(project, wanted - barred)
     asks_for_upstream = any(kind_of(node) in _BUILT_THROUGH_UPSTREAM for node in selected)
-    if not reading.may_be_empty and not (planned and (asks_for_upstream or _runnable(project, selected))):
+    warnings = reading.warnings
+    if selection.command != "build" and not planned:
+        # As in dbt: a script may well run `seed` and `test` for a selection that has neither.
+        warnings = [*warnings, f"{reading.label} has nothing for `{selection.command}`."]
+    elif not reading.may_be_empty and not (planned and (asks_for_upstream or _runnable(project, selected))):
         is_filtered = set(project.resource_types) != set(project.buildable_types)
         kinds = f" among the resource types {', '.join(sorted(project.resource_types))} (DBT_RESOURCE_TYPES)"
         raise Refused(f"{reading.label} leaves nothing to build{kinds if is_filtered else ''}. Widen the selection.")
@@ -66,10 +76,11 @@ def make_plan(project: Project, selection: Selection, comparison: Comparison | N
         )
         for node in _in_order(project, {node: reason(node) for node in planned})
     ]
-    _refuse_blind_appends(project, nodes, reading.label)
+    if not is_outline:
+        _refuse_blind_appends(project, nodes, reading.label)
     unchanged = _lineage(project, planned) & spared if spared else set()
-    left_out = _left_out(project, planned, wanted, barred, unchanged)
-    plan = Plan(nodes, left_out, project.hooks, reading.warnings)
+    left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
+    plan = Plan(nodes, left_out, project.hooks, warnings)
     if not comparison:
         return plan
     unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]

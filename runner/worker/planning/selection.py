@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.plan import Selection
+from runner.plan import Selection, kind_of
 from runner.worker.planning.graph import Expression, Group, Project, Term
 
 # These compare with an earlier run, so finding nothing is a result and not a typo.
@@ -34,7 +34,9 @@ def terms_of(expression: Expression, excluded: bool = False) -> Iterator[tuple[T
         yield from terms_of(part, excluded or (expression.operator == "difference" and index > 0))
 
 
-def read(project: Project, selection: Selection) -> Reading:
+def read(project: Project, selection: Selection, checks: bool = True) -> Reading:
+    """With no `checks`, no term is searched for."""
+
     def label_of(name: str, value: str) -> str:
         return f"{selection.sources.get(name, name)}={value!r}"
 
@@ -50,7 +52,7 @@ def read(project: Project, selection: Selection) -> Reading:
         included = _parse(project, selection.select, label)
     else:
         label, included = "The project", project.parse(())
-    warnings = _check(project, included, label) if selector or selection.select else []
+    warnings = _check(project, included, label) if checks and (selector or selection.select) else []
 
     excluded: list[Expression] = []
     while isinstance(included, Group) and (included.operator == "difference" or len(included.parts) == 1):
@@ -59,9 +61,23 @@ def read(project: Project, selection: Selection) -> Reading:
     if selection.exclude:
         exclude_label = label_of("exclude", " ".join(selection.exclude))
         excluded.append(_parse(project, selection.exclude, exclude_label))
-        warnings += _check(project, excluded[-1], exclude_label, excluded=True)
+        warnings += _check(project, excluded[-1], exclude_label, excluded=True) if checks else []
         label += f" with {exclude_label}"
     return Reading(label, included, excluded, warnings)
+
+
+def stateful_methods(project: Project, selection: Selection) -> set[str]:
+    reading = read(project, selection, checks=False)
+    methods = {term.method for part in (reading.included, *reading.excluded) for term, _ in terms_of(part)}
+    return set() if selection.nodes else methods.intersection(_STATEFUL_METHODS)
+
+
+def sources_named(project: Project, selection: Selection) -> set[str]:
+    sources = {name: f"source freshness --{name}" for name in ("select", "exclude", "selector")}
+    reading = read(project, replace(selection, sources=sources))
+    named = project.resolve(reading.included, buildable=False)
+    named = named.difference(*(project.resolve(part, buildable=False) for part in reading.excluded))
+    return {node for node in named if kind_of(node) == "source"}
 
 
 def is_stateful(expression: Expression) -> bool:

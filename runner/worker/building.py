@@ -1,0 +1,109 @@
+"""A parsed project's way through a run: plan, claim, steps, nodes, steps, artifacts."""
+
+import functools
+import gc
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from runner.names import ARTIFACTS
+from runner.outcome import Refused
+from runner.plan import Plan
+from runner.protocol import Order, Planned, Ready, Verdict
+from runner.worker.channel import Channel
+from runner.worker.dbt.build import Build
+from runner.worker.dbt.events import Events
+from runner.worker.dbt.ledger_access import LedgerAccess
+from runner.worker.dbt.ledger_hooks import LedgerHooks
+from runner.worker.planning.planner import make_plan
+from runner.worker.planning.selection import stateful_methods
+from runner.worker.steps import AFTER, BEFORE, Steps
+
+
+class Building:
+    def __init__(self, build: Build, order: Order, channel: Channel, events: Events, scratch: Path) -> None:
+        self.has_begun = False
+        self._build = build
+        self._order = order
+        self._channel = channel
+        self._events = events
+        self._scratch = scratch
+        self._ledger = LedgerAccess(build.task, build.project, channel, order.build, self._get_ready)
+        self._steps = Steps(build, order, self._ledger, events, channel, scratch)
+        self._matched = order.build.matched if order.build else {}
+
+    def plan(self) -> Plan:
+        project, compare = self._build.project, functools.partial(self._ledger.comparison, self._steps.freshness_of)
+        comparison = project.answer_states_with(compare)
+        plan = make_plan(project, self._order.selection, comparison)
+        self._matched = comparison.matched
+        self._steps.note_plan(plan)
+        return replace(plan, steps=self._steps.ids)
+
+    def _outline(self) -> Plan:
+        project = self._build.project
+        plan = make_plan(project, self._order.selection, project.answer_states_with(self._ledger.outline), True)
+        self._steps.note_plan(plan)
+        return replace(plan, steps=self._steps.ids, unresolved=[])
+
+    def run(self, volatile_files: set[str]) -> Verdict:
+        build, ledger, steps, order = self._build, self._ledger, self._steps, self._order.build
+        assert order
+        if build.project.is_sampled and order.triggers:
+            raise Refused("--empty and --sample build no real data, so they must not consume a trigger. Check `.env`.")
+        self._channel.on_others = ledger.turns.hear
+        # Planning comes first, so that a bad selection is refused whatever the state of the warehouse.
+        methods = stateful_methods(build.project, self._order.selection)
+        if "source_status" in methods or (methods and self._order.before):
+            outline = self._outline()
+            # What has changed depends on what the steps load.
+            ledger.have_warehouse_alone()
+            if not steps.run(BEFORE):
+                self._announce(outline)
+                return self._finish()
+        plan = self.plan()
+        build.undo_one_off_configs([node.unique_id for node in plan.nodes if node.reason == "upstream"], volatile_files)
+        plan = ledger.mark_trigger_readers(plan, steps.hooks) if order.triggers else plan
+        self._get_ready()
+        ledger.open(plan, steps.hooks_to_come)
+        if first := ledger.triggers_to_serve_first(plan):
+            return Verdict(serve_first=first)
+        self._announce(plan)
+        if "source_status" in methods:
+            steps.warn_of_stale_sources()
+        if steps.run(BEFORE) and self._run_nodes(plan):
+            steps.run(AFTER)
+        return self._finish()
+
+    def _get_ready(self) -> None:
+        if self.has_begun or not (order := self._order.build):
+            return
+        self._channel.ask(Ready(self._build.invocation_id, self._build.bigquery_target))
+        self._build.meter_queries(order.labels, self._events)
+        self._build.speed_up_lookups()
+        self.has_begun = True
+        # What importing, parsing and planning made stays alive, so the collector need never visit it.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+    def _announce(self, plan: Plan) -> None:
+        self._channel.ask(Planned(plan, self._build.task.config.threads, self._matched))
+
+    def _run_nodes(self, plan: Plan) -> bool:
+        build, ledger, order = self._build, self._ledger, self._order.build
+        assert order
+        if not plan.nodes:
+            return True
+        keep_rows = [node.unique_id for node in plan.nodes if node.reads_triggers and order.follows_another]
+        hooks = LedgerHooks(build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries())
+        build.run(plan, keep_rows, order.first_attempt_at, self._events, hooks, ledger.turns)
+        return build.has_succeeded
+
+    def _finish(self) -> Verdict:
+        folder, for_supervisor = self._build.write_artifacts(), self._scratch / "target"
+        if not for_supervisor.exists():
+            for_supervisor.mkdir()
+            for name in (*ARTIFACTS, *self._steps.artifacts):
+                shutil.copy(folder / name, for_supervisor)
+        return Verdict()
