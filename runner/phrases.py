@@ -32,6 +32,14 @@ def duration(seconds: float) -> str:
     return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
 
 
+def ago(seconds: float) -> str:
+    if seconds < 60:
+        return "<1 min ago"
+    if seconds < 2 * 3600:
+        return f"{int(seconds / 60)} min ago"
+    return f"{int(seconds / 3600)} h ago" if seconds < 2 * 86400 else f"{int(seconds / 86400):,} days ago"
+
+
 def size(byte_count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if byte_count < 1000:

@@ -27,5 +27,10 @@ def side_log(raw: RawSettings) -> Log:
     return Log(Text(sys.stderr), Execution.from_environment(raw.env), mask_for(raw))
 
 
+def columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
 def say(text: str, err: bool = False) -> None:
     click.echo(printable(text), err=err)

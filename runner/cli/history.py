@@ -6,45 +6,72 @@ from pathlib import Path
 import msgspec
 
 from runner import settings
-from runner.cli.console import say
+from runner.cli.console import columns, mask_for, say
+from runner.coordination.liveness import is_going
 from runner.cost import dollars
 from runner.execution import Execution
 from runner.outcome import Refused, RunError
-from runner.phrases import duration, size, suggest
+from runner.phrases import count, duration, size, some, suggest
 from runner.plan import Plan, display_name
-from runner.reporting.history import latest_runs
+from runner.reporting.history import HistoryEntry, job_key_in, latest_runs, listing, names_by_job, read_entries
+from runner.reporting.overview.document import KILLED
+from runner.reporting.overview.page import render as render_overview
+from runner.reporting.overview.reading import Reader, outcome_of
 from runner.reporting.report.page import render
 from runner.reporting.report.trends import Trends
 from runner.reporting.savings import saved
-from runner.reporting.status import PLAN, REPORT, STATUS, RunStatus, RunSummary, run_file
+from runner.reporting.status import PLAN, REPORT, STATUS, RunStatus, run_file
 from runner.run.services import Services
 from runner.settings.options import RawSettings
+from runner.settings.values import tidy
 from runner.store import Store
 from runner.store.documents import FORMAT, load
 
 
-def history(raw: RawSettings, limit: int, as_json: bool) -> None:
-    store = _store(raw)
-    runs = _latest(store, limit)
+def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> None:
+    store, mask = _store(raw), mask_for(raw)
+    runs = list((latest_runs(store, limit) if job is None else _runs_of(store, mask(tidy(job)), limit)).values())
     if as_json:
-        say(json.dumps([{"format": FORMAT, **msgspec.to_builtins(run)} for run in runs], indent=1))
-        return
-    if not runs:
+        listed = [{"format": FORMAT, **msgspec.to_builtins(run)} for run in runs]
+        for fields, run in zip(listed, runs, strict=True):
+            for private in ("lease", "written_at"):
+                fields.pop(private, None)
+            fields |= {"killed": True} if outcome_of(run, store, is_going) == KILLED else {}
+        say(json.dumps(listed, indent=1))
+    elif runs:
+        heads = ["STARTED (UTC)", "JOB", "RUN", "OUTCOME", "DURATION", "NODES", "BILLED", "SAVED", "FAILED"]
+        say(mask("\n".join(columns([heads, *(_row(run, outcome_of(run, store, is_going)) for run in runs)]))))
+    else:
         say(f"No runs are recorded in {store.uri()}.")
-        return
-    rows = [["STARTED (UTC)", "RUN", "OUTCOME", "DURATION", "NODES", "BILLED", "SAVED", "FAILED"]]
-    rows += map(_row, runs)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _row(run: RunSummary) -> list[str]:
+def _runs_of(store: Store, typed: str, limit: int) -> dict[str, HistoryEntry]:
+    """A Cloud Run job's name gives all of its selections."""
+    groups = names_by_job(listing(store))
+    # A few of each, in case the newest is damaged.
+    samples = read_entries(store, (name for names in groups.values() for name in names[:2]))
+    jobs = {job_key_in(name): entry.of_job for name, entry in samples.items()}
+    if not jobs:
+        return {}
+    wanted = " ".join(typed.split())
+    # Case counts only where it tells two jobs apart.
+    keys = [key for key, job in jobs.items() if wanted in job.spellings] or [
+        key for key, job in jobs.items() if wanted.casefold() in map(str.casefold, job.spellings)
+    ]
+    if not keys:
+        known = sorted({job.name for job in jobs.values()})
+        hint = suggest(wanted, {name for job in jobs.values() for name in job.spellings}, most=1)
+        raise Refused(f"No job {typed!r} has runs in {store.uri()}.{hint or f' Its jobs are: {some(known, 10)}.'}")
+    return read_entries(store, sorted(name for key in keys for name in groups[key])[:limit])
+
+
+def _row(run: HistoryEntry, outcome: str) -> list[str]:
     failed = [display_name(node) for node in run.failed]
     return [
         run.started_at[:19].replace("T", " "),
+        str(run.of_job) if run.work else run.job or "",
         run.run_id,
-        "running or killed" if run.seconds is None else run.outcome,
+        outcome,
         "" if run.seconds is None else duration(run.seconds),
         f"{sum(run.counts.values()):,}" + (f" ({run.reused:,} reused)" if run.reused else ""),
         f"{size(run.bytes_billed)} ({dollars(run.bytes_billed)})" if run.bytes_billed else "",
@@ -64,11 +91,24 @@ def report(raw: RawSettings, run_id: str | None, output: Path) -> None:
         raise Refused(f"There is no run {run_id!r} in {store.uri()}.{hint}")
     # The saved page compares with the runs before it. One from an earlier try of the task is out of date.
     page = store.read(run_file(run_id, REPORT)) if status.report and status.seconds is not None else None
+    _write(output, page.data if page else _render_now(store, status))
+    say(f"Wrote the report of run {run_id} ({status.outcome}) to {output}")
+
+
+def overview(raw: RawSettings, output: Path) -> None:
+    store, mask = _store(raw), mask_for(raw)
+    found = Reader(store, is_going, mask).read_whole()
+    if not found.jobs:
+        raise Refused(f"No runs are recorded in {store.uri()}. Set DBT_RUNNER_STORE to the job's store.")
+    _write(output, render_overview(found, store.uri(), store.clock.wall(), mask).encode(errors="replace"))
+    say(f"Wrote the overview of {count(len(found.rows()[0]), 'job')} to {output}")
+
+
+def _write(output: Path, page: bytes) -> None:
     try:
-        output.write_bytes(page.data if page else _render_now(store, status))
+        output.write_bytes(page)
     except OSError as error:
         raise RunError(f"Could not write --output {output}: {error.strerror}.") from None
-    say(f"Wrote the report of run {run_id} ({status.outcome}) to {output}")
 
 
 def _render_now(store: Store, status: RunStatus) -> bytes:
@@ -83,7 +123,5 @@ def _store(raw: RawSettings) -> Store:
     return Services().store(location)
 
 
-def _latest(store: Store, limit: int) -> list[RunSummary]:
-    location = store.backend.location
-    # A local store is made by its first run.
-    return latest_runs(store, limit) if location.bucket or Path(location.path).exists() else []
+def _latest(store: Store, limit: int) -> list[HistoryEntry]:
+    return list(latest_runs(store, limit).values())

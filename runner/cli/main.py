@@ -62,7 +62,7 @@ def prepare(**flags: Any) -> None:
 @setting_flags()
 @_dbt_args
 def status(dbt_args: tuple[str, ...], **flags: Any) -> None:
-    """Show pending triggers, the lock's holder, attempts so far, and what to do next."""
+    """Show each job's last outcome and what is running, then this job's triggers, lock and attempts."""
     from runner.cli.status import status
 
     status(raw_settings(flags, dbt_args))
@@ -72,22 +72,31 @@ def status(dbt_args: tuple[str, ...], **flags: Any) -> None:
 @setting_flags(*_STORE_SETTINGS)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, help="How many runs.")
 @click.option("--json", "as_json", is_flag=True, help="Print the runs for a program.")
-def history(limit: int, as_json: bool, **flags: Any) -> None:
+@click.option("--job", metavar="NAME", help="Only the runs of this job, as `status` names it.")
+def history(limit: int, job: str | None, as_json: bool, **flags: Any) -> None:
     """List the latest runs in the store."""
     from runner.cli.history import history
 
-    history(raw_settings(flags), limit, as_json)
+    history(raw_settings(flags), limit, as_json, job)
 
 
 @cli.command()
 @setting_flags(*_STORE_SETTINGS)
 @click.argument("run", required=False)
-@click.option("--output", "-o", type=click.Path(path_type=Path), default="report.html", show_default=True)
-def report(run: str | None, output: Path, **flags: Any) -> None:
+@click.option("--all", "all_jobs", is_flag=True, help="Write the overview of all jobs instead.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="By default report.html, or overview.html.")
+def report(run: str | None, all_jobs: bool, output: Path | None, **flags: Any) -> None:
     """Write the HTML report of a run, by default the latest."""
-    from runner.cli.history import report
+    from runner.cli.history import overview, report
 
-    report(raw_settings(flags), run, output)
+    if all_jobs and run:
+        raise Refused(
+            f"--all covers every job, so it takes no run. Drop --all or {run!r}, or put --output before a file."
+        )
+    if all_jobs:
+        overview(raw_settings(flags), output or Path("overview.html"))
+    else:
+        report(raw_settings(flags), run, output or Path("report.html"))
 
 
 @cli.command()

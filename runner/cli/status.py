@@ -2,7 +2,9 @@
 
 from runner import settings
 from runner.cli.console import say, side_log
+from runner.cli.jobs import describe_jobs
 from runner.coordination.lease import Holder
+from runner.coordination.liveness import has_lapsed
 from runner.coordination.lock import lease_name
 from runner.coordination.tickets import BOARD, Board, holder_of
 from runner.execution import Execution
@@ -11,22 +13,37 @@ from runner.phrases import count, duration
 from runner.run.requests import Requests
 from runner.run.services import Services
 from runner.settings.options import RawSettings
+from runner.settings.work import describe_work
 from runner.state.attempts import Attempts
 from runner.store import Store
 from runner.store.documents import load
 
 _MOST_LISTED = 10
+_OF_ONE_JOB = ("project_dir", "trigger", "select", "selector", "nodes")
 
 
 def status(raw: RawSettings) -> None:
     services, log, execution = Services(), side_log(raw), Execution.from_environment(raw.env)
-    checked = settings.load(raw, execution)
-    if checked.store is None:
+    location = settings.store_location(raw, execution)
+    if location is None:
         raise Refused(f"{raw.label('store')} keeps no status. Give the store that the job uses.")
-    store = services.store(checked.store)
+    store = services.store(location)
+    say(log.mask("\n".join([f"Store:    {location}", "", *describe_jobs(store, log.mask)])))
+    try:
+        checked = settings.load(raw, execution)
+    except Refused:
+        if raw.unknown_variables() or any(raw.text(name) for name in _OF_ONE_JOB):
+            raise
+        # There is only a store, so there is no one job to say more about.
+        return
     holder, is_locked = _describe_lock(store, lease_name(checked))
-    lines = [f"Store:    {checked.store}", f"Lock:     {holder}", *_describe_claims(store)]
-    advice = "Nothing is pending: a job with no trigger builds whenever it is started."
+    lines = [
+        "",
+        f"This job: {describe_work(raw, execution, log.mask)}",
+        f"Lock:     {holder}",
+        *_describe_claims(store),
+    ]
+    advice = "Start it when you want: a job with no trigger builds whenever it is started."
     if checked.trigger:
         requests = Requests(checked, execution, services, store, log)
         pending = requests.triggers.pending()
@@ -54,6 +71,8 @@ def _describe_lock(store: Store, name: str) -> tuple[str, bool]:
         return "damaged; the next execution replaces it" if found.damaged else "free", False
     if holder.released:
         return "free; the next build first cancels BigQuery jobs left running" if holder.jobs else "free", False
+    if has_lapsed(holder, store.clock.wall()):
+        return f"left by {_run(holder)}, which has stopped renewing it; the next execution takes over", False
     return f"held by {_run(holder)} since {holder.acquired_at} (lasts {duration(holder.ttl)} unless renewed)", True
 
 
@@ -61,6 +80,9 @@ def _describe_claims(store: Store) -> list[str]:
     board, lines = load(store, BOARD, Board).body, []
     for ticket in board.tickets if board else ():
         if (holder := holder_of(store, ticket)) and (claims := holder.claims):
+            if has_lapsed(holder, store.clock.wall()):
+                lines.append(f"Claims:   {_run(holder)} has ended; the next build clears what it left")
+                continue
             left = f"{count(len(claims.writes), 'table')} to write and {len(claims.reads):,} to read"
             lines.append(f"Claims:   {_run(holder)} has {'the whole warehouse' if claims.is_exclusive else left}")
             lines += [f"            it waits for {what}, which run {run} has" for what, run in holder.awaiting.values()]

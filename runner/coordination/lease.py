@@ -43,6 +43,8 @@ class Holder(msgspec.Struct, frozen=True):
     ticket: int = 0
     # For each table that it is waiting for: its name, and the run that has it.
     awaiting: dict[str, tuple[str, str]] = {}
+    # Only to show people whether the holder is alive.
+    renewed_at: str | None = None
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,15 @@ class Lease:
         self._store.await_turn(self.name)
         began = self._clock.now(), self._clock.wall()
         try:
-            document.save(self.holder)
+            document.save(self._stamped())
         except (TakenOver, Unavailable):
             return False
         self._confirmed = began
-        self._publisher = Publisher(document, lambda: self.holder, self._ttl * _RENEW, self._renewed)
+        self._publisher = Publisher(document, self._stamped, self._ttl * _RENEW, self._renewed)
         return True
+
+    def _stamped(self) -> Holder:
+        return msgspec.structs.replace(self.holder, renewed_at=timestamp(self._clock.wall()))
 
     def _renewed(self, monotonic: float, wall: float) -> None:
         self._confirmed = monotonic, wall

@@ -13,6 +13,7 @@ from runner.settings import Settings
 from runner.store import Store
 
 POLL_SECONDS = 1.0
+WAITING = "waiting/"
 # With no store no other run can take the lock, so no pause is too long.
 _NO_ONE_ELSE_TTL = 365 * 86400
 # A lock that is free but cannot be written is a fault of storage, however long the run may wait for its turn.
@@ -56,7 +57,7 @@ class Lock:
             self.wait_for("the store's lock", holder)
 
         self.tickets.open(wait_for_older_version)
-        place, failed_grabs = self.lease_on(f"waiting/{queue}.json"), 0
+        place, failed_grabs = self.lease_on(f"{WAITING}{queue}.json"), 0
         try:
             while not ((seen := self.lease.look()).is_free and self.lease.acquire(seen)):
                 on_wait()

@@ -1,15 +1,101 @@
-"""The latest runs, read in a time that does not depend on how many there have been."""
+"""The history: one small entry for each run, under a name that says when it started and of which job it is."""
 
 import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
+from runner.records import digest
 from runner.reporting.status import HISTORY, RunSummary
 from runner.store import Store
+from runner.store.base import Entry, MissingFolder
 from runner.store.documents import load
 
+PAGE = 1000
+_NAME = re.compile(r"\d+-(?P<run_id>.*?)(\.(?P<key>[0-9a-f]{12}))?\.json")
+_MADE_UP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
-def latest_runs(store: Store, limit: int) -> list[RunSummary]:
+
+class Job(NamedTuple):
+    """One Cloud Run job may run several selections, and the success of one says nothing of another."""
+
+    # None away from Cloud Run.
+    cloud_run_job: str | None
+    # None for the runs of a release that did not record it.
+    work: str | None
+
+    @property
+    def key(self) -> str:
+        return digest(self)[:12]
+
+    @property
+    def name(self) -> str:
+        return self.cloud_run_job or self.work or "unnamed"
+
+    @property
+    def detail(self) -> str:
+        return "selection not recorded" if self.work is None else self.work if self.cloud_run_job else ""
+
+    @property
+    def spellings(self) -> set[str]:
+        """What a person may type for it: its name, its whole label, or only its selection."""
+        return {self.name, str(self), *([self.work, self.work.partition(", ")[0]] if self.work else [])}
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.detail})" if self.detail else self.name
+
+
+class HistoryEntry(RunSummary, frozen=True, kw_only=True, omit_defaults=True):
+    # What the run was asked to do, in words that are the same each time.
+    work: str | None = None
+    # With these, a run that has no outcome can be told from one that was killed.
+    lease: str | None = None
+    task_attempt: int = 0
+    # A run may wait long for its lock, so its start does not say which run came last.
+    written_at: str | None = None
+
+    @property
+    def of_job(self) -> Job:
+        return Job(self.job, self.work)
+
+
+def entry_name(started_at: float, run_id: str, job: Job) -> str:
+    # Names count down, so that a listing starts with the newest.
+    return f"{HISTORY}{10**13 - int(started_at * 1000):013}-{run_id}.{job.key}.json"
+
+
+def job_key_in(name: str) -> str:
+    """So that a job's runs are found without reading the others."""
+    if not (parts := _NAME.fullmatch(name.removeprefix(HISTORY))):
+        return ""
+    # An earlier release's name has no key, but Cloud Run names an execution after its job.
+    job = None if _MADE_UP_ID.fullmatch(parts["run_id"]) else parts["run_id"].rpartition("-")[0]
+    return parts["key"] or Job(job, None).key
+
+
+def listing(store: Store, page_size: int = PAGE) -> Iterator[Entry]:
     """Newest first. Each try of a Cloud Run task has its own entry."""
-    names = [entry.name for entry in itertools.islice(store.list(HISTORY, min(limit, 1000)), limit)]
-    found: dict[str, RunSummary | None] = {}
-    store.clock.each(lambda name: found.update({name: load(store, name, RunSummary).body}), names)
-    return [summary for name in names if (summary := found[name])]
+    try:
+        yield from store.list(HISTORY, page_size)
+    except MissingFolder:
+        # A local store is made by its first run.
+        return
+
+
+def read_entries(store: Store, names: Iterable[str]) -> dict[str, HistoryEntry]:
+    """In the same order, without those that are damaged or gone."""
+    found: dict[str, HistoryEntry | None] = dict.fromkeys(names)
+    store.clock.each(lambda name: found.update({name: load(store, name, HistoryEntry).body}), found)
+    return {name: entry for name, entry in found.items() if entry}
+
+
+def latest_runs(store: Store, limit: int) -> dict[str, HistoryEntry]:
+    """In a time that does not depend on how many runs there have been."""
+    return read_entries(store, (entry.name for entry in itertools.islice(listing(store, min(limit, PAGE)), limit)))
+
+
+def names_by_job(entries: Iterable[Entry]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for entry in entries:
+        groups.setdefault(job_key_in(entry.name), []).append(entry.name)
+    return groups

@@ -12,8 +12,9 @@ from runner.masking import Mask
 from runner.outcome import Ending
 from runner.phrases import timestamp
 from runner.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, kind_of
+from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.meter import Meter
-from runner.reporting.status import DOCS_PAGE, HISTORY, REPORT, STATUS, RunStatus, RunSummary, run_file
+from runner.reporting.status import DOCS_PAGE, REPORT, STATUS, RunStatus, RunSummary, run_file
 from runner.store import Store
 from runner.store.documents import Envelope, OwnedDocument, load
 from runner.store.publisher import Publisher
@@ -32,13 +33,15 @@ def link_to(store: Store, name: str) -> str | None:
 
 
 class RunRecord:
-    def __init__(self, store: Store, execution: Execution, meter: Meter, mask: Mask) -> None:
+    def __init__(self, store: Store, execution: Execution, meter: Meter, mask: Mask, work: str) -> None:
         self.execution = execution
         self.started_at = store.clock.wall()
         self._store = store
         self._clock = store.clock
         self._meter = meter
         self._mask = mask
+        self._work = work
+        self._lease: str | None = None
         self._fingerprint: str | None = None
         self._target: str | None = None
         self._request: str | None = None
@@ -71,6 +74,9 @@ class RunRecord:
     def note_project(self, fingerprint: str, target: str | None) -> None:
         self._fingerprint, self._target = fingerprint, target
 
+    def note_lease(self, name: str) -> None:
+        self._lease = name
+
     def note_request(self, request: str) -> None:
         self._request = request
 
@@ -93,9 +99,15 @@ class RunRecord:
 
     def enter_in_history(self) -> None:
         """Before dbt starts, so that a run which is killed is listed too."""
-        # Names count down, so that a listing starts with the newest.
-        name = f"{HISTORY}{10**13 - int(self.started_at * 1000):013}-{self.execution.run_id}.json"
-        self._history = self._announce(self._history, name, self.summary)
+        self._history = self._announce(self._history, self.history_name, self.history_entry)
+
+    @property
+    def history_name(self) -> str:
+        return entry_name(self.started_at, self.execution.run_id, Job(self.execution.job, self._work))
+
+    def history_entry(self) -> HistoryEntry:
+        own = {"work": self._work, "lease": self._lease, "task_attempt": self.execution.task_attempt}
+        return HistoryEntry(**msgspec.structs.asdict(self.summary()) | own, written_at=timestamp(self._clock.wall()))
 
     def _announce(self, publisher: Publisher | None, name: str, snapshot: Callable[[], object]) -> Publisher:
         if not publisher:

@@ -17,6 +17,7 @@ from runner.run.job import run_job
 from runner.run.services import Services
 from runner.run.steps import Run
 from runner.settings.options import RawSettings
+from runner.settings.work import describe_work
 from runner.store import Store
 
 # Each step, under the warning to give if it fails.
@@ -27,11 +28,13 @@ def supervise(raw: RawSettings, execution: Execution, services: Services, log: L
     log.info("run_started", f"dbt-runner {__version__}, run {execution.run_id}", version=__version__)
     # The store comes first, so that a refusal of any other setting can be recorded.
     store, meter = _open_store(raw, execution, services), Meter()
-    record, archive = RunRecord(store, execution, meter, log.mask), Archive(store, execution.run_id, log.mask)
+    record = RunRecord(store, execution, meter, log.mask, describe_work(raw, execution, log.mask))
+    archive = Archive(store, execution.run_id, log.mask)
     steps: FinalSteps = {}
     extra = {}
     try:
         run = Run(settings.load(raw, execution), execution, services, store, log, record, meter, archive, force)
+        record.note_lease(run.lock.lease.name)
         steps["The lock was not released; it expires by itself."] = run.release
         steps["An unused worker was not ended."] = run.workers.dismiss
         ending = run_job(run)
@@ -71,6 +74,12 @@ def _ways_to_tell(
 
         alert(raw.get("webhook"), ending, record, raw, store, log.mask)
 
+    def add_to_overview() -> None:
+        from runner.coordination.liveness import is_going
+        from runner.reporting.overview.keeping import keep_overview
+
+        keep_overview(store, record, is_going, log.mask)
+
     # An idle poll leaves nothing behind, unless a caller may come looking for its status.
     is_news = ending.outcome not in (Outcome.IDLE, Outcome.BUSY)
     is_awaited = record.is_published or record.execution.on_cloud_run or raw.text("run_key")
@@ -78,6 +87,7 @@ def _ways_to_tell(
         (is_news or is_awaited, "The run's status was not saved.", record.flush_status),
         (is_news, "The run is missing from the history.", record.flush_history),
         (record.report_link, "The run's report or artifacts were not saved.", lambda: archive.finish(record)),
+        (is_news and store.remembers, "The overview lacks this run until the next one ends.", add_to_overview),
         (is_news and raw.text("webhook"), "No alert was sent.", send_alert),
     ]
     return {warning: step for applies, warning, step in wanted if applies}

@@ -192,13 +192,18 @@ def _overrides_selection(raw: RawSettings, settings: Settings) -> bool:
     select, exclude, selector, nodes, upstream = (job.get(name) for name in SELECTION_SETTINGS)
     selection = Selection(select or (), exclude or (), selector, nodes or (), upstream is not False)
     selection = replace(selection, command=record.get("command", "build") if record else "build")
-    in_env = {
-        name: _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}"))) for name in FILTERS
-    }
-    filters = {name: _words(*_values_of(name, raw.dbt_args)) or in_env[name] for name in FILTERS}
-    own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else in_env
-    is_own = (selection.identity, own_filters) == (settings.selection.identity, filters)
+    own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
+    is_own = (selection.identity, own_filters) == (settings.selection.identity, filters_of(raw))
     return bool(job.get("trigger") == settings.trigger and not is_own)
+
+
+def filters_of(raw: RawSettings) -> dict[str, set[str]]:
+    """dbt's own flags and variables that narrow a selection."""
+    return {
+        name: _words(*_values_of(name, raw.dbt_args))
+        or _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}")))
+        for name in FILTERS
+    }
 
 
 def _words(*texts: str) -> set[str]:

@@ -11,6 +11,7 @@ import msgspec
 
 from runner.reporting.report.page import render
 from runner.reporting.status import RunStatus
+from tests.rig.past_runs import Past, six_jobs
 from tests.rig.processes import clean_environment
 from tests.rig.server import Reply, Server
 
@@ -24,7 +25,8 @@ onload = () => {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     headings: all("h2").map(heading => heading.textContent),
     text: page.body.innerText,
-    active: all("script, img, iframe, a").length,
+    active: all("script, img, iframe").length,
+    links: all("a[href]").map(link => link.href),
     bars: all(".lane i").filter(bar => bar.offsetWidth > 0).length,
     critical: all(".lane i.path").map(bar => bar.title.split(":")[0]),
   });
@@ -87,6 +89,16 @@ def test_a_failed_run_and_its_resume(job, bigquery):
     assert "Reused" in resumed["headings"]
     assert all(words in resumed["text"] for words in ("Saved by reuse\n1 TB ($5.68)", "an earlier attempt built it"))
     assert (resumed["bars"], "With earlier attempts" in resumed["text"]) == (2, True)
+
+
+def test_the_overview_of_six_jobs_and_five_hundred_runs(job):
+    six_jobs(Past(job.store))
+    Past(job.store).run(None, MARKUP, 5, "failed", nodes={f"model.p.{MARKUP}": {"status": "error"}}, message=MARKUP)
+    assert job.run("report", "--all").code == 0
+    seen = look_at((job.folder / "overview.html").read_text(), job.folder, "overview")
+    assert seen["headings"][:3] == ["Jobs", "Dearest models", "Tables"]
+    assert all(words in seen["text"] for words in ("3 of 7 jobs need attention", "Killed", "Running since", MARKUP))
+    assert len(seen["links"]) > 100 and all(link.startswith(job.store.as_uri()) for link in seen["links"])
 
 
 def test_three_thousand_nodes(tmp_path):

@@ -1,15 +1,14 @@
 """The run report: one HTML page, with no script and nothing to load."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import msgspec
 
-from runner import cost, phrases
-from runner.plan import display_name, has_run, is_failure, kind_of
+from runner import cost
+from runner.plan import has_run, is_failure
+from runner.reporting.overview.document import PAGE
+from runner.reporting.pages import template
 from runner.reporting.report.timeline import lay_out
 from runner.reporting.report.trends import is_relation
 from runner.reporting.savings import audit_advice, saved
@@ -20,26 +19,11 @@ Usual = Callable[[str], tuple[float, float] | None]
 _MOST_RANKED = 10
 
 
-@functools.cache
-def _template() -> jinja2.Template:
-    pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    pages.filters |= {
-        "name": display_name,
-        "kind": lambda node: kind_of(node).replace("operation", "hook").replace("_", " "),
-        "duration": phrases.duration,
-        "size": phrases.size,
-        "count": phrases.count,
-        "dollars": cost.dollars,
-        "tone": _tone,
-    }
-    pages.tests["run"] = has_run
-    return pages.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-
-
 def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual) -> str:
     nodes = status.nodes
-    return _template().render(
+    return template("report/page.html").render(
         run=msgspec.to_builtins(status),
+        overview=_overview_link(status),
         nodes=nodes,
         failures={node: result for node, result in nodes.items() if is_failure(result)},
         warnings={node: result for node, result in nodes.items() if result["status"] == "warn"},
@@ -53,10 +37,8 @@ def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual
     )
 
 
-def _tone(status: str) -> str:
-    tones = {"good": "succeeded success pass", "warn": "warn stopped running held", "none": "idle busy"}
-    tones["none"] += " skipped cancelled pending no-op"
-    return next((tone for tone, statuses in tones.items() if status in statuses.split()), "bad")
+def _overview_link(status: RunStatus) -> str | None:
+    return f"{status.report.rpartition('runs/')[0]}{PAGE}" if status.report else None
 
 
 def _ranked(nodes: Mapping[str, Any], key: str, usual: Callable[[str], float | None]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Literal
 from runner.plan import NodeResult, Wait, children_of, has_run, is_test, kind_of
 
 _ROUNDING = 0.005
+_HOOKS, _FRESHNESS = "hooks and steps", "freshness"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def lay_out(
     nodes: Mapping[str, NodeResult], parents: Mapping[str, Sequence[str]], waits: Sequence[Wait], threads: int
 ) -> Timeline | None:
     starts = {node: result["started_at"] for node, result in nodes.items() if "started_at" in result}
-    spans = {node: (start, start + nodes[node]["seconds"]) for node, start in starts.items() if has_run(nodes[node])}
+    spans = {node: (at, at + nodes[node].get("seconds", 0)) for node, at in starts.items() if has_run(nodes[node])}
     waited = [(wait["started_at"], wait["started_at"] + wait.get("seconds", 0)) for wait in waits]
     if not (spans or waited):
         return None
@@ -65,14 +66,14 @@ def lay_out(
     bars, lanes = {}, dict[str, list[Bar]]()
     for node, (start, end) in sorted(spans.items(), key=lambda item: item[1]):
         bars[node] = bar(node, nodes[node]["status"], start, end, node in on_path)
-        lanes.setdefault(nodes[node].get("thread", ""), []).append(bars[node])
-    hooks = lanes.pop("main", None)
+        lanes.setdefault(_lane_of(node, nodes[node]), []).append(bars[node])
+    beside = {name: lanes.pop(name) for name in (_HOOKS, _FRESHNESS) if name in lanes}
     named = {f"thread {number}": lane for number, lane in enumerate(lanes.values(), 1)}
     # A record from before the threads were noted shows as many as it used.
     threads = threads or len(named) or 1
     return Timeline(
         seconds=total,
-        lanes=({"hooks": hooks} if hooks else {}) | named,
+        lanes=beside | named,
         critical_path=[bars[node] for node in path],
         waits=[
             bar(f"{w['what']}, from run {w['run_id']}", "wait", *span) for w, span in zip(waits, waited, strict=True)
@@ -81,6 +82,13 @@ def lay_out(
         threads=threads,
         work_per_thread=sum(each.seconds for lane in named.values() for each in lane) / threads,
     )
+
+
+def _lane_of(node: str, result: NodeResult) -> str:
+    """What runs around the build takes none of the build's threads."""
+    if kind_of(node) == "source":
+        return _FRESHNESS
+    return _HOOKS if kind_of(node) == "step" or result.get("thread") == "main" else result.get("thread", "")
 
 
 def _covered(spans: Iterable[tuple[float, float]]) -> float:

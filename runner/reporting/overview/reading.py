@@ -1,0 +1,132 @@
+"""Brings the overview up to date from the history, which has what a killed or unlucky run could not add."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runner.clock import Task
+from runner.masking import Mask
+from runner.reporting import history
+from runner.reporting.history import HistoryEntry
+from runner.reporting.overview.document import (
+    DOCUMENT,
+    KILLED,
+    RUNS_KEPT,
+    UNKNOWN,
+    Overview,
+    seconds_of,
+)
+from runner.reporting.status import STATUS, RunStatus, run_file
+from runner.store import Store
+from runner.store.base import Entry
+from runner.store.documents import load
+
+# Given a lease's name, a run's id and its task attempt.
+IsGoing = Callable[[Store, str, str, int], bool]
+
+_LATEST_LISTED = 200
+# Of each job's runs, a rebuild takes tables from this many, and from the last success. A status may be large.
+_RUNS_WITH_TABLES = 3
+# Cloud Run ends a task after a week.
+_LONGEST_RUN = 7 * 86400
+
+
+def outcome_of(entry: HistoryEntry, store: Store, is_going: IsGoing) -> str:
+    if entry.outcome != "running":
+        return entry.outcome
+    if entry.lease:
+        return "running" if is_going(store, entry.lease, entry.run_id, entry.task_attempt) else KILLED
+    return KILLED if store.clock.wall() - seconds_of(entry.started_at) > _LONGEST_RUN else UNKNOWN
+
+
+@dataclass(frozen=True)
+class Reader:
+    store: Store
+    is_going: IsGoing
+    mask: Mask
+    # With these limits, what is left over waits for the next reader.
+    most_listed: int | None = None
+    most_read: int | None = None
+    wants_tables: bool = True
+
+    def read(self, own_entry: str = "") -> tuple[Overview, str]:
+        """Also gives the stored document's generation. `own_entry` is left to the caller."""
+        latest = Task(self.store.clock, lambda: self._list(_LATEST_LISTED))
+        stored = load(self.store, DOCUMENT, Overview)
+        overview, listed = stored.body or Overview(), latest.result()
+        if len(listed) == _LATEST_LISTED and not (overview.is_whole and listed[-1].name >= min(overview.seen or "~")):
+            overview.is_whole, listed = False, self._list(self.most_listed)
+        self._catch_up(overview, listed, own_entry)
+        return overview, stored.generation
+
+    def _list(self, most: int | None) -> list[Entry]:
+        return list(itertools.islice(history.listing(self.store, min(most or history.PAGE, history.PAGE)), most))
+
+    def _catch_up(self, overview: Overview, listed: list[Entry], own_entry: str) -> None:
+        generations = {entry.name: entry.generation for entry in listed}
+        groups = history.names_by_job(listed).values()
+        places = {name: place for names in groups for place, name in enumerate(names[:RUNS_KEPT])}
+        overview.seen = {name: seen for name, seen in overview.seen.items() if name in places}
+        due = {name for name in places if overview.seen.get(name) not in ("", generations[name])}
+        # A run that is killed does not change its entry.
+        going = {run.entry for row in overview.jobs.values() for run in row.runs if run.outcome in ("running", UNKNOWN)}
+        # Each job's latest run comes first, so that a frequent job does not crowd out a rare one.
+        in_order = sorted((due | going) - {own_entry}, key=lambda name: (places.get(name, 0), name not in due, name))
+        names, left_over = in_order[: self.most_read], in_order[self.most_read or len(in_order) :]
+        entries, outcomes = history.read_entries(self.store, names), dict[str, str]()
+
+        def judge(name: str) -> None:
+            outcomes[name] = outcome_of(entries[name], self.store, self.is_going)
+
+        self.store.clock.each(judge, entries)
+        for name, entry in entries.items():
+            overview.add_run(name, entry, outcomes[name])
+        for row in overview.jobs.values():
+            # Its entry has expired, so nothing will ever say how it ended.
+            row.runs = [run for run in row.runs if run.entry in entries or run.entry not in going.intersection(names)]
+        overview.jobs = {key: row for key, row in overview.jobs.items() if row.runs}
+        for name in generations.keys() & names:
+            overview.seen[name] = generations[name] if name in entries and not entries[name].finished_at else ""
+
+        successes = {row.last_success.entry for row in overview.jobs.values() if row.last_success}
+        with_tables = [
+            (name, entry)
+            for name, entry in entries.items()
+            if self.wants_tables and outcomes[name] != "running"
+            if overview.is_whole or name in successes or places.get(name, 0) < _RUNS_WITH_TABLES
+        ]
+        self._add_tables(overview, with_tables)
+        overview.is_whole = due.isdisjoint(left_over)
+
+    def _add_tables(self, overview: Overview, entries: list[tuple[str, HistoryEntry]]) -> None:
+        # A few at a time, to keep the memory small.
+        for start in range(0, len(entries), 4):
+            reads = [(name, entry, self._read_status(entry)) for name, entry in entries[start : start + 4]]
+            for name, entry, read in reads:
+                # Cloud Run's retry replaces the status of the try before it.
+                if (status := read.result()) and status.started_at == entry.started_at:
+                    self.add_tables(overview, entry, status)
+                    if entry.finished_at and not status.finished_at:
+                        # Its last status is still on its way.
+                        overview.seen.pop(name, None)
+
+    def _read_status(self, entry: HistoryEntry) -> Task[RunStatus | None]:
+        return Task(self.store.clock, lambda: load(self.store, run_file(entry.run_id, STATUS), RunStatus).body)
+
+    def add_tables(self, overview: Overview, entry: HistoryEntry, status: RunStatus) -> None:
+        overview.add_tables(entry, status.target, {self.mask(node): each for node, each in status.nodes.items()})
+
+    def read_whole(self) -> Overview:
+        """For a person who is waiting for the answer. It also looks further back for a last success."""
+        overview, _ = self.read()
+        overview.forget_the_old()
+        unlucky = [key for key, row in overview.jobs.items() if not row.last_success and len(row.runs) == RUNS_KEPT]
+        groups = history.names_by_job(history.listing(self.store)) if unlucky else {}
+        for key in unlucky:
+            older = groups.get(key, [])[RUNS_KEPT : history.PAGE]
+            while older and not overview.jobs[key].last_success:
+                for name, entry in history.read_entries(self.store, older[:RUNS_KEPT]).items():
+                    if entry.outcome == "succeeded":
+                        overview.add_run(name, entry, entry.outcome)
+                del older[:RUNS_KEPT]
+        return overview

@@ -1,0 +1,55 @@
+"""What a run was asked to do, in words that tell one job from another in the history."""
+
+from runner.execution import Execution
+from runner.masking import Mask
+from runner.outcome import Refused
+from runner.plan import OPERATION, display_name
+from runner.records import digest
+from runner.settings import filters_of
+from runner.settings.options import OPTIONS, RawSettings
+from runner.settings.steps import COMMANDS, step_alone
+
+_LONGEST = 120
+_SELECTING = {each for name in ("select", "exclude", "selector", "nodes") for each in OPTIONS[name].variables}
+
+
+def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
+    """It never fails, so that a run with a bad setting counts against its job. Vars may hold a date, so stay out."""
+
+    def words(name: str) -> list[str]:
+        try:
+            value = raw.get(name, ())
+        except Exception:
+            return sorted((raw.text(name) or "").split())
+        return sorted(set(map(str, value))) if isinstance(value, tuple | list) else [str(value)]
+
+    # Masked first, since a secret with a space in it would be taken apart.
+    raw = RawSettings(mask(dict(raw.flags)), mask(dict(raw.env)), tuple(mask(raw.dbt_args)), raw.command)
+    if raw.command in COMMANDS:
+        # As in dbt, only its own flags select.
+        raw = RawSettings(
+            raw.flags, {k: v for k, v in raw.env.items() if k not in _SELECTING}, raw.dbt_args, raw.command
+        )
+    filters = filters_of(raw)
+    chosen = [*words("select"), *(f"selector:{name}" for name in words("selector")), *map(display_name, words("nodes"))]
+    clauses = {
+        "except": words("exclude"),
+        "only": sorted(filters["resource_types"]),
+        "without": sorted(filters["exclude_resource_types"]),
+        "target": words("target"),
+        # Airflow may give one Cloud Run job another trigger each day.
+        "trigger": [] if execution.job else words("trigger"),
+    }
+    head = chosen if raw.command == "build" else ["dbt", _command(raw), *chosen]
+    parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
+    parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
+    parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
+    text: str = mask(", ".join(parts)).encode(errors="replace").decode()
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"
+
+
+def _command(raw: RawSettings) -> str:
+    try:
+        return step_alone(OPERATION, raw.dbt_args)[0].name if raw.command == OPERATION else raw.command
+    except Refused:
+        return raw.command
