@@ -123,12 +123,15 @@ def test_one_off_selections_push_out_neither_a_failure_nor_another_job():
 
 def test_the_report_shows_steps_and_freshness_and_links_onward():
     step = {"status": "success", "started_at": 0, "seconds": 1, "thread": "main"}
-    nodes = {"step.before_1.run-operation stage_sources": step, "source.p.shop.orders": {"status": "runtime error"}}
+    nodes = {"step.after_1.docs generate": {"status": "skipped"}, "model.p.a": {"status": "skipped"}}
+    nodes |= {"step.before_1.run-operation stage_sources": step, "source.p.shop.orders": {"status": "runtime error"}}
     nodes |= {"source.p.shop.users": {"status": "warn", "message": "It is 3 h old."}}
     fields = {"nodes": nodes, "fingerprint": None, "target": None, "docs": "/store/docs/index.html"}
     page = render(msgspec.convert(SUMMARY | fields, RunStatus), {}, lambda _: None)
     assert 'href="https://storage.cloud.google.com/b/runs/overview.html"' in page
     assert 'href="file:///store/docs/index.html"' in page
+    kinds = re.findall(r'<td>[^<]* <span class="dim">([^<]*)', page.partition("All nodes")[2])
+    assert kinds == ["step", "source freshness", "source freshness", "model", "step"]
     assert '<b>shop.orders</b> <span class="dim">source freshness, runtime error' in page
     assert all(
         words in page for words in ("1 failure", "1 warning", "run-operation stage_sources", ">hooks and steps<")

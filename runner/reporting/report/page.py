@@ -20,7 +20,7 @@ _MOST_RANKED = 10
 
 
 def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual) -> str:
-    nodes = status.nodes
+    nodes = dict(sorted(status.nodes.items(), key=lambda item: _phase(item[0])))
     return template("report/page.html").render(
         run=msgspec.to_builtins(status),
         overview=_overview_link(status),
@@ -35,6 +35,12 @@ def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual
         dearest=_ranked(nodes, "bytes_billed", lambda node: (usual(node) or (None, None))[1]),
         what_cost_counts=cost.WHAT_IT_COUNTS,
     )
+
+
+def _phase(node: str) -> int:
+    """The order of a run: the steps before, the sources that they checked, the build, and the steps after."""
+    starts = {"step.before": 0, "source.": 1, "step.": 3}
+    return next((phase for start, phase in starts.items() if node.startswith(start)), 2)
 
 
 def _overview_link(status: RunStatus) -> str | None:
