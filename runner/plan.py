@@ -99,6 +99,8 @@ class Plan:
     reads_triggers: bool = False
     # The ids of the steps, in their order: `step.before_1.source freshness`.
     steps: list[str] = field(default_factory=list)
+    # The run has --empty or --sample, and so builds no real data.
+    is_sampled: bool = False
 
     @property
     def parents(self) -> dict[str, list[str]]:

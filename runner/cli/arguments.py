@@ -1,5 +1,6 @@
 """Turns a command line, typed as it would be for dbt, into settings."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PROJECT_SETTINGS = ("project_dir", "profiles_dir", "target", "vars")
 RUN_COMMANDS = (*NODE_COMMANDS, *steps.COMMANDS)
+_TRIGGER_LISTS = ("trigger", "next_trigger")
 _STEP_LISTS = ("before", "after")
 _VALUED_FLAGS = {
     flag for each in OPTIONS.values() if each.parse is not values.boolean for flag in (each.flag, *each.aliases)
@@ -82,6 +84,8 @@ def raw_settings(flags: Mapping[str, Any], dbt_args: Sequence[str] = (), command
             typed[name] = str(value)
         elif name in _STEP_LISTS and value:
             typed[name] = "\n".join(value)
+        elif name in _TRIGGER_LISTS and len(value or ()) > 1:
+            typed[name] = json.dumps(value, ensure_ascii=False)
         elif value:
             typed[name] = " ".join(value) if name in _LISTS else value[-1]
     return RawSettings(typed, dict(os.environ), tuple(dbt_args), command)

@@ -50,7 +50,11 @@ def status(raw: RawSettings) -> None:
         lines.append(f"Triggers: {len(pending):,} pending at {checked.trigger}")
         lines += [f"            {uri}" for uri in requests.triggers.uris(pending[:_MOST_LISTED])]
         served = set(requests.already_served(pending)[1])
-        if unserved := [entry for entry in pending if entry not in served]:
+        unserved = [entry for entry in pending if entry not in served]
+        if unserved and (missing := requests.awaited(unserved)):
+            lines += [f"Missing:  {trigger}" for trigger in missing]
+            advice = "Nothing to do until all of its triggers are there."
+        elif unserved:
             attempts, advice = _describe_attempts(requests.attempts_at(requests.next_part(unserved)), checked)
             lines += attempts
         elif pending:

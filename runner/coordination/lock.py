@@ -22,7 +22,7 @@ _MOST_FAILED_GRABS = 30
 
 def lease_name(settings: Settings) -> str:
     """Executions are of one job if they have the same trigger or, with none, the same selection."""
-    return f"{LEASES}{digest(str(settings.trigger) if settings.trigger else settings.selection.identity)}.json"
+    return f"{LEASES}{digest(settings.trigger.id if settings.trigger else settings.selection.identity)}.json"
 
 
 class Lock:

@@ -3,20 +3,18 @@
 import base64
 import itertools
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
 
-from runner.coordination.markers import sign_of_data
 from runner.location import Location
-from runner.outcome import Idle, Refused, TimedOut
-from runner.phrases import duration
+from runner.markers import sign_of_data
+from runner.outcome import Refused
 from runner.store import Store
 from runner.store.base import Entry
+from runner.trigger_set import TriggerSet, is_exact, matches
 
 # Linux starts no process with a variable over 128 KiB.
 MOST_LIST_BYTES = 100_000
-_LONGEST_POLL_SECONDS = 10
 
 
 class TriggerCopy(TypedDict):
@@ -30,72 +28,37 @@ class TriggerCopies(TypedDict):
     triggers: list[TriggerCopy]
 
 
-class NoTriggers:
-    """Stands in for the triggers of a job that builds whenever it is started."""
-
-    def pending(self) -> list[Entry]:
-        return []
-
-    def wait(self, seconds: float) -> list[Entry]:
-        return []
-
-    def uris(self, entries: Sequence[Entry]) -> list[str]:
-        return []
-
-    def first_part(self, entries: Sequence[Entry]) -> list[Entry]:
-        return []
-
-    def copies(self, entries: Sequence[Entry]) -> TriggerCopies:
-        return {"triggers": []}
-
-    def consume(self, entries: Iterable[Entry]) -> None:
-        pass
+def find(folder: Store, name: str) -> Entry | None:
+    # A listing tells a missing bucket from a missing object, which a read does not.
+    first = next(folder.list(name, page_size=1), None)
+    return first if first and first.name == name else None
 
 
 class Triggers:
-    """`store` is the folder that `location.split()` gives."""
+    """With no `wanted`, the job builds whenever it is started: nothing is ever pending, and nothing is missing."""
 
-    def __init__(self, location: Location, store: Store, own_store: Location | None) -> None:
-        self.location = location
-        self._store = store
+    def __init__(
+        self, wanted: TriggerSet | None, open_folder: Callable[[Location], Store], own_store: Location | None
+    ) -> None:
+        self._folders = {each: open_folder(each.split()[0]) for each in (wanted.locations if wanted else ())}
         self._own_store = own_store
-        self._name = location.split()[1]
-        self._many = not self._name or "*" in self._name or self._name.endswith("/")
-        glob = self._name + "**" if not self._name or self._name.endswith("/") else self._name
-        wildcards = {"*": "[^/]*", "**": ".*", "**/": "(?:.*/)?"}
-        parts = re.split(r"(\*\*/?|\*)", glob)
-        self._pattern = re.compile("".join(wildcards.get(part) or re.escape(part) for part in parts), re.DOTALL)
-        self._recursive = "**" in glob or "/" in glob
+        # An entry is named within its folder. Several triggers share none, so there its name is its whole address.
+        self._root = next(iter(self._folders.values())).uri() if len(self._folders) == 1 else ""
 
     def uri(self, entry: Entry) -> str:
-        return self._store.uri(entry.name)
+        return self._root + entry.name
 
     def uris(self, entries: Sequence[Entry]) -> list[str]:
         return [self.uri(entry) for entry in entries]
 
     def pending(self) -> list[Entry]:
-        # A listing tells a missing bucket from a missing object, which a read does not.
-        listed: Iterable[Entry]
-        if self._many:
-            listed = self._store.list(self._name.partition("*")[0], recursive=self._recursive)
-        else:
-            listed = itertools.islice(self._store.list(self._name, page_size=1), 1)
-        found = [entry for entry in listed if self._matches(entry)]
-        for entry in found:
-            self._refuse_data(entry)
-        return found
+        """In name order. An object that two triggers match is listed once."""
+        found = {entry.name: entry for trigger in self._folders for entry in self._list(trigger)}
+        return sorted(found.values())
 
-    def wait(self, seconds: float) -> list[Entry]:
-        clock = self._store.clock
-        deadline, interval = clock.now() + seconds, 0.5
-        while not (found := self.pending()):
-            if not seconds:
-                raise Idle(f"No trigger at {self.location}.")
-            if clock.now() >= deadline:
-                raise TimedOut(f"No trigger came to {self.location} in {duration(seconds)} (DBT_RUNNER_WAIT).")
-            clock.idle(min(interval, deadline - clock.now()))
-            interval = min(interval * 1.5, _LONGEST_POLL_SECONDS)
-        return found
+    def missing(self, entries: Sequence[Entry]) -> list[Location]:
+        uris = self.uris(entries)
+        return [each for each in self._folders if not any(matches(each, uri, self._own_store) for uri in uris)]
 
     def first_part(self, entries: Sequence[Entry]) -> list[Entry]:
         """As many as fit in DBT_RUN_TRIGGERS."""
@@ -106,31 +69,45 @@ class Triggers:
         contents: dict[Entry, str | None] = {entry: None if entry.size else "" for entry in entries}
 
         def fetch(entry: Entry) -> None:
-            stored = self._store.read(entry.name)
+            folder, name = self._place_of(entry)
+            stored = folder.read(name)
             if stored and stored.generation == entry.generation:
                 contents[entry] = base64.b64encode(stored.data).decode()
 
-        self._store.clock.each(fetch, (entry for entry in entries if entry.size))
+        self._for_each(fetch, (entry for entry in entries if entry.size))
         return {
             "triggers": [TriggerCopy(uri=self.uri(e), generation=e.generation, content=contents[e]) for e in entries]
         }
 
     def consume(self, entries: Iterable[Entry]) -> None:
-        self._store.clock.each(lambda e: self._store.delete_if_unchanged(e.name, e.generation), entries)
+        def delete(entry: Entry) -> None:
+            folder, name = self._place_of(entry)
+            folder.delete_if_unchanged(name, entry.generation)
 
-    def _matches(self, entry: Entry) -> bool:
-        if not self._many:
-            return entry.name == self._name
-        base = entry.name.rpartition("/")[2]
-        # Dot files keep a folder alive, or are uploads that are still being written.
-        hidden = base.startswith(".") and not self._name.rpartition("/")[2].startswith(".")
-        placeholder = not base or base.endswith("_$folder$")
-        own = self.uri(entry).startswith(str(self._own_store)) or "/_dbt_runner/" in self.uri(entry)
-        return bool(self._pattern.fullmatch(entry.name)) and not (hidden or placeholder or own)
+        self._for_each(delete, entries)
 
-    def _refuse_data(self, entry: Entry) -> None:
-        if sign := sign_of_data(entry, is_named_exactly=not self._many):
-            raise Refused(
-                f"DBT_RUNNER_TRIGGER={str(self.location)!r} matches {self.uri(entry)}, which looks like data: {sign}. "
-                "Triggers are deleted, so match only markers: empty objects, or small ones named like _READY or *.done."
-            )
+    def _for_each(self, work: Callable[[Entry], None], entries: Iterable[Entry]) -> None:
+        if folder := next(iter(self._folders.values()), None):
+            folder.clock.each(work, entries)
+
+    def _place_of(self, entry: Entry) -> tuple[Store, str]:
+        uri = self.uri(entry)
+        folder = next(folder for folder in self._folders.values() if uri.startswith(folder.uri()))
+        return folder, uri.removeprefix(folder.uri())
+
+    def _list(self, trigger: Location) -> Iterator[Entry]:
+        folder, name = self._folders[trigger], trigger.split()[1]
+        listed: Iterable[Entry]
+        if is_exact(trigger):
+            listed = filter(None, [find(folder, name)])
+        else:
+            listed = folder.list(name.partition("*")[0], recursive=not name or "**" in name or "/" in name)
+        for entry in listed:
+            if not matches(trigger, uri := folder.uri(entry.name), self._own_store):
+                continue
+            if sign := sign_of_data(entry.name, entry.size, is_named_exactly=is_exact(trigger)):
+                raise Refused(
+                    f"DBT_RUNNER_TRIGGER={str(trigger)!r} matches {uri}, which looks like data: {sign}. Triggers are "
+                    "deleted, so match only markers: empty objects, or small ones named like _READY or *.done."
+                )
+            yield entry._replace(name=uri.removeprefix(self._root))

@@ -8,6 +8,7 @@ import msgspec
 from runner.clock import Task
 from runner.execution import Execution
 from runner.fingerprint import Code
+from runner.location import Location
 from runner.logs import Log
 from runner.records import CALLERS, Tokens, digest
 from runner.run.services import Services
@@ -49,6 +50,7 @@ class Requests:
         self._log = log
         self._folders = trigger_folder(settings.trigger), caller_folder(settings, execution)
         self._by_trigger, self._by_caller = (CompletionNote(store, folder, log) for folder in self._folders)
+        self._trigger_id = settings.trigger.id if settings.trigger else None
         self._last: Completion | None = None
 
     @cached_property
@@ -63,10 +65,10 @@ class Requests:
 
     @cached_property
     def setup_id(self) -> str:
-        return digest([msgspec.to_builtins(self.setup), str(self._settings.trigger)])
+        return digest([msgspec.to_builtins(self.setup), str(self._trigger_id)])
 
     def of(self, triggers: list[Entry]) -> Request:
-        origin = str(self._settings.trigger) if triggers else caller_of(self._settings, self._execution)
+        origin = self._trigger_id if triggers else caller_of(self._settings, self._execution)
         return Request.of(self.setup, digest([origin, [(entry.name, entry.generation) for entry in triggers]]))
 
     def has_caller_completed(self) -> bool:
@@ -78,6 +80,11 @@ class Requests:
         self._last = self._by_trigger.load()
         served = set(self._last.triggers if self._last else ())
         return self._last, [entry for entry in pending if entry in served]
+
+    def awaited(self, unserved: list[Entry]) -> list[Location]:
+        """The triggers that must still come before these are built. A backlog that was begun had them all."""
+        begun = {entry.name for entry in self._last.backlog} if self._last else set()
+        return [] if any(entry.name in begun for entry in unserved) else self.triggers.missing(unserved)
 
     def credit_to_caller(self, done: Completion) -> None:
         self._by_caller.save(done)
@@ -110,7 +117,7 @@ class Requests:
 
     @property
     def _origin(self) -> str | None:
-        return digest(str(self._settings.trigger)) if self._settings.trigger else None
+        return digest(self._trigger_id) if self._trigger_id else None
 
     def attempts_at(self, part: Part) -> Attempts:
         folder = self._folders[0] or self._folders[1]

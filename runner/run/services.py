@@ -8,7 +8,8 @@ from typing import Protocol
 
 from runner import fingerprint
 from runner.clock import Clock
-from runner.coordination.trigger import NoTriggers, Triggers
+from runner.coordination.next_trigger import NextTrigger
+from runner.coordination.trigger import Triggers
 from runner.location import Location
 from runner.protocol import BigQueryTarget, FromWorker, ToWorker
 from runner.run.worker_process import WorkerProcess
@@ -53,10 +54,11 @@ class Services:
     def store(self, location: Location | None) -> Store:
         return Store(self.backend_for(location) if location else Nowhere(), self.clock)
 
-    def triggers(self, settings: Settings) -> Triggers | NoTriggers:
-        if settings.trigger is None:
-            return NoTriggers()
-        return Triggers(settings.trigger, self.store(settings.trigger.split()[0]), settings.store)
+    def triggers(self, settings: Settings) -> Triggers:
+        return Triggers(settings.trigger, self.store, settings.store)
+
+    def next_trigger(self, marker: Location) -> NextTrigger:
+        return NextTrigger(marker, self.store(marker.split()[0]))
 
 
 class Workers:

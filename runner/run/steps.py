@@ -17,7 +17,9 @@ from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
 from runner.reporting.node_log import success_message
 from runner.reporting.record import RunRecord
+from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
+from runner.run.handover import hand_over
 from runner.run.requests import Part, Requests
 from runner.run.services import Services, Workers
 from runner.settings import Settings
@@ -57,6 +59,7 @@ class Run:
         self._force = force
         self._requests = Requests(settings, execution, services, store, log)
         self._triggers = self._requests.triggers
+        self._arrival = Arrival(self._requests, store.clock, settings.wait)
         self._unserved: list[Entry] = []
         self._consumed = 0
 
@@ -69,19 +72,20 @@ class Run:
         self._record.note_nodes(done.reused_nodes)
         return Succeeded(f"Run {done.run_id} has already completed this request, so nothing was built again.")
 
-    def wait_for_trigger(self) -> list[Entry]:
+    def wait_for_triggers(self) -> list[Entry]:
         if left_alone := self._settings.trigger_left_alone:
             self._log.warning(
                 "trigger",
                 f"This is not the job's own selection, so it builds at once and leaves {left_alone} alone. "
                 "If the job's selection has changed for good, change DBT_RUNNER_DEPLOYED too.",
             )
+        if not self._requests.has_caller_completed():
+            return self._arrival.wait()
         # A caller whose request is complete needs no trigger: its tables are checked again.
-        return (
-            self._triggers.pending()
-            if self._requests.has_caller_completed()
-            else self._triggers.wait(self._settings.wait)
-        )
+        return self._if_all_there(self._triggers.pending())
+
+    def _if_all_there(self, unserved: list[Entry]) -> list[Entry]:
+        return [] if self._requests.awaited(unserved) else unserved
 
     def take_lock(self, seen: list[Entry]) -> None:
         requests = self._requests
@@ -96,8 +100,11 @@ class Run:
     def _work_id(self, triggers: list[Entry]) -> str:
         return digest([self._requests.of(triggers).id, self._requests.setup_id])
 
-    def list_unserved_triggers(self) -> list[Entry]:
-        """It first deletes those that a complete build did not get to delete."""
+    def list_unserved_triggers(self) -> list[Entry] | None:
+        """It first deletes those that a complete build did not get to delete.
+
+        When only some of the job's triggers remain, it gives up the lock and gives None.
+        """
         pending = self._triggers.pending()
         done, leftovers = self._requests.already_served(pending)
         unserved = _without(pending, leftovers)
@@ -109,10 +116,15 @@ class Run:
             self._triggers.consume(leftovers)
             if is_ours:
                 raise self._repeat(done)
-        if self._settings.trigger and not (unserved or (done and self._requests.has_caller_completed())):
-            raise Idle(f"No trigger is left at {self._settings.trigger}: another run served it.")
-        self.lock.lease.note_later(serving=self._work_id(unserved))
-        return unserved
+        ready = self._if_all_there(unserved)
+        if self._settings.trigger and not (ready or (done and self._requests.has_caller_completed())):
+            if not unserved or self._requests.has_caller_completed():
+                raise Idle(f"No trigger is left at {self._settings.trigger}: another run served it.")
+            self.workers.dismiss()
+            self._release_lock()
+            return None
+        self.lock.lease.note_later(serving=self._work_id(ready))
+        return ready
 
     def parts_of(self, pending: list[Entry]) -> Iterator[Part]:
         self._unserved = pending
@@ -183,11 +195,19 @@ class Run:
         self._archive.keep(f"triggers/{self._requests.of(triggers).id}.json", self._triggers.copies(triggers))
 
     @allowing(Grace.CLEAN_UP)
+    def write_next_triggers(self, built: Part, attempts: Attempts) -> None:
+        """A backlog writes them once, after its last part."""
+        if built.was_complete or not built.rest:
+            hand_over(self._settings, self._services, self._record, attempts, self._log)
+
+    @allowing(Grace.CLEAN_UP)
     def record_success(self, built: Part, attempts: Attempts) -> list[Entry]:
         """Give the triggers that may now be deleted."""
         if built.was_complete and not self._unserved:
             return []
-        self._unserved = _without(self._unserved, built.listed)
+        left = _without(self._unserved, built.listed)
+        # What came after a backlog began is a request of its own, which needs all of the job's triggers.
+        self._unserved = left if built.rest or not self._triggers.missing(left) else []
         statuses = {node: result["status"] for node, result in self._record.nodes.items()}
         self._requests.record_success(built, statuses, is_last=not self._unserved)
         if built.rest:
@@ -209,10 +229,13 @@ class Run:
             )
         finally:
             self._ledger.close()
-            if not self.lock.lease.holder.jobs:
-                self.lock.lease.note_later(turn=None, claims=None)
-            self.lock.lease.release()
+            self._release_lock()
             self._hooks.finish()
+
+    def _release_lock(self) -> None:
+        if not self.lock.lease.holder.jobs:
+            self.lock.lease.note_later(turn=None, claims=None)
+        self.lock.lease.release()
 
     def success(self) -> Ending:
         return Succeeded(success_message(self._record.summary(), self._consumed))

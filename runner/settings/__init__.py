@@ -10,9 +10,10 @@ from runner.location import Location
 from runner.outcome import Refused
 from runner.plan import Selection, Step
 from runner.protocol import Reuse
-from runner.settings.options import RawSettings, dbt_spellings
+from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
 from runner.settings.steps import COMMANDS, step_alone
 from runner.settings.values import FILTERS, SELECTION_SETTINGS, tidy
+from runner.trigger_set import DEFAULT_STORE, TriggerSet, is_in_store, matches
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Settings:
     dbt_args: tuple[str, ...] = ()
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
-    trigger: Location | None = None
+    trigger: TriggerSet | None = None
     # The job's trigger, when this run has another selection than the job and so must not serve it.
-    trigger_left_alone: Location | None = None
+    trigger_left_alone: TriggerSet | None = None
+    next_triggers: tuple[Location, ...] = ()
+    # Likewise, the markers that only the job's own selection writes.
+    next_left_alone: tuple[Location, ...] = ()
     wait: float = 0
     store: Location | None = None
     run_key: str | None = None
@@ -65,11 +69,14 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     # Alerts read these for themselves, to be able to tell of a refusal. A mistake in them is one all the same.
     raw.get("webhook")
     raw.get("alert_on_warnings")
-    settings = Settings(**fields, store=store_location(raw, execution))
-    if settings.trigger and _overrides_selection(raw, settings):
+    settings = Settings(**fields, next_triggers=raw.get("next_trigger", ()), store=store_location(raw, execution))
+    _check_next_triggers(raw, settings)
+    if settings.next_triggers and _overrides_selection(raw, settings, "next_trigger"):
+        settings = replace(settings, next_triggers=(), next_left_alone=settings.next_triggers)
+    if settings.trigger and _overrides_selection(raw, settings, "trigger") and _has_jobs_trigger(raw, settings.trigger):
         return replace(settings, trigger=None, trigger_left_alone=settings.trigger)
-    if settings.trigger:
-        _check_trigger(raw, settings, settings.trigger)
+    for trigger in settings.trigger.locations if settings.trigger else ():
+        _check_trigger(raw, settings, trigger)
     return settings
 
 
@@ -86,9 +93,15 @@ def store_location(raw: RawSettings, execution: Execution) -> Location | None:
     if raw.text("store"):
         chosen: Location | None = raw.get("store")
         return chosen
-    trigger: Location | None = raw.get("trigger")
-    if trigger and trigger.bucket:
-        return Location(trigger.bucket, "_dbt_runner/")
+    trigger: TriggerSet | None = raw.get("trigger")
+    buckets = {each.bucket for each in trigger.locations} if trigger else set()
+    if len(buckets) > 1:
+        raise Refused(
+            f"{raw.label('trigger')} is not all in one bucket, so the store has no default. "
+            "Set DBT_RUNNER_STORE to gs://BUCKET/FOLDER."
+        )
+    if any(buckets):
+        return Location(buckets.pop(), DEFAULT_STORE)
     if execution.on_cloud_run:
         raise Refused(
             "DBT_RUNNER_STORE is not set, and on Cloud Run a local folder would not keep two executions apart. "
@@ -171,18 +184,25 @@ def _selection(raw: RawSettings) -> Selection:
     )
 
 
-def _overrides_selection(raw: RawSettings, settings: Settings) -> bool:
-    """Whether the run has the job's trigger, but not the selection that the trigger asks for."""
+def _has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
+    """One of several is enough, since the job would wait for it in vain once it was consumed."""
+    record = raw.get("deployed")
+    job = RawSettings(record, {}) if record else RawSettings({}, raw.env)
+    own: TriggerSet | None = job.get("trigger", trigger if record else None)
+    return bool(own and set(own.locations) & set(trigger.locations))
+
+
+def _overrides_selection(raw: RawSettings, settings: Settings, at_stake: str) -> bool:
+    """Whether the run has another selection than the job. `at_stake` is the setting that only the job may act on."""
     if record := raw.get("deployed"):
         job = RawSettings(record, {})
-        if not job.text("trigger"):
-            job = RawSettings({**record, "trigger": raw.text("trigger") or ""}, {})
     elif raw.command != "build":
-        if "trigger" in raw.flags:
+        if at_stake in raw.flags:
             return False
+        verb, flag = "consume" if at_stake == "trigger" else "write", OPTIONS[at_stake].flag
         raise Refused(
-            f"{raw.label('trigger')} is set, and `{raw.command}` would consume it without a whole build. If this is "
-            "the job's own command, give the trigger as --trigger among its arguments. If not, blank the variable."
+            f"{raw.label(at_stake)} is set, and `{raw.command}` would {verb} it without a whole build. If this is "
+            f"the job's own command, give the trigger as {flag} among its arguments. If not, blank the variable."
         )
     else:
         job = RawSettings({}, raw.env)
@@ -193,8 +213,7 @@ def _overrides_selection(raw: RawSettings, settings: Settings) -> bool:
     selection = Selection(select or (), exclude or (), selector, nodes or (), upstream is not False)
     selection = replace(selection, command=record.get("command", "build") if record else "build")
     own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
-    is_own = (selection.identity, own_filters) == (settings.selection.identity, filters_of(raw))
-    return bool(job.get("trigger") == settings.trigger and not is_own)
+    return (selection.identity, own_filters) != (settings.selection.identity, filters_of(raw))
 
 
 def filters_of(raw: RawSettings) -> dict[str, set[str]]:
@@ -219,6 +238,18 @@ def _values_of(name: str, dbt_args: Sequence[str]) -> list[str]:
             is_inside = typed.removesuffix("s") == flag
         values += [word] if is_inside else []
     return values
+
+
+def _check_next_triggers(raw: RawSettings, settings: Settings) -> None:
+    label, own = raw.label("next_trigger"), settings.trigger.locations if settings.trigger else ()
+    for marker in map(str, settings.next_triggers):
+        if is_in_store(marker, settings.store):
+            raise Refused(f"{label} lies inside a store, where no job looks for triggers. Give it its own folder.")
+        if trigger := next((each for each in own if matches(each, marker, settings.store)), None):
+            raise Refused(
+                f"{label} matches the job's own trigger, {trigger}, so the job would start itself for ever. "
+                "Name the trigger of the job that is to follow."
+            )
 
 
 def _check_trigger(raw: RawSettings, settings: Settings, trigger: Location) -> None:

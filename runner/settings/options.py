@@ -7,7 +7,7 @@ from typing import Any
 from runner.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.settings import steps, values
+from runner.settings import steps, triggers, values
 
 OWN_PREFIX = "DBT_RUNNER_"
 
@@ -57,7 +57,12 @@ OPTIONS = {
         Option("DBT_RUNNER_NODES", values.unique_ids, "Exact unique ids, in place of a selection."),
         Option("DBT_RUNNER_BEFORE", steps.steps, "dbt commands to run before the build, one a line."),
         Option("DBT_RUNNER_AFTER", steps.steps, "dbt commands to run after a good build, one a line."),
-        Option("DBT_RUNNER_TRIGGER", values.trigger, "Build only when this object, prefix or pattern exists."),
+        Option(
+            "DBT_RUNNER_TRIGGER",
+            triggers.triggers,
+            "Build only when this object, prefix or pattern exists. Of several, all must.",
+        ),
+        Option("DBT_RUNNER_NEXT_TRIGGER", triggers.next_triggers, "A marker to write on success, or several."),
         Option("DBT_RUNNER_DEPLOYED", values.deployed, "The job's own trigger and selection, to tell an override."),
         Option("DBT_RUNNER_WAIT", values.seconds, "How long to wait for a trigger."),
         Option("DBT_RUNNER_STORE", values.store, "Where the lock, the ledger and run records go, or none."),

@@ -136,6 +136,8 @@ def deployed(text: str) -> dict[str, str]:
     known = ("trigger", "command", *SELECTION_SETTINGS, *FILTERS)
     if not isinstance(record, dict) or not record.keys() <= set(known):
         raise ValueError(f"is not a mapping of {', '.join(known)}. Write it like {_DEPLOYED}")
+    if isinstance(record.get("trigger"), list):
+        record["trigger"] = json.dumps(record["trigger"], default=str) if record["trigger"] else None
     return {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in record.items()
@@ -148,17 +150,6 @@ def folder(text: str) -> Path:
     if not path.is_dir():
         raise ValueError("is not a folder. Give the path of one that exists")
     return path
-
-
-def trigger(text: str) -> Location:
-    if unknown := re.search(r"[?\[\]{}]", text):
-        raise ValueError(f"has {unknown[0]}, which is no wildcard here. Use * within a name, and ** across folders")
-    location = Location.parse(text)
-    if not location.path and not text.endswith("/"):
-        raise ValueError("names a bucket but no object. Add the object's name: gs://BUCKET/NAME")
-    if not location.bucket and not text.endswith(("/", "\\")) and Path(location.path).is_dir():
-        raise ValueError("is a folder. End it with / to take each file in it as a trigger")
-    return location
 
 
 def store(text: str) -> Location | None:

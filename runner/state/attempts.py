@@ -38,6 +38,8 @@ class State(msgspec.Struct):
     matched: dict[str, list[str]] = {}
     last_failure: str | None = None
     bytes_billed: int = 0
+    # For each of the next triggers: the latest attempt whose work that marker has announced.
+    announced: dict[str, int] = {}
 
     @property
     def counted(self) -> list[str]:
@@ -138,6 +140,16 @@ class Attempts:
     def note_bytes(self, billed: int) -> None:
         self.state.bytes_billed += billed
         self._publisher.changed()
+
+    def was_announced(self, marker: str) -> bool:
+        """By the attempt just before this one. Any attempt in between may have built something unrecorded."""
+        return self.state.announced.get(marker) == self.state.begun - 1
+
+    def note_announced(self, marker: str) -> None:
+        self.state.announced = self.state.announced | {marker: self.state.begun}
+
+    def flush(self) -> None:
+        self._publisher.flush()
 
     def check(self) -> None:
         self._publisher.check()

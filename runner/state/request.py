@@ -11,6 +11,7 @@ from runner.plan import Step
 from runner.records import digest
 from runner.settings import Settings
 from runner.settings.options import OPTIONS, OWN_PREFIX, dbt_spellings
+from runner.trigger_set import TriggerSet
 
 _OUTPUT_SETTINGS = ("DBT_LOG_", "DBT_DEBUG", "DBT_QUIET", "DBT_TARGET_PATH", "DBT_USE_COLORS")
 _NO_EFFECT_ON_DATA = (*(name for each in _OUTPUT_SETTINGS for name in dbt_spellings(each)), OWN_PREFIX, SECRET_PREFIX)
@@ -85,8 +86,8 @@ def project_variables(settings: Settings, code: Code) -> dict[str, str]:
     }
 
 
-def flags_digest(settings: Settings, *steps: Step) -> str:
-    return digest([settings.full_refresh, settings.dbt_args, *steps])
+def flags_digest(settings: Settings, *others: Step | Location) -> str:
+    return digest([settings.full_refresh, settings.dbt_args, *others])
 
 
 def setup_of(settings: Settings, code: Code) -> Setup:
@@ -96,14 +97,14 @@ def setup_of(settings: Settings, code: Code) -> Setup:
         target=digest([settings.target, code.profile_digest]),
         selection=digest(settings.selection.identity),
         vars=digest(repr(sorted(settings.vars.items()))),
-        flags=flags_digest(settings, *settings.before, *settings.after),
+        flags=flags_digest(settings, *settings.before, *settings.after, *settings.next_triggers),
         environment=digest(project_variables(settings, code)),
     )
 
 
-def trigger_folder(trigger: Location | None) -> str | None:
+def trigger_folder(trigger: TriggerSet | None) -> str | None:
     """The folder in the store for the attempts and completion of a trigger's latest request."""
-    return f"triggers/{digest(str(trigger))}" if trigger else None
+    return f"triggers/{digest(trigger.id)}" if trigger else None
 
 
 def caller_folder(settings: Settings, execution: Execution) -> str | None:

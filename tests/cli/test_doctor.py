@@ -45,12 +45,18 @@ def test_a_sound_job_has_no_problem_and_nothing_is_changed(job, gcs, bigquery):
 
 def test_one_run_names_every_denial_with_its_fix(job, gcs, bigquery):
     gcs.denied = {("landing", "storage.objects.delete"), ("lake", "storage.objects.get")}
+    gcs.denied.add(("state", "storage.objects.create"))
+    job.env["DBT_RUNNER_NEXT_TRIGGER"] = "gs://state/next.done"
     denied = (b"select 1 from", b"create table")
     bigquery.fault = lambda request, answer: error(403) if any(sql in request.body for sql in denied) else answer()
     run = job.run("doctor", DBT_RUNNER_WAIT="soon", DBT_RUNNER_STORE="gs://typo")
 
     found, member = problems(run), f"serviceAccount:{ROBOT}"
-    assert (run.code, set(found)) == (1, {"settings", "trigger", "store", "dataset", "source", "files of files"})
+    assert (run.code, set(found)) == (
+        1,
+        {"settings", "trigger", "next trigger", "store", "dataset", "source", "files of files"},
+    )
+    assert "storage.objects.create on gs://state" in found["next trigger"]["message"]
     assert "storage.objects.delete" in found["trigger"]["message"]
     assert found["trigger"]["fix"].startswith("gcloud storage buckets add-iam-policy-binding gs://landing")
     assert found["store"]["fix"] == "gcloud storage buckets create gs://typo"

@@ -13,6 +13,7 @@ from runner.location import Location
 from runner.outcome import Refused
 from runner.run.services import Services
 from runner.settings.options import RawSettings
+from runner.trigger_set import TriggerSet
 from tests.rig.processes import wait_for
 from tests.rig.storage import ROBOT
 
@@ -29,8 +30,9 @@ def place(request, gcs, tmp_path, monkeypatch):
     def pending(setting, objects):
         for name, data in objects.items():
             Services().store(Location.parse(root)).write(name, data)
-        location = Location.parse(root + setting)
-        triggers = Triggers(location, Services().store(location.split()[0]), Location.parse(root + "in/state/"))
+        triggers = Triggers(
+            TriggerSet((Location.parse(root + setting),)), Services().store, Location.parse(root + "in/state/")
+        )
         return [triggers.uri(entry).removeprefix(root) for entry in triggers.pending()]
 
     return pending

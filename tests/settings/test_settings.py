@@ -10,6 +10,7 @@ from runner.execution import Execution
 from runner.location import Location
 from runner.outcome import Refused
 from runner.settings.options import OPTIONS, RawSettings
+from runner.trigger_set import TriggerSet
 from tests.rig.processes import ROOT
 
 
@@ -32,7 +33,12 @@ def load(job):
         ("DBT_ENGINE_TARGET", "target", ["prod", " prod\r\n", "'prod'"], "prod"),
         ("DBT_RUNNER_WAIT", "wait", ["90", "90s", "1.5m", "1m30s", "90 seconds", "1 min 30 s", "90S"], 90),
         ("DBT_VARS", "vars", ["a: é", '{"a":"é"}', "{a: é}\r", '\'{"a": "\\u00e9"}\'', '{\n\t"a": "é"\n}'], {"a": "é"}),
-        ("DBT_RUNNER_TRIGGER", "trigger", ["gs://bucket/é ü", " GS://bucket/é ü\r"], Location("bucket", "é ü")),
+        (
+            "DBT_RUNNER_TRIGGER",
+            "trigger",
+            ["gs://bucket/é ü", " GS://bucket/é ü\r"],
+            TriggerSet((Location("bucket", "é ü"),)),
+        ),
         ("DBT_RUNNER_STORE", "store", ["gs://bucket/s", "gs://bucket/s/"], Location("bucket", "s/")),
         ("DBT_RUNNER_STORE", "store", ["none", "None"], None),
     ],

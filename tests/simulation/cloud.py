@@ -13,6 +13,7 @@ from runner.masking import Mask
 from runner.run.services import Services
 from runner.run.supervisor import supervise
 from runner.settings.options import RawSettings
+from runner.state.request import trigger_token
 from runner.store.base import ABSENT, Conflict, Entry, Page, Stored, Unavailable
 from tests.rig.processes import ROOT
 from tests.simulation.dbt import SimulatedDbt
@@ -22,6 +23,8 @@ from tests.simulation.warehouse import SimulatedWarehouse
 TTL = 9
 BOARD = "_dbt_runner/lock.json"
 LEASES = "_dbt_runner/leases/"
+# One job waits for both feeds, and then writes the marker that another job waits for.
+FEEDS, NEXT = ("c/orders", "d/"), "a/ready"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Upload:
     generation: str
     # How many uploads there had been, with this one.
     number: int
+
+    @property
+    def token(self):
+        return trigger_token(f"gs://sim/{self.name}", self.generation)
 
 
 @dataclass(eq=False)
@@ -43,6 +50,7 @@ class SimulatedRun:
     ending: object = None
     workers: list = field(default_factory=list)
     records: list = field(default_factory=list)
+    spent_at_listing: frozenset = frozenset()
 
     @property
     def outcome(self):
@@ -83,6 +91,12 @@ class Cloud:
         self.fault = lambda run, verb, name: None
         self._sorted_names = None
         self._lease_writers = {}
+        # The generations that runs have written to NEXT, and how many builds were complete at its last upload.
+        self.markers = []
+        self._announced = 0
+        # The feeds of each complete build, and those of the builds that have begun to consume theirs.
+        self._served_together = []
+        self.spent = set()
 
     def __enter__(self):
         return self
@@ -106,6 +120,9 @@ class Cloud:
     def upload(self, name, data=b"go"):
         generation = self.put(name, data)
         self.uploads[generation] = Upload(name, generation, self.warehouse.load_source())
+        if name == NEXT:
+            self._announced = len(self.warehouse.complete)
+        return generation
 
     def names(self, prefix):
         names = self._sorted_names = self._sorted_names or sorted(self.objects)
@@ -117,19 +134,28 @@ class Cloud:
         return name, json.loads(self.objects[name].data)
 
     def pending(self, trigger):
-        return [self.uploads[self.objects[name].generation] for name in self.names(trigger)] if trigger else []
+        return [self.uploads[self.objects[name].generation] for each in _each(trigger) for name in self.names(each)]
+
+    def due(self, trigger):
+        """Whether a run has something to serve: not while a feed is missing."""
+        return all(self._due_by_feed(trigger))
+
+    def _due_by_feed(self, trigger):
+        if isinstance(trigger, str):
+            return [self.pending(trigger)]
+        return [[upload for upload in self.pending(each) if upload.token not in self.spent] for each in _each(trigger)]
 
     def start(self, trigger="a/ready", run_id=None, task_attempt=0, task_index=0, force=False, **env):
         env = {
             "DBT_PROJECT_DIR": str(ROOT / "tests/projects/shop"),
             "DBT_RUNNER_STORE": "gs://sim/_dbt_runner/",
-            "DBT_RUNNER_TRIGGER": f"gs://sim/{trigger}" if trigger else "",
+            "DBT_RUNNER_TRIGGER": json.dumps([f"gs://sim/{each}" for each in _each(trigger)]) if trigger else "",
             "DBT_RUNNER_LOCK_TTL": str(TTL),
             **env,
         }
         execution = Execution(run_id or f"run-{len(self.runs)}", "job", True, task_index, task_attempt)
         process = Process(self.scheduler, self.random.uniform(0, 1e5), self.random.uniform(-600, 600))
-        run = SimulatedRun(execution, env, process, self.time, self.pending(trigger))
+        run = SimulatedRun(execution, env, process, self.time, self._due_by_feed(trigger))
         services = Services(
             clock=process,
             backend_for=lambda location: Bucket(self, run, location),
@@ -191,9 +217,39 @@ class Cloud:
             raise Unavailable("429")
         self._written_at[name] = self.time
 
-    def check_deletion(self, generation):
-        if not self.warehouse.has_served(self.uploads[generation]):
-            self.violations.append(f"deleted without a complete build: {self.uploads[generation]}")
+    def check_order(self, run, order):
+        """A build for the feeds has them all, and none that an earlier build has begun to consume."""
+        if run.env["DBT_RUNNER_TRIGGER"].count("gs://") < len(FEEDS) or order.was_complete or order.follows_another:
+            return
+        tokens = set(*order.pending.values()) - run.spent_at_listing
+        names = [upload.name for upload in self.uploads.values() if upload.token in tokens]
+        if not all(any(name.startswith(feed) for name in names) for feed in FEEDS):
+            self.violations.append(f"built with a feed missing or used up: {names}")
+
+    def note_complete(self, uploads, order):
+        self.warehouse.complete.append((uploads, frozenset(order.triggers)))
+        if any(uri.removeprefix("gs://sim/").startswith(FEEDS) for uri in order.triggers):
+            self._served_together.append(set(next(iter(order.pending.values()))[: len(order.triggers)]))
+
+    def write_marker(self, name, data):
+        if not self.warehouse.complete:
+            self.violations.append("the next job was started before any build was complete")
+        self.markers.append(self.upload(name, data))
+        return self.markers[-1]
+
+    def check_deletion(self, run, generation):
+        upload = self.uploads[generation]
+        if not self.warehouse.has_served(upload):
+            self.violations.append(f"deleted without a complete build: {upload}")
+        self.spent |= next((tokens for tokens in reversed(self._served_together) if upload.token in tokens), set())
+        # The earlier parts of a backlog are consumed while the rest still stands for the marker.
+        is_owed = run.env.get("DBT_RUNNER_NEXT_TRIGGER") and not (run.workers and run.workers[-1].has_more_parts)
+        if is_owed and not self.warehouse.has_served(upload, within=self._announced):
+            self.violations.append(f"consumed before the next job was started: {upload}")
+
+
+def _each(trigger):
+    return [trigger] if isinstance(trigger, str) else trigger or []
 
 
 class Bucket:
@@ -238,7 +294,7 @@ class Bucket:
                 self._cloud.check_lease_write(self._run, name, data)
             if name == BOARD and self._run.workers:
                 self._run.workers[-1].ticket = json.loads(data)["next_number"] - 1
-            return self._cloud.put(name, data)
+            return (self._cloud.put if name.startswith("_dbt_runner/") else self._cloud.write_marker)(name, data)
 
         return self._call("write", name, effect)
 
@@ -246,12 +302,14 @@ class Bucket:
         def effect(name):
             if name in self._cloud.objects:
                 self._require(name, if_generation)
-                self._cloud.check_deletion(self._cloud.objects.pop(name).generation)
+                self._cloud.check_deletion(self._run, self._cloud.objects.pop(name).generation)
 
         self._call("delete", name, effect)
 
     def page(self, prefix, token, size, recursive):
         def effect(prefix):
+            if prefix.startswith(FEEDS):
+                self._run.spent_at_listing = frozenset(self._cloud.spent)
             names = [name for name in self._cloud.names(prefix) if name > (token or "")]
             found = {name.removeprefix(self.location.path): self._cloud.objects[name] for name in names[:size]}
             entries = [Entry(name, stored.generation, len(stored.data)) for name, stored in found.items()]

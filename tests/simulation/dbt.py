@@ -84,6 +84,8 @@ class SimulatedDbt:
             case protocol.Order(build=order):
                 self.order, self._hard_stop = order, order.hard_stop
                 self._invocation = f"{self._run.execution.token}-{len(self._run.workers)}"
+                self.has_more_parts = sum(map(len, order.pending.values())) > len(order.triggers)
+                self._cloud.check_order(self._run, order)
                 self._run.workers.append(self)
                 self._process.spawn(self._work)
             case protocol.Renewal():
@@ -154,7 +156,7 @@ class SimulatedDbt:
         self._turns.leave_hooks("on-run-end", status == "success")
         self.tell(protocol.NodeFinished(HOOK, {"status": status}))
         if status == "success" and len(seen) == len(self._plan.nodes):
-            self._cloud.warehouse.complete.append((min(seen), frozenset(self.order.triggers)))
+            self._cloud.note_complete(min(seen), self.order)
         self.tell(protocol.Verdict())
         self.kill(0)
 

@@ -1,6 +1,6 @@
 """Random schedules of uploads, executions and faults, with the design's promises checked throughout."""
 
-from tests.simulation.cloud import TTL, Cloud
+from tests.simulation.cloud import FEEDS, NEXT, TTL, Cloud
 from tests.simulation.warehouse import MART
 
 FAULTS = ["error", "lost reply"] * 3 + ["crash before", "crash after", "slow"]
@@ -9,11 +9,14 @@ ORDERS = {"trigger": "a/ready"}
 FILES = {"trigger": "b/", "DBT_SELECT": "other log", "DBT_VARS": "region: eu"}
 KEYED = {"trigger": None, "DBT_RUNNER_RUN_KEY": "k", "DBT_SELECT": "mart apart"}
 JOBS = [ORDERS] * 3 + [FILES] * 3 + [KEYED, KEYED | {"DBT_SELECT": "other", "DBT_VARS": "region: us"}]
+# It waits for two feeds and then starts ORDERS.
+CHAINED = {"trigger": FEEDS, "DBT_SELECT": "other log", "DBT_RUNNER_NEXT_TRIGGER": f"gs://sim/{NEXT}"}
+CHAIN = [CHAINED] * 3 + [ORDERS]
 
 
-def play(seed):
+def play(seed, jobs=JOBS):
     with Cloud(seed) as cloud:
-        _arrange_trouble(cloud)
+        _arrange_trouble(cloud, jobs)
         cloud.advance(12)
         cloud.finish()
         troubled = list(cloud.runs)
@@ -23,12 +26,12 @@ def play(seed):
         cloud.fault = lambda *_: None
         broken = cloud.random.random() < 0.05
         cloud.warehouse.fails = lambda node: broken and node == MART
-        for job in (ORDERS, FILES):
+        for job in (CHAINED, ORDERS, FILES):
             _check_drains(cloud, job)
         return cloud.violations, [run.outcome for run in cloud.runs]
 
 
-def _arrange_trouble(cloud):
+def _arrange_trouble(cloud, jobs):
     chance = cloud.random
     fault_rate, failure_rate = chance.choice([0, 0.02, 0.05, 0.15]), chance.choice([0, 0, 0.15])
     cloud.fault = lambda *_: chance.choice(FAULTS) if chance.random() < fault_rate else None
@@ -36,9 +39,10 @@ def _arrange_trouble(cloud):
     cloud.warehouse.seconds = lambda node: 12 if chance.random() < 0.04 else chance.uniform(0.1, 0.6)
 
     def arrive():
-        job = chance.choice(JOBS)
-        if job["trigger"] and chance.random() < 0.8:
-            cloud.upload(job["trigger"] + (chance.choice(["x.done", "y.done"]) if job["trigger"] == "b/" else ""))
+        job = chance.choice(jobs)
+        for feed in FEEDS if job is CHAINED else filter(None, [job["trigger"]]):
+            if chance.random() < (0.6 if job is CHAINED else 0.8):
+                cloud.upload(feed + (chance.choice(["x.done", "y.done"]) if feed.endswith("/") else ""))
         run = cloud.start(**job)
         if chance.random() < 0.35:
             cloud.scheduler.at(cloud.time + chance.uniform(0, 5), lambda: disturb(run, job))
@@ -69,7 +73,8 @@ def _check_exit(cloud, run):
         cloud.violations.append(f"{run.execution.run_id} waited for ever")
     if not run.ending or run.ending.exit_code:
         return
-    served = all(map(cloud.warehouse.has_served, run.pending_at_start))
+    # Once one feed has been served, what came for the other must wait for the next round.
+    served = any(all(map(cloud.warehouse.has_served, feed)) for feed in run.pending_at_start)
     done = served if run.env["DBT_RUNNER_TRIGGER"] else cloud.warehouse.has_built()
     peers = [other for other in cloud.runs if other.env == run.env and other.ended_at >= run.started_at]
     excused = (
@@ -84,11 +89,11 @@ def _check_exit(cloud, run):
 def _check_drains(cloud, job):
     trigger = job["trigger"]
     for _ in range(4):
-        if not cloud.pending(trigger):
+        if not cloud.due(trigger):
             return
         run = cloud.start(**job)
         cloud.finish()
         if run.outcome == "held":
             return
-    if cloud.pending(trigger):
+    if cloud.due(trigger):
         cloud.violations.append(f"{trigger} is neither consumed nor held")

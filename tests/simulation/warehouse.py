@@ -94,11 +94,13 @@ class SimulatedWarehouse:
         if writes:
             self._last_write[table] = ticket
 
-    def has_built(self, uploads=0, uri=None):
-        return any(seen >= uploads and (uri is None or uri in triggers) for seen, triggers in self.complete)
+    def has_built(self, uploads=0, uri=None, within=None):
+        builds = self.complete[:within]
+        return any(seen >= uploads and (uri is None or uri in triggers) for seen, triggers in builds)
 
-    def has_served(self, upload):
-        return self.has_built(upload.number, f"gs://sim/{upload.name}")
+    def has_served(self, upload, within=None):
+        """`within` counts only so many of the first complete builds."""
+        return self.has_built(upload.number, f"gs://sim/{upload.name}", within)
 
     def client(self, run):
         def cancel_jobs(invocation, warn=None):

@@ -7,17 +7,15 @@ import random
 import re
 import shlex
 import subprocess
-from types import SimpleNamespace
 from urllib.parse import parse_qsl
 
 import pytest
 import yaml
 
-from runner.coordination.trigger import Triggers
+from runner import trigger_set
 from runner.location import Location
 from runner.settings.options import OPTIONS
 from runner.state.ledger import LEDGER
-from runner.store.base import Entry
 from tests.rig.processes import ROOT, clean_environment
 from tests.rig.repository import REAL_PROJECT, write
 from tests.slow.tofu import MODULE, Tofu, copy_module
@@ -548,10 +546,7 @@ def test_one_plan_names_every_bad_job_setting(tofu):
 
 def runner_matches(trigger, names):
     location = Location.parse(trigger)
-    folder = location.split()[0].path
-    triggers = Triggers(location, SimpleNamespace(uri=str), None)
-    inside = [name for name in names if name.startswith(folder)]
-    return {name for name in inside if triggers._matches(Entry(name.removeprefix(folder), "1", 0))}
+    return {name for name in names if trigger_set.matches(location, str(Location(location.bucket, name)), None)}
 
 
 def test_patterns_agree_with_the_runner(tofu):

@@ -1,8 +1,9 @@
 """`dbt-runner doctor`: every problem in one pass."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from runner.run.services import Services
 from runner.settings.options import OPTIONS, RawSettings
 from runner.store.documents import Envelope, load
 from runner.store.gcs import storage_credentials
+from runner.trigger_set import TriggerSet
 
 
 def doctor(raw: RawSettings) -> None:
@@ -60,10 +62,17 @@ def _examine(raw: RawSettings, execution: Execution) -> Iterator[Finding]:
     services, store = Services(), None
     with contextlib.suppress(Refused):
         store = settings.store_location(usable, execution)
-    if trigger := usable.get("trigger"):
-        yield from _check_place("trigger", trigger.split()[0], services, trigger, store)
+    wanted: TriggerSet | None = usable.get("trigger")
+    for trigger in wanted.locations if wanted else ():
+        count_pending = functools.partial(_count_pending, trigger, services, store)
+        yield from _check_place("trigger", trigger.split()[0], ("list", "get", "delete"), count_pending)
+    for marker in usable.get("next_trigger", ()):
+        look = functools.partial(_look_at_marker, marker, services)
+        # To replace a marker that is still pending takes the right to delete it.
+        yield from _check_place("next trigger", marker.split()[0], ("list", "create", "delete"), look)
     if store:
-        yield from _check_place("store", store, services, None, store)
+        read = functools.partial(_read_store, store, services)
+        yield from _check_place("store", store, ("list", "get", "create", "delete"), read)
     # What is wrong with these settings has been listed above.
     with contextlib.suppress(Refused):
         yield from _check_project(usable, services)
@@ -95,7 +104,7 @@ def _check_identity(credentials: Any) -> Finding:
 
 
 def _check_place(
-    check: str, folder: Location, services: Services, trigger: Location | None, store: Location | None
+    check: str, folder: Location, verbs: Sequence[str], look: Callable[[], str | None]
 ) -> Iterator[Finding]:
     if folder.bucket:
         try:
@@ -104,20 +113,30 @@ def _check_place(
             yield problem("identity", str(error), *_LOGIN)
             return
         yield _check_identity(credentials)
-        verbs = ("list", "get", "delete") if trigger else ("list", "get", "create", "delete")
         access = check_bucket(check, folder.bucket, verbs, credentials)
     else:
-        access = check_folder(check, Path(folder.path), must_exist=bool(trigger))
+        access = check_folder(check, Path(folder.path), must_exist=check != "store")
     yield access
     if access.is_problem:
         return
     try:
-        if trigger:
-            yield Finding(check, f"{len(Triggers(trigger, services.store(folder), store).pending())} pending.")
-        else:
-            load(services.store(folder), BOARD, Envelope)
+        if seen := look():
+            yield Finding(check, seen)
     except Ending as trouble:
         yield problem(check, str(trouble))
+
+
+def _count_pending(trigger: Location, services: Services, store: Location | None) -> str:
+    return f"{len(Triggers(TriggerSet((trigger,)), services.store, store).pending())} pending at {trigger}."
+
+
+def _look_at_marker(marker: Location, services: Services) -> str:
+    services.next_trigger(marker).look()
+    return f"No data is in the way of {marker}."
+
+
+def _read_store(store: Location, services: Services) -> None:
+    load(services.store(store), BOARD, Envelope)
 
 
 def _check_project(raw: RawSettings, services: Services) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from runner.reporting.alerts.memory import AlertMemory
 from runner.reporting.alerts.message import Alert, payload_for
 from runner.reporting.alerts.webhook import post
 from runner.reporting.record import RunRecord
+from runner.settings import triggers
 from runner.settings.options import RawSettings
 from runner.store import Store
 
@@ -26,7 +27,8 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
 
     # One job may run several selections, and the success of one says nothing of another. A refusal is often
     # mended by changing the selection, so it is remembered for the job as a whole.
-    selection = [raw.text(name) or None for name in ("trigger", "target", "select", "exclude", "selector", "nodes")]
+    trigger = _trigger_of(raw)
+    selection = [trigger, *(raw.text(name) or None for name in ("target", "select", "exclude", "selector", "nodes"))]
     nodes = [node for node, result in record.nodes.items() if is_failure(result)]
     if ending.outcome == Outcome.SUCCEEDED:
         claimed = [each for each in (memory(selection), memory()) if each.claim_recovery()]
@@ -36,7 +38,7 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
     else:
         is_refusal = isinstance(ending, Refused)
         # A new trigger is new work that was not done. With no trigger, each execution only meets the trouble again.
-        work = record.request if raw.text("trigger") else None
+        work = record.request if trigger else None
         trouble = digest([ending.outcome, str(ending) if is_refusal else work, sorted(nodes)])
         claimed = [each for each in [memory() if is_refusal else memory(selection)] if each.claim_trouble(trouble)]
         event = ending.outcome.value if claimed else None
@@ -61,6 +63,14 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
         for each in claimed:
             each.give_back()
         raise
+
+
+def _trigger_of(raw: RawSettings) -> str | None:
+    """The same for a list in any order, and for a list of one as for that one."""
+    text = raw.text("trigger") or ""
+    with contextlib.suppress(ValueError):
+        text = "\n".join(triggers.texts(text))
+    return text or None
 
 
 def _logs_link(record: RunRecord, raw: RawSettings, clock: Clock) -> str | None:

@@ -80,7 +80,7 @@ def make_plan(
         _refuse_blind_appends(project, nodes, reading.label)
     unchanged = _lineage(project, planned) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
-    plan = Plan(nodes, left_out, project.hooks, warnings)
+    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled)
     if not comparison:
         return plan
     unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]
@@ -126,7 +126,11 @@ def _exact_plan(project: Project, selection: Selection) -> Plan:
             source = selection.sources.get("nodes", "nodes")
             hint = suggest(node, runnable) or " List the unique ids with `dbt-runner plan --json`."
             raise Refused(f"{source} names {node!r}, which this run cannot build.{hint}")
-    return Plan(_in_order(project, dict.fromkeys(selection.nodes, "selected")), hooks=project.hooks)
+    return Plan(
+        _in_order(project, dict.fromkeys(selection.nodes, "selected")),
+        hooks=project.hooks,
+        is_sampled=project.is_sampled,
+    )
 
 
 def _runnable(project: Project, nodes: Iterable[str]) -> set[str]:

@@ -1,0 +1,227 @@
+"""A job that waits for two feeds and then starts another, killed at every point and under random faults."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from runner.coordination import trigger
+from runner.run.requests import Requests
+from runner.run.steps import Run
+from tests.simulation.cloud import FEEDS, NEXT, Cloud
+from tests.simulation.schedules import CHAIN, CHAINED, play
+from tests.simulation.warehouse import HOOK, LOG, OTHER
+
+ORDERS, STOCK = "c/orders", "d/stock.done"
+ALREADY_SERVED, WRITE, CONSUME = Requests.already_served, Run.write_next_triggers, Run.consume
+
+
+@pytest.fixture
+def cloud():
+    with Cloud() as cloud:
+        yield cloud
+        assert not cloud.violations
+
+
+def upload(cloud, *names):
+    for name in names or (ORDERS, STOCK):
+        cloud.upload(name)
+
+
+def pending(cloud):
+    return [each.name for each in cloud.pending(FEEDS)]
+
+
+def rows(cloud):
+    return len(cloud.warehouse.tables[LOG].rows)
+
+
+def run_with_fault(cloud, fault, verb, name, **job):
+    cloud.fault = lambda run, *call: fault if call[0] == verb and call[1].endswith(name) else None
+    run = cloud.run(**CHAINED | job)
+    cloud.fault = lambda *_: None
+    return run
+
+
+def crash_everywhere(then_uploaded):
+    """Give each cloud after a run was killed at another storage call, and two more executions have followed."""
+    with Cloud() as cloud:
+        upload(cloud)
+        cloud.start(**CHAINED)
+        cloud.finish()
+    for point, fault in itertools.product(reversed(range(cloud.calls)), ["crash before", "crash after"]):
+        with Cloud() as cloud:
+            upload(cloud)
+            faults = itertools.chain([None] * point, [fault], itertools.repeat(None))
+            cloud.fault = lambda *_, faults=faults: next(faults)
+            first = cloud.start(**CHAINED)
+            cloud.finish()
+            assert first.outcome == "killed"
+            for name in then_uploaded:
+                cloud.upload(name)
+            for _ in range(2):
+                cloud.start(**CHAINED)
+                cloud.finish()
+            yield cloud
+
+
+def test_no_crash_loses_the_next_job_leaves_a_feed_or_appends_twice():
+    markers = Counter()
+    for cloud in crash_everywhere([]):
+        assert (cloud.violations, pending(cloud), rows(cloud), len(cloud.pending(NEXT))) == ([], [], 2, 1)
+        markers[len(cloud.markers)] += 1
+    # Only a crash between the marker and the record of it writes it again.
+    assert set(markers) == {1, 2}
+    assert markers[2] <= 6
+
+
+@pytest.mark.parametrize("again", [ORDERS, STOCK])
+def test_no_crash_leaves_a_half_for_a_later_upload_to_complete(again):
+    left = set()
+    for cloud in crash_everywhere([again]):
+        assert (cloud.violations, len(cloud.pending(NEXT))) == ([], 1)
+        left.add(tuple(pending(cloud)))
+    # The upload joins a request that was not complete, and else waits for the other feed.
+    assert left == {(), (again,)}
+
+
+def test_the_promises_hold_in_every_schedule():
+    seen = Counter()
+    for seed in range(150):
+        violations, outcomes = play(seed, CHAIN)
+        assert not violations, f"seed {seed}"
+        seen.update(outcomes)
+    assert set(seen) >= {"succeeded", "idle", "busy", "failed", "stopped", "killed"}
+
+
+def _count_leftovers_as_new(patch):
+    patch.setattr(Requests, "already_served", lambda *args: (ALREADY_SERVED(*args)[0], []))
+
+
+def _take_any_feed_for_all(patch):
+    missing = trigger.Triggers.missing
+    patch.setattr(trigger.Triggers, "missing", lambda self, entries: [] if entries else missing(self, entries))
+
+
+def _write_the_marker_last(patch):
+    def consume_then_write(run, served):
+        CONSUME(run, served)
+        run.write_later()
+
+    def put_off(run, *args):
+        run.write_later = lambda: WRITE(run, *args)
+
+    patch.setattr(Run, "write_next_triggers", put_off)
+    patch.setattr(Run, "consume", consume_then_write)
+
+
+@pytest.mark.parametrize(
+    ("remove", "symptom"),
+    [
+        (_count_leftovers_as_new, "built with a feed missing or used up"),
+        (_take_any_feed_for_all, "built with a feed missing or used up"),
+        (_write_the_marker_last, "consumed before the next job was started"),
+    ],
+)
+def test_removing_a_safeguard_turns_it_red(monkeypatch, remove, symptom):
+    remove(monkeypatch)
+    assert any(symptom in violation for cloud in crash_everywhere([ORDERS]) for violation in cloud.violations)
+
+
+def test_it_is_idle_and_writes_nothing_until_both_are_there(cloud):
+    upload(cloud, STOCK)
+    run = cloud.run(**CHAINED)
+    assert (run.outcome, run.workers, cloud.markers, pending(cloud)) == ("idle", [], [], [STOCK])
+    assert str(run.ending).startswith("No trigger at gs://sim/c/orders. ")
+    late = cloud.run(**CHAINED, DBT_RUNNER_WAIT="1m")
+    assert str(late.ending).startswith("No trigger came to gs://sim/c/orders in 1 min")
+
+
+def test_a_wait_goes_on_after_it_has_cleared_a_leftover(cloud):
+    upload(cloud)
+    run_with_fault(cloud, "crash before", "delete", STOCK)
+    upload(cloud, ORDERS)
+    waiting = cloud.start(**CHAINED, DBT_RUNNER_WAIT="1h")
+    cloud.advance(60)
+    assert (pending(cloud), waiting.workers, waiting.ended_at) == ([ORDERS], [], None)
+    upload(cloud, STOCK)
+    cloud.finish()
+    assert (waiting.outcome, pending(cloud), rows(cloud), len(cloud.markers)) == ("succeeded", [], 4, 2)
+
+
+def test_the_order_of_the_list_does_not_make_another_request(cloud):
+    upload(cloud)
+    cloud.warehouse.fails = lambda node: node == HOOK
+    orders = [FEEDS, FEEDS[::-1], FEEDS * 2, FEEDS[::-1]]
+    assert [cloud.run(**CHAINED | {"trigger": each}).outcome for each in orders] == ["failed"] * 3 + ["held"]
+    assert (rows(cloud), cloud.markers) == (2, [])
+    cloud.warehouse.fails = lambda node: False
+    upload(cloud, ORDERS)
+    assert (cloud.run(**CHAINED).outcome, rows(cloud), pending(cloud)) == ("succeeded", 3, [])
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_backlog_is_finished_without_the_feed_that_its_first_part_consumed(cloud, monkeypatch, is_replaced):
+    monkeypatch.setattr(trigger, "MOST_LIST_BYTES", 50)
+    upload(cloud, ORDERS, "d/a.done", "d/b.done")
+    cloud.start(**CHAINED)
+    cloud.until(lambda: pending(cloud) == ["d/b.done"])
+    cloud.kill(cloud.runs[0])
+    assert not cloud.markers
+    if is_replaced:
+        upload(cloud, "d/b.done")
+        # It stands in for the rest of the backlog, so it rightly has no other feed beside it.
+        monkeypatch.setattr(cloud, "check_order", lambda *_: None)
+    assert (cloud.run(**CHAINED).outcome, pending(cloud), rows(cloud), len(cloud.markers)) == ("succeeded", [], 3, 1)
+
+
+def test_a_feed_that_comes_behind_a_backlog_waits_for_the_other(cloud, monkeypatch):
+    monkeypatch.setattr(trigger, "MOST_LIST_BYTES", 50)
+    upload(cloud, ORDERS, "d/a.done", "d/b.done")
+    cloud.start(**CHAINED)
+    cloud.until(lambda: pending(cloud) == ["d/b.done"])
+    cloud.kill(cloud.runs[0])
+    upload(cloud, "d/c.done")
+    assert (cloud.run(**CHAINED).outcome, pending(cloud), rows(cloud)) == ("succeeded", ["d/c.done"], 3)
+
+
+def test_a_next_job_that_is_building_runs_again(cloud):
+    cloud.upload(NEXT, b"")
+    cloud.warehouse.seconds = lambda node: 60 if node.endswith("apart") else 0.3
+    second = cloud.start(NEXT, DBT_SELECT="apart")
+    cloud.until(lambda: cloud.warehouse.running)
+    upload(cloud)
+    first = cloud.run(**CHAINED)
+    assert (first.ended_at < second.ended_at, second.outcome) == (True, "succeeded")
+    assert [each.generation for each in cloud.pending(NEXT)] == cloud.markers
+
+
+def test_a_lost_reply_does_not_write_the_marker_twice(cloud):
+    upload(cloud)
+    faults = iter(["lost reply"])
+    cloud.fault = lambda run, *call: next(faults, None) if call == ("write", NEXT) else None
+    assert (cloud.run(**CHAINED).outcome, len(cloud.markers)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(("edited", "written"), [(set(), 2), ({OTHER}, 3)])
+def test_a_retry_writes_only_the_marker_that_failed_unless_it_built_again(cloud, edited, written):
+    upload(cloud)
+    both = {"DBT_RUNNER_NEXT_TRIGGER": f'["gs://sim/{NEXT}", "gs://sim/z/ready"]'}
+    assert (run_with_fault(cloud, "error", "write", "z/ready", **both).outcome, len(pending(cloud))) == ("error", 2)
+    cloud.edited = edited
+    assert (cloud.run(**CHAINED | both).outcome, len(cloud.markers), pending(cloud)) == ("succeeded", written, [])
+
+
+@pytest.mark.parametrize("feeds", [FEEDS, None])
+def test_a_completed_run_key_writes_the_marker_again_only_for_a_table_that_it_rebuilt(cloud, feeds):
+    job = CHAINED | {"trigger": feeds, "DBT_SELECT": "other", "DBT_RUNNER_RUN_KEY": "monday"}
+    upload(cloud)
+    # From here on no upload moves the source, so that the tables still stand.
+    cloud.warehouse.load_source = lambda: 0
+    cloud.run(**job)
+    upload(cloud, ORDERS)
+    assert ([cloud.run(**job).built for _ in range(2)], len(cloud.markers)) == ([["end"]] * 2, 1)
+    del cloud.warehouse.tables[OTHER]
+    assert run_with_fault(cloud, "crash before", "write", NEXT, **job).outcome == "killed"
+    assert (cloud.run(**job).outcome, len(cloud.markers)) == ("succeeded", 2)
+    assert ORDERS in pending(cloud)
