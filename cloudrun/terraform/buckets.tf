@@ -3,9 +3,9 @@ locals {
   store_bucket  = "${var.project}-${var.name}-store"
   builds_bucket = "${var.project}-${var.name}-builds"
 
-  trigger_bucket    = { for key, uri in local.triggers : key => split("/", uri)[2] }
+  trigger_buckets   = toset([for trigger in local.triggers : trigger.bucket])
   lakehouse_buckets = toset(compact([var.lakehouse_bucket]))
-  data_buckets      = setunion(values(local.trigger_bucket), local.lakehouse_buckets)
+  data_buckets      = setunion(local.trigger_buckets, local.lakehouse_buckets)
 }
 
 resource "google_storage_bucket" "store" {
@@ -28,7 +28,7 @@ resource "google_storage_bucket" "store" {
     condition {
       age = var.keep_runs_days
       # Nothing else may expire. However old they are, a later run relies on ledger/ and triggers/, and on
-      # batches/ and baselines/ in a store from version 0.1.
+      # batches/ and baselines/ in a store from version 0.1. People rely on overview.html and docs/.
       matches_prefix = ["runs/", "history/", "requests/", "cache/", "waiting/"]
     }
   }

@@ -58,7 +58,7 @@ locals {
       },
       {
         for name in setintersection(keys(local.job_secrets[key]), local.recorded_variables) :
-        "${name} is recorded with the trigger, so it must be in env and not in secrets" => job.trigger == null
+        "${name} is recorded with the job's selection, so it must be in env and not in secrets" => !can(local.deployed[key])
       },
       {
         # The value is not shown, since a wrong one is often the secret itself.
@@ -66,7 +66,19 @@ locals {
         "the secret for ${name} must be named as NAME or projects/PROJECT/secrets/NAME" => can(regex(local.secret_name, secret))
       },
       {
-        for other in lookup(local.overlaps, "jobs.${key}.trigger", []) :
+        for setting in local.list_settings :
+        "${setting} must be a string or a list of strings, none of them blank" => job[setting] == null || can(
+          regex("\\S", job[setting])
+        ) || try(alltrue([for text in tolist(job[setting]) : can(regex("\\S", text))]), false)
+      },
+      {
+        for setting, steps in local.steps[key] :
+        "${setting} takes only run-operation NAME, source freshness and docs generate" => alltrue([
+          for step in steps : can(regex("^(run-operation\\s+\\S|(source\\s+freshness|docs\\s+generate)(\\s|$))", step))
+        ])
+      },
+      {
+        for other in distinct(flatten([for label, trigger in local.triggers : local.overlaps[label] if trigger.job == key])) :
         "trigger overlaps ${other}. Triggers are deleted, so give each its own folder or ending" => false
       },
       {
@@ -87,15 +99,20 @@ locals {
         "max_bytes_billed must be a size above zero, such as 500GB" = job.max_bytes_billed == null || try(
           regex("(?i)^([0-9]+(?:\\.[0-9]+)?) *(?:[kmgtp]i?b?|b)?$", job.max_bytes_billed)[0] > 0, false
         )
-        "trigger must be gs://BUCKET/NAME, with no doubled slash" = job.trigger == null || can(local.triggers[key])
-        "trigger names data, and triggers are deleted. Use a marker such as _READY" = !can(
-          regex("(?i)\\.(${local.data_extensions})$", job.trigger)
+        "trigger must be gs://BUCKET/NAME, with no doubled slash" = alltrue([
+          for uri in local.job_lists[key].trigger : can(regex(local.trigger_form, uri))
+        ])
+        "trigger is an empty list. To build at every start, leave it out" = try(length(tolist(job.trigger)) > 0, true)
+        "trigger names data, and triggers are deleted. Use a marker such as _READY" = !anytrue([
+          for uri in local.job_lists[key].trigger : can(regex("(?i)\\.(${local.data_extensions})$", uri))
+        ])
+        "trigger has one of ? [ ] { }, which are not wildcards here. Use * or **" = !can(
+          regex("[?\\[\\]{}]", join("", local.job_lists[key].trigger))
         )
-        "trigger has one of ? [ ] { }, which are not wildcards here. Use * or **" = !can(regex("[?\\[\\]{}]", job.trigger))
-        "trigger is in the store or the builds bucket. Use another bucket" = !contains(
-          [local.store_bucket, local.builds_bucket], lookup(local.trigger_bucket, key, "")
-        )
-        "on_upload needs a trigger"                             = !try(tobool(job.on_upload), false) || job.trigger != null
+        "trigger is in the store or the builds bucket. Use another bucket" = !anytrue([
+          for trigger in local.triggers : contains([local.store_bucket, local.builds_bucket], trigger.bucket) if trigger.job == key
+        ])
+        "on_upload needs a trigger"                             = !try(tobool(coalesce(job.on_upload, false)), false) || job.trigger != null
         "schedule must be five cron fields, such as 0 6 * * *"  = job.schedule == null || can(regex(local.cron, job.schedule))
         "time_zone must be a tz database name, such as Etc/UTC" = can(regex("^(UTC|GMT|[A-Z]\\w+(/[\\w+-]+)+)$", job.time_zone))
         "retries must be a whole number from 0 to 10"           = can(regex("^([0-9]|10)$", job.retries))
@@ -116,6 +133,7 @@ locals {
 
   problems = concat(
     flatten([for key, rules in local.job_rules : [for rule, holds in rules : "jobs.${key}: ${rule}." if !holds]]),
+    local.link_problems,
     flatten([
       for variable, values in { env = var.env, secrets = var.secrets, vars = var.vars } : [
         for name, value in values :

@@ -10,7 +10,8 @@ locals {
   )
   bucket_roles = merge(
     { for bucket in local.external_buckets : bucket => "objectViewer" },
-    { for bucket in toset(values(local.trigger_bucket)) : bucket => "objectUser" },
+    # This also lets a job write the next one's marker.
+    { for bucket in local.trigger_buckets : bucket => "objectUser" },
     { (local.store_bucket) = "objectUser" },
   )
   # One role sets a tag on a column, and the other lets tests and later models read that column.

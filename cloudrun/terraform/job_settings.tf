@@ -14,7 +14,10 @@ locals {
     max_bytes_billed  = null
     alert_on_warnings = null
     trigger           = null
-    on_upload         = false
+    on_upload         = null
+    before            = null
+    after             = null
+    next              = null
     schedule          = null
     time_zone         = "Etc/UTC"
     overdue_after     = null
@@ -35,6 +38,27 @@ locals {
       { secrets = try(merge(var.secrets, lookup(job, "secrets", {})), job.secrets) },
     )
   }
+  # The settings that take one string or several. A string may hold one a line, and a backslash continues a line.
+  list_settings = ["trigger", "before", "after", "next"]
+  job_lists = {
+    for key, job in local.jobs : key => {
+      for setting in local.list_settings : setting => compact([
+        for text in try(
+          split("\n", replace(job[setting], "/\\\\\\r?\\n/", " ")), tolist([for each in tolist(job[setting]) : tostring(each)]), []
+        ) :
+        try(trimspace(text), "")
+      ])
+    }
+  }
+  steps = {
+    for key, lists in local.job_lists : key => {
+      for setting in ["before", "after"] : setting => [
+        for step in lists[setting] : replace(step, "/^dbt(-runner)?\\s+/", "") if !startswith(step, "#")
+      ]
+    }
+  }
+  next_markers = { for key, markers in local.link_markers : key => distinct(values(markers)) }
+
   job_names = { for key in keys(local.jobs) : key => "${var.name}-${key}" }
   run_urls = {
     for key, name in local.job_names :
@@ -65,11 +89,12 @@ locals {
     }
   }
 
-  # By this the runner tells an override from the job's own selection, which alone may consume the trigger.
+  # By this the runner tells an override from the job's own selection, which alone may consume the trigger and
+  # start the next job.
   deployed = {
     for key, job in local.jobs : key => jsonencode(merge(
       {
-        trigger  = job.trigger
+        trigger  = try(one(local.job_lists[key].trigger), local.job_lists[key].trigger)
         select   = try(tostring(job.select), null)
         exclude  = try(tostring(job.exclude), null)
         selector = try(tostring(job.selector), null)
@@ -81,7 +106,7 @@ locals {
           for name in names : try(tostring(job.env[name]), "")
         ])) if anytrue([for name in names : can(job.env[name])])
       },
-    )) if job.trigger != null
+    )) if anytrue([for setting in local.list_settings : job[setting] != null])
   }
   # dbt reads each under two names.
   filter_variables = {
@@ -96,6 +121,8 @@ locals {
         DBT_RUNNER_UPSTREAM      = job.upstream
         DBT_RUNNER_REUSE         = job.reuse
         DBT_RUNNER_AUDIT_COLUMNS = try(join(",", job.audit_columns), job.audit_columns)
+        DBT_RUNNER_BEFORE        = job.before == null ? null : jsonencode(local.steps[key].before)
+        DBT_RUNNER_AFTER         = job.after == null ? null : jsonencode(local.steps[key].after)
       } : name => value if value != null
     }
   }
@@ -113,7 +140,8 @@ locals {
       DBT_VARS                     = length(var.vars) > 0 ? try(jsonencode(merge(var.vars, job.vars)), "") : try(tostring(job.vars), jsonencode(job.vars))
       DBT_FULL_REFRESH             = job.full_refresh
       DBT_RUNNER_STORE             = "gs://${local.store_bucket}/"
-      DBT_RUNNER_TRIGGER           = job.trigger
+      DBT_RUNNER_TRIGGER           = try(one(local.job_lists[key].trigger), jsonencode(local.job_lists[key].trigger))
+      DBT_RUNNER_NEXT_TRIGGER      = try(one(local.next_markers[key]), jsonencode(local.next_markers[key]))
       DBT_RUNNER_DEPLOYED          = lookup(local.deployed, key, null)
       DBT_RUNNER_MAX_BYTES_BILLED  = job.max_bytes_billed
       DBT_RUNNER_ALERT_ON_WARNINGS = job.alert_on_warnings

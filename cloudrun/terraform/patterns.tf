@@ -1,17 +1,22 @@
 # Which objects a trigger matches, as the runner reads it, and which patterns could match the same object.
 
 locals {
-  triggers = {
-    for key, job in local.jobs : key => job.trigger
-    if can(regex("^gs://[a-z0-9][a-z0-9._-]+[a-z0-9]/([^/\\r\\n]+/)*[^/\\r\\n]*$", job.trigger))
-  }
+  trigger_form = "^gs://[a-z0-9][a-z0-9._-]+[a-z0-9]/([^/\\r\\n]+/)*[^/\\r\\n]*$"
+  # By the label that a message gives each.
+  triggers = merge([
+    for key, lists in local.job_lists : {
+      for i, uri in lists.trigger :
+      "jobs.${key}.trigger${length(lists.trigger) > 1 ? "[${i}]" : ""}" => { job = key, uri = uri, bucket = split("/", uri)[2] }
+      if can(regex(local.trigger_form, uri))
+    }
+  ]...)
   external_files = setunion(var.external_files, compact([var.lakehouse_files]))
 
   # In a BigQuery URI, * crosses folders.
   pattern_parts = merge(
     {
-      for key, uri in local.triggers :
-      "jobs.${key}.trigger" => regexall("\\*\\*/?|\\*|[^*]+", endswith(uri, "/") ? "${uri}**" : uri)
+      for label, trigger in local.triggers :
+      label => regexall("\\*\\*/?|\\*|[^*]+", endswith(trigger.uri, "/") ? "${trigger.uri}**" : trigger.uri)
     },
     {
       for uri in local.external_files :

@@ -1,8 +1,13 @@
 # Start on upload. Eventarc can neither filter by object name nor start a job, so a workflow does both.
 
 locals {
-  upload_jobs    = [for key in keys(local.triggers) : key if try(tobool(local.jobs[key].on_upload), false)]
-  upload_buckets = toset([for key in local.upload_jobs : local.trigger_bucket[key]])
+  # Any of a job's triggers may be the last to come, so each of them starts it.
+  upload_triggers = {
+    for label, trigger in local.triggers : label => trigger
+    if try(tobool(coalesce(local.jobs[trigger.job].on_upload, contains(local.fed_jobs, trigger.job))), false)
+  }
+  upload_jobs    = toset([for trigger in local.upload_triggers : trigger.job])
+  upload_buckets = toset([for trigger in local.upload_triggers : trigger.bucket])
   any_uploads    = length(local.upload_jobs) > 0
 }
 
@@ -19,7 +24,7 @@ resource "google_workflows_workflow" "upload" {
   # A pattern has its $ and { escaped, so Workflows cannot take a trigger's name for an expression.
   source_contents = templatefile("${path.module}/upload.yaml.tftpl", {
     routes = [
-      for key in local.upload_jobs : { pattern = local.patterns["jobs.${key}.trigger"].regex, url = local.run_urls[key] }
+      for label, trigger in local.upload_triggers : { pattern = local.patterns[label].regex, url = local.run_urls[trigger.job] }
     ]
   })
 
@@ -55,7 +60,7 @@ data "google_storage_bucket" "existing" {
   lifecycle {
     postcondition {
       condition     = tostring(self.project_number) == data.google_project.this[0].number
-      error_message = "gs://${each.key} is not in ${var.project}, and Eventarc reports uploads only within a project. Use a bucket of this project, or give the job a schedule in place of on_upload."
+      error_message = "gs://${each.key} is not in ${var.project}, and Eventarc reports uploads only within a project. Use a bucket of this project, or give the job a schedule and on_upload = false."
     }
   }
 

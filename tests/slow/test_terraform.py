@@ -162,6 +162,7 @@ def test_the_exact_grants(plan):
         "run bigquery.dataOwner dataset demo-project.analytics",
         "run bigquery.dataOwner dataset demo-project.analytics_snapshots",
         "run bigquery.dataViewer dataset demo-project.raw",
+        "run bigquery.rowAccessPolicies.list dataset demo-project.raw",
         "run bigquery.dataViewer dataset other-project.crm",
         "run bigquery.connectionAdmin connection dbt-runner-lakehouse",
         "run storage.objectViewer bucket exports",
@@ -346,7 +347,8 @@ def test_every_variable_that_the_module_sets_is_read(plan):
     text = "".join(path.read_text() for path in [ROOT / "cloudrun/profiles.yml", *files] if path.is_file())
     read = set(options) | set(re.findall(r"""env_var\(\s*['"](\w+)""", text))
     given = {name for job in EVERYTHING["jobs"] for name in plan.env(job)}
-    assert set(re.findall(r"\b(DBT_\w+) +=", (MODULE / "job_settings.tf").read_text())) <= given
+    chained = {"DBT_RUNNER_BEFORE", "DBT_RUNNER_AFTER", "DBT_RUNNER_NEXT_TRIGGER"}  # in test_terraform_chains.py
+    assert set(re.findall(r"\b(DBT_\w+) +=", (MODULE / "job_settings.tf").read_text())) <= given | chained
     assert given - read == {"DBT_ENV_SECRET_SALT", "DBT_RESOURCE_TYPES", "DBT_ENGINE_EVENT_TIME_START"}
     for job in EVERYTHING["jobs"]:
         for name, value in plan.env(job).items():
@@ -423,7 +425,8 @@ def test_only_what_is_new_is_created_and_only_old_runs_expire(plan):
     (rule,) = plan.one("storage_bucket", "store")["lifecycle_rule"]
     assert rule["condition"][0]["age"] == 90
     assert rule["condition"][0]["matches_prefix"] == ["runs/", "history/", "requests/", "cache/", "waiting/"]
-    assert not LEDGER.startswith(tuple(rule["condition"][0]["matches_prefix"]))
+    for kept in (LEDGER, "overview.html", "docs/index.html"):
+        assert not kept.startswith(tuple(rule["condition"][0]["matches_prefix"]))
 
 
 def test_an_upload_starts_its_own_job(plan):

@@ -18,7 +18,8 @@ JOBS = {
     "daily": {"schedule": "0 6 * * *"},
     "orders": {"trigger": "gs://inbox/orders/", "on_upload": True},
     "odd": {"trigger": f"gs://landing/{ODD_NAME}", "on_upload": True},
-    "polled": {"trigger": "gs://landing/_READY"},
+    "polled": {"trigger": "gs://landing/_READY", "next": "gs://inbox/marts/polled.done"},
+    "marts": {"trigger": ["gs://inbox/marts/polled.done", "gs://crm/*.ok"]},
 }
 # When the mocked apply says that the jobs were made.
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)
@@ -45,6 +46,8 @@ def execute(applied, name, **params):
         ("landing", f"{ODD_NAME}.tmp", []),
         ("landing", "orders/_SUCCESS", []),
         ("landing", "_READY", []),
+        ("inbox", "marts/polled.done", ["marts"]),
+        ("crm", "today.ok", ["marts"]),
     ],
 )
 def test_an_upload_starts_only_the_job_that_it_is_for(applied, monkeypatch, bucket, name, jobs):

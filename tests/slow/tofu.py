@@ -1,5 +1,6 @@
 """Running OpenTofu offline, and reading its plan."""
 
+import graphlib
 import json
 import os
 import re
@@ -7,7 +8,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import networkx
 import yaml
 
 from tests.rig.processes import ROOT
@@ -88,8 +88,13 @@ class Tofu:
     def comes_after(self, variables):
         """For each resource, all those that must be complete before it is made."""
         edges = re.findall(r'"\[root\] (\S+)[^"]*" -> "\[root\] ([^ "]+)', self.output("graph", self.given(variables)))
-        graph = networkx.DiGraph(edges)
-        return {name: networkx.descendants(graph, name) for name in graph}
+        needs = {}
+        for name, needed in edges:
+            needs.setdefault(name, set()).update({needed} - {name})
+        earlier = {}
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            earlier[name] = {each for needed in needs.get(name, ()) for each in (needed, *earlier[needed])}
+        return earlier
 
     def evaluate(self, expression, variables):
         return json.loads(json.loads(self.output("console", self.given(variables), stdin=f"jsonencode({expression})")))
@@ -99,6 +104,7 @@ class Plan:
     def __init__(self, document):
         self.resources = [change for change in document["resource_changes"] if change["mode"] == "managed"]
         self.outputs = {name: output.get("value") for name, output in document["planned_values"]["outputs"].items()}
+        self._code = {each["address"]: each for each in document["configuration"]["root_module"].get("resources", [])}
 
     def all(self, kind, name):
         found = [each for each in self.resources if (each["type"], each["name"]) == (f"google_{kind}", name)]
@@ -137,11 +143,18 @@ class Plan:
         }
         found = []
         for resource in self.resources:
-            if re.search("_iam_|_access$", resource["type"]):
+            if re.search("_iam_(member|binding|policy)$|_access$", resource["type"]):
                 values = resource["change"]["after"]
                 member = values.get("member") or values.get("user_by_email") or resource["name"]
                 member = resource["index"].replace(" ", "_") if member == "shared" else member
                 member = member.removeprefix("serviceAccount:").removeprefix("dbt-runner-").partition("@")[0]
                 target = targets[resource["type"]].format(**values)
-                found.append(f"{member} {values['role'].removeprefix('roles/')} {target}")
+                found.append(f"{member} {self._role(resource)} {target}")
         return sorted(found)
+
+    def _role(self, grant):
+        """A custom role has no name until the apply, so its permissions stand for it."""
+        if role := grant["change"]["after"].get("role"):
+            return role.removeprefix("roles/")
+        kind, name = self._code[f"{grant['type']}.{grant['name']}"]["expressions"]["role"]["references"][-1].split(".")
+        return ",".join(sorted(self.one(kind.removeprefix("google_"), name)["permissions"]))
