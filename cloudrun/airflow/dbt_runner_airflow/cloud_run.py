@@ -52,7 +52,7 @@ class CloudRunJob:
         first, *sidecars = extra.get("container_overrides") or [{}]
         env = {entry["name"]: entry["value"] for entry in first.get("env", [])}
         args = first.get("args") or ([] if first.get("clear_args") else container.args)
-        env |= variables(texts, _env_of(container) | env, [*container.command, *args])
+        env |= variables(texts, _env_of(container) | env, [*container.command, *args], overridden=set(env))
         store = env[VARIABLES["store"]]
 
         for execution in self.running(texts.get("owner", texts["run_key"]), since) if since else ():

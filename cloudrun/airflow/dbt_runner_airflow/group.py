@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import plan_file
-from .settings import as_texts, run_key
+from .settings import AROUND_THE_BUILD, as_texts, run_key
 from .task import ExecutionTask
 from .verdict import Sight
 from .versions import AirflowException, AirflowFailException, TaskGroup, XCom
@@ -39,7 +39,9 @@ class DbtRunnerTaskGroup(TaskGroup):
         vars: Mapping[str, Any] | str | None = None,
         target: str | None = None,
         full_refresh: bool | str | None = None,
-        trigger: bool | str | None = None,
+        trigger: bool | str | Sequence[str] | None = None,
+        before: bool | str | Sequence[str] | None = None,
+        after: bool | str | Sequence[str] | None = None,
         wait: timedelta | int | str | None = None,
         overrides: Mapping[str, Any] | None = None,
         gcp_conn_id: str = "google_cloud_default",
@@ -59,7 +61,7 @@ class DbtRunnerTaskGroup(TaskGroup):
             "trigger": trigger,
             "wait": wait,
         }
-        given |= {"reuse": reuse, "audit_columns": audit_columns}
+        given |= {"reuse": reuse, "audit_columns": audit_columns, "before": before, "after": after}
         job = {
             "project_id": project_id,
             "region": region,
@@ -91,10 +93,17 @@ class DbtRunnerTaskGroup(TaskGroup):
         for node, step in planned.steps.items():
             tasks[node].set_upstream([tasks[parent] for parent in step.after] or [start])
         leaves = [task for task in tasks.values() if not task.downstream_task_ids]
-        add(DbtFinish, "finish", plan_file.Step([], []), trigger_rule="all_success").set_upstream(leaves or [start])
+        appends = [node for node, step in planned.steps.items() if step.appends]
+        add(DbtFinish, "finish", plan_file.Step(appends, []), trigger_rule="all_success").set_upstream(
+            leaves or [start]
+        )
 
     def task(self, name: str) -> Any:
         return self.get_child_by_label(name)
+
+
+def _has_trigger(texts: Mapping[str, str]) -> bool:
+    return texts.get("trigger", "false").lower() != "false"
 
 
 class DbtStart(ExecutionTask):
@@ -127,8 +136,11 @@ class _Follower(ExecutionTask):
             return shared
         raise AirflowFailException(f"{self.start_id} started no execution. Clear it with its downstream tasks.")
 
+    def awaited(self) -> list[str]:
+        return self.step.nodes
+
     def execute(self, context: Any) -> Any:
-        watch = replace(Watch(**self.shared(context)["watch"]), nodes=self.step.nodes, deadline=self.deadline())
+        watch = replace(Watch(**self.shared(context)["watch"]), nodes=self.awaited(), deadline=self.deadline())
         return self.follow(context, watch)
 
     def require_current_plan(self, sight: Sight, is_whole: bool) -> None:
@@ -188,11 +200,12 @@ class DbtNode(_Follower):
     def _build_alone(self, context: Any, report: _Report) -> Any:
         shared = self.shared(context)
         settings, shared_key = shared["texts"], {"run_key": shared["run_key"]} if "run_key" in shared else {}
-        if self.step.appends and report.status != "success" and settings.get("trigger", "false").lower() != "false":
+        if self.step.appends and report.status != "success" and _has_trigger(settings):
             # Rows that were added without the trigger would be added again by the run that serves it.
             texts = settings | shared_key | {"wait": "0"}
         else:
             texts = {name: text for name, text in settings.items() if name in _INHERITED}
+            texts |= dict.fromkeys(AROUND_THE_BUILD, "false")
             texts["nodes"] = json.dumps(self.step.nodes)
             texts |= {} if self.step.is_selected else _NO_ONE_OFF_FLAGS
             # A model appends once for each run key. A retry is the shared run's work still, and a clear is new work.
@@ -221,12 +234,33 @@ class DbtNode(_Follower):
 
 
 class DbtFinish(_Follower):
-    """Waits for the execution's end, and answers for what no node's task does, such as the hooks."""
+    """Waits for the execution's end, and answers for what no node's task does, such as the hooks.
 
-    def conclude(self, context: Any, watch: Watch, sight: Sight) -> dict[str, Any]:
+    Its `step` names the models that only append.
+    """
+
+    def awaited(self) -> list[str]:
+        return []
+
+    def conclude(self, context: Any, watch: Watch, sight: Sight) -> Any:
         self.require_current_plan(sight, is_whole=True)
+        shared = self.shared(context)
+        is_shared = watch.execution == shared["watch"]["execution"]
         # Every node's task has succeeded by now, so what this execution left was built by another.
-        left = [node for node in sight.unbuilt(sight.nodes) if plan_file.has_task(node)]
+        left = [node for node in sight.unbuilt(sight.nodes) if is_shared and plan_file.has_task(node)]
         if not left or not all(map(plan_file.has_task, sight.failed(sight.nodes))):
             sight.require_success()
+        elif any(map(plan_file.is_dbt_command, sight.unbuilt(sight.nodes))):
+            return self._resume(context, shared, left)
         return {"execution": watch.short_name, **sight.summary}
+
+    def _resume(self, context: Any, shared: Any, left: list[str]) -> Any:
+        """The steps after the build are still owed, and only a run of the whole request has them."""
+        # A model appends once for each trigger. With none, a cleared task has appended under a run key of its own.
+        if not _has_trigger(shared["texts"]) and not set(left).isdisjoint(self.step.nodes):
+            raise AirflowFailException(
+                "The steps after the build have not run, and resuming it could append the same rows again. "
+                f"To run them, clear {self.start_id} with its downstream tasks."
+            )
+        texts = shared["texts"] | {"run_key": shared["run_key"], "wait": "0"}
+        return self.follow(context, self.launch(context, shared["watch"]["job"], texts, shared["extra"]))

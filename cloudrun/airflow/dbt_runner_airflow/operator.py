@@ -14,7 +14,7 @@ from .watch import Watch
 
 _SETTINGS = (
     *("select", "exclude", "selector", "upstream", "reuse", "audit_columns"),
-    *("vars", "target", "full_refresh", "trigger", "wait"),
+    *("vars", "target", "full_refresh", "trigger", "wait", "before", "after"),
 )
 _JOB = ("project_id", "region", "job_name", "gcp_conn_id", "impersonation_chain", "use_regional_endpoint", "transport")
 
@@ -22,8 +22,9 @@ _JOB = ("project_id", "region", "job_name", "gcp_conn_id", "impersonation_chain"
 class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
     """Run a dbt-runner job. A retry resumes or reattaches, and killing the task cancels the execution.
 
-    An argument left at None keeps the job's own setting. `trigger` is a location, True for the job's own
-    or False for none; with a selection it defaults to none. Other arguments are CloudRunExecuteJobOperator's.
+    An argument left at None keeps the job's own setting. `trigger` is one or several locations, and `before` and
+    `after` one or several dbt commands. Each of the three can also be True for the job's own or False for none, and
+    with a selection it defaults to none. Other arguments are CloudRunExecuteJobOperator's.
     """
 
     template_fields = (*CloudRunExecuteJobOperator.template_fields, *_SETTINGS)  # type: ignore[assignment]
@@ -40,7 +41,9 @@ class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
         vars: Mapping[str, Any] | str | None = None,
         target: str | None = None,
         full_refresh: bool | str | None = None,
-        trigger: bool | str | None = None,
+        trigger: bool | str | Sequence[str] | None = None,
+        before: bool | str | Sequence[str] | None = None,
+        after: bool | str | Sequence[str] | None = None,
         wait: timedelta | int | str | None = None,
         use_regional_endpoint: bool = False,
         transport: Literal["rest", "grpc"] | None = None,
@@ -60,6 +63,8 @@ class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
         self.target = target
         self.full_refresh = full_refresh
         self.trigger = trigger
+        self.before = before
+        self.after = after
         self.wait = wait
         # Noted before rendering, since a native template can render to None.
         self._given = [name for name in _SETTINGS if getattr(self, name) is not None]

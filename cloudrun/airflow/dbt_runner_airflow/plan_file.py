@@ -40,6 +40,11 @@ def has_task(node: str) -> bool:
     return node.partition(".")[0] in _KINDS
 
 
+def is_dbt_command(node: str) -> bool:
+    """One of `before` and `after`, which status.json lists among the nodes."""
+    return node.startswith("step.")
+
+
 def digest_of(nodes: Iterable[str]) -> str:
     return digest(sorted(filter(has_task, nodes)))
 
