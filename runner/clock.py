@@ -47,7 +47,7 @@ class Clock:
     """A simulation replaces `now`, `wall`, `event` and `spawn`."""
 
     def __init__(self) -> None:
-        self._stop: tuple[int, float] | None = None
+        self._stop: tuple[int, float, str | None] | None = None
 
     def now(self) -> float:
         return time.monotonic()
@@ -62,16 +62,16 @@ class Clock:
         # A daemon, so that a call which hangs cannot hold up the exit.
         threading.Thread(target=work, daemon=True).start()
 
-    def request_stop(self, signal_number: int) -> None:
-        self._stop = self._stop or (signal_number, self.now())
+    def request_stop(self, signal_number: int, reason: str | None = None) -> None:
+        self._stop = self._stop or (signal_number, self.now(), reason)
 
     def check_stop(self) -> None:
         if self._stop:
-            raise Stopped(self._stop[0])
+            raise Stopped(self._stop[0], self._stop[2])
 
     def check_grace(self) -> None:
         if self._stop and self.now() - self._stop[1] >= _grace.get().value:
-            raise Stopped(self._stop[0])
+            raise Stopped(self._stop[0], self._stop[2])
 
     def idle(self, seconds: float) -> None:
         """Sleep with nothing to finish: a stop signal ends it at once."""

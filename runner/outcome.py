@@ -62,6 +62,6 @@ class Held(Ending):
 class Stopped(Ending):
     outcome = Outcome.STOPPED
 
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")
+    def __init__(self, signal_number: int, reason: str | None = None) -> None:
+        super().__init__(reason or f"Stopped by {signal.Signals(signal_number).name}.")
         self.exit_code = 128 + signal_number

@@ -11,7 +11,7 @@ StepCommand = Literal["run-operation", "source freshness", "docs generate"]
 OPERATION: Final = "run-operation"
 FRESHNESS: Final = "source freshness"
 DOCS: Final = "docs generate"
-# dbt's commands that run nodes. Any other command of a run is a step that runs alone.
+STEP_COMMANDS: tuple[StepCommand, ...] = (OPERATION, FRESHNESS, DOCS)
 NODE_COMMANDS = ("build", "run", "test", "seed", "snapshot")
 
 # An allow-list: dbt has statuses such as "partial success".

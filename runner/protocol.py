@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 import msgspec
 
 from runner.plan import NodeResult, Plan, Selection, Step
+from runner.pull_request import Findings, PullRequest, TableChanges
 from runner.records import Batch, Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")
@@ -99,6 +100,7 @@ class Order(Message):
     per_run_variables: list[str]
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
+    pull_request: PullRequest | None = None
     build: BuildOrder | None = None
 
 
@@ -146,6 +148,12 @@ class Inheritance(msgspec.Struct, frozen=True):
     batches: dict[str, list[Batch]] = {}
 
 
+class Production(msgspec.Struct, frozen=True):
+    records: dict[str, Record]
+    # What the pull request's last check found of each table.
+    earlier: dict[str, TableChanges]
+
+
 # From the worker: questions, each with the type of its answer.
 
 
@@ -188,6 +196,10 @@ class WantHooks(Question[None]):
 
 
 class WantRecords(Question[dict[str, Record]]):
+    keys: list[str]
+
+
+class WantProduction(Question[Production]):
     keys: list[str]
 
 
@@ -274,6 +286,12 @@ class Suspects(Message):
     keys: list[str]
 
 
+class Checked(Message):
+    """All that a pull request's check has found so far."""
+
+    findings: Findings
+
+
 class SourceTable(TypedDict):
     project: str
     dataset: str
@@ -324,6 +342,7 @@ AnyQuestion = (
     | WantInheritance
     | MarkTable
     | KeepDocs
+    | WantProduction
 )
 News = (
     LogLine
@@ -338,6 +357,7 @@ News = (
     | HooksDone
     | ClaimsChanged
     | Awaiting
+    | Checked
     | Verdict
     | Exited
 )

@@ -26,8 +26,10 @@ class Recipe(msgspec.Struct, frozen=True):
     macros: str
     persisted_descriptions: str
     contract: str
-    # Vars, variables, the target, and --empty or --sample.
+    # The project's own vars, the target, and --empty or --sample.
     values: str
+    # The vars and variables that the run was given.
+    given: str = ""
 
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

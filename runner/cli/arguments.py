@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import click
 
 from runner.outcome import Refused
-from runner.plan import NODE_COMMANDS
-from runner.settings import steps, values
+from runner.plan import NODE_COMMANDS, STEP_COMMANDS
+from runner.settings import values
 from runner.settings.options import OPTIONS, RawSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PROJECT_SETTINGS = ("project_dir", "profiles_dir", "target", "vars")
-RUN_COMMANDS = (*NODE_COMMANDS, *steps.COMMANDS)
+RUN_COMMANDS = (*NODE_COMMANDS, *STEP_COMMANDS)
 _TRIGGER_LISTS = ("trigger", "next_trigger")
 _STEP_LISTS = ("before", "after")
 _VALUED_FLAGS = {

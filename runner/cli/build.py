@@ -20,15 +20,26 @@ from runner.run.supervisor import announce, supervise
 from runner.settings.options import RawSettings
 
 
+class Process:
+    """A run's signals, log and exit."""
+
+    def __init__(self, raw: RawSettings) -> None:
+        self.services = Services()
+        _listen_for_signals(self.services.clock)
+        self.execution, self._outlet = Execution.from_environment(raw.env), _outlet()
+        try:
+            sink = _sink(settings.log_format(raw, self.execution), self._outlet, self.execution)
+        except Ending as ending:
+            end_before_start(raw, ending)
+        self.log = Log(sink, self.execution, mask_for(raw))
+
+    def exit(self, ending: Ending) -> NoReturn:
+        _exit(self.log, self._outlet, self.services.clock, ending)
+
+
 def build(raw: RawSettings, force: bool) -> NoReturn:
-    services = Services()
-    _listen_for_signals(services.clock)
-    execution, outlet = Execution.from_environment(raw.env), _outlet()
-    try:
-        log = Log(_sink(settings.log_format(raw, execution), outlet, execution), execution, mask_for(raw))
-    except Ending as ending:
-        end_before_start(raw, ending)
-    _exit(log, outlet, services.clock, supervise(raw, execution, services, log, force))
+    process = Process(raw)
+    process.exit(supervise(raw, process.execution, process.services, process.log, force))
 
 
 def end_before_start(raw: RawSettings, ending: Ending) -> NoReturn:

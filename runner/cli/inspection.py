@@ -12,6 +12,7 @@ from runner.protocol import BaselineOffer, CacheOffer, Command, Question, Verdic
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
 from runner.run.services import Services
+from runner.run.stored_state import state_arguments
 from runner.settings import Settings
 from runner.state import format1
 from runner.state.ledger import Ledger
@@ -41,7 +42,8 @@ class Inspection(Conversation):
 
     def run(self) -> Verdict:
         with contextlib.closing(self.worker):
-            self.worker.send(order_for(self._command, self._settings))
+            states = state_arguments(self._settings, self._services, self.worker.give_file)
+            self.worker.send(order_for(self._command, self._settings, None, states))
             while self.exit_code is None:
                 if isinstance(message := self.worker.receive(1), Question):
                     self.answer(message)

@@ -12,6 +12,10 @@ from runner.cli.arguments import PROJECT_SETTINGS, RUN_COMMANDS, command_of, nor
 from runner.outcome import Ending, Refused
 
 _STORE_SETTINGS = ("store", "trigger", "project_dir")
+_CI_SETTINGS = (
+    *("production_store", "store", *PROJECT_SETTINGS, "select", "exclude", "selector", "full_refresh", "reuse"),
+    *("audit_columns", "max_bytes_billed", "lock_ttl", "lock_wait", "log_format"),
+)
 _PASS_ON = {"ignore_unknown_options": True}
 _dbt_args = click.argument("dbt_args", nargs=-1, type=click.UNPROCESSED)
 
@@ -36,6 +40,20 @@ def build(force: bool, dbt_args: tuple[str, ...], **flags: Any) -> None:
 for _name in RUN_COMMANDS[1:]:
     _help = f"`dbt {_name}`, with nothing added to its selection."
     cli.add_command(click.Command(_name, _PASS_ON, build.callback, build.params, _help))
+
+
+@cli.command(context_settings=_PASS_ON)
+@click.option("--pr", required=True, metavar="ID", help="The pull request's number.")
+@click.option("--summary", type=click.Path(path_type=Path), help="Write what was found here, as Markdown.")
+@click.option("--clean", is_flag=True, help="Drop this pull request's datasets.")
+@click.option("--force", is_flag=True, help="Build even if production has none of the project's tables.")
+@setting_flags(*_CI_SETTINGS)
+@_dbt_args
+def ci(pr: str, summary: Path | None, clean: bool, force: bool, dbt_args: tuple[str, ...], **flags: Any) -> None:
+    """Build what a pull request changes beside production, and compare the two."""
+    from runner.cli.ci import ci
+
+    ci(raw_settings(flags, dbt_args), pr, clean, summary, force)
 
 
 @cli.command(context_settings=_PASS_ON)
@@ -146,7 +164,7 @@ def _end(ending: Ending) -> None:
     from runner.cli.console import mask_for, say
 
     raw = raw_settings({})
-    if command_of(sys.argv[1:]) in RUN_COMMANDS:
+    if command_of(sys.argv[1:]) in (*RUN_COMMANDS, "ci"):
         from runner.cli.build import end_before_start
 
         end_before_start(raw, ending)

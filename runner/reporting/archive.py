@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from runner.masking import Mask
+from runner.pull_request import Findings
 from runner.reporting.docs_page import docs_page
 from runner.reporting.record import RunRecord
 from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file
 from runner.store import Store
-from runner.store.documents import save
+from runner.store.documents import load, save
+
+_FINDINGS = "findings.json"
 
 
 class Archive:
@@ -19,6 +22,11 @@ class Archive:
         self._run_id = run_id
         self._mask = mask
         self._artifacts: dict[str, bytes] = {}
+        self.findings = Findings()
+
+    def earlier_findings(self) -> Findings:
+        """Those of a pull request's last check that compared any table."""
+        return load(self._store, _FINDINGS, Findings).body or Findings()
 
     def keep(self, name: str, document: object) -> None:
         save(self._store, run_file(self._run_id, name), self._mask(msgspec.to_builtins(document)))
@@ -46,6 +54,8 @@ class Archive:
 
         steps: list[Callable[[], None]] = [keep_report, lambda: self.keep(PLAN, plan)]
         steps += [functools.partial(self._put, name, data) for name, data in self._artifacts.items()]
+        if self.findings.tables:
+            steps.append(lambda: save(self._store, _FINDINGS, self._mask(msgspec.to_builtins(self.findings))))
         self._store.clock.each(lambda step: step(), steps)
 
     def _put(self, name: str, data: bytes) -> None:

@@ -25,6 +25,7 @@ from runner.run.conversation import Conversation
 from runner.run.orders import order_for
 from runner.run.requests import Part, Requests
 from runner.run.services import Services, Worker
+from runner.run.stored_state import state_arguments
 from runner.settings import Settings
 from runner.state import format1
 from runner.state.attempts import Attempts
@@ -88,7 +89,8 @@ class Attempt(Conversation):
         """Return only when every planned node and hook has a good status."""
         lease = self._lease
         with contextlib.closing(self.worker):
-            self.worker.send(order_for("build", self._context.settings, self._order()))
+            states = state_arguments(self._context.settings, self._context.services, self.worker.give_file)
+            self.worker.send(order_for("build", self._context.settings, self._order(), states))
             lease.on_renewal = lambda: self.worker.send(Renewal(lease.hard_stop))
             try:
                 self._follow()
@@ -199,6 +201,14 @@ class Attempt(Conversation):
     def keep_docs(self, question: protocol.KeepDocs) -> None:
         self._context.archive.keep_docs(*(self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES))
         self._record.note_docs()
+
+    def offer_production(self, question: protocol.WantProduction) -> protocol.Production:
+        context = self._context
+        production = Ledger(context.services.store(context.settings.production_store), owner="")
+        return protocol.Production(production.read(question.keys), context.archive.earlier_findings().tables)
+
+    def on_checked(self, news: protocol.Checked) -> None:
+        self._context.archive.findings = news.findings
 
     def on_record(self, news: protocol.SaveTable | protocol.SaveTest) -> None:
         if isinstance(news, protocol.SaveTable):

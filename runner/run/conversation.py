@@ -41,6 +41,8 @@ class Conversation(ABC):
                 self.on_suspects(news)
             case protocol.HooksDone() | protocol.ClaimsChanged() | protocol.Awaiting():
                 self.on_turn_news(news)
+            case protocol.Checked():
+                self.on_checked(news)
             case protocol.Verdict():
                 self.verdict = news
             case protocol.Exited():
@@ -69,6 +71,8 @@ class Conversation(ABC):
                 value = self.offer_inheritance(question)
             case protocol.MarkTable():
                 self.mark_table(question)
+            case protocol.WantProduction():
+                value = self.offer_production(question)
             case protocol.KeepDocs():
                 self.keep_docs(question)
             case _:
@@ -125,6 +129,12 @@ class Conversation(ABC):
 
     def keep_docs(self, question: protocol.KeepDocs) -> None:
         raise _out_of_place(question)
+
+    def offer_production(self, question: protocol.WantProduction) -> protocol.Production:
+        raise _out_of_place(question)
+
+    def on_checked(self, news: protocol.Checked) -> None:
+        raise _out_of_place(news)
 
     def on_node_started(self, news: protocol.NodeStarted) -> None:
         raise _out_of_place(news)

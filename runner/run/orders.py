@@ -12,7 +12,7 @@ from runner.settings.options import OPTIONS, dbt_spellings
 _WINDOW = ("DBT_EVENT_TIME_START", "DBT_EVENT_TIME_END")
 
 
-def order_for(command: Command, settings: Settings, build: BuildOrder | None = None) -> Order:
+def order_for(command: Command, settings: Settings, build: BuildOrder | None, more_args: list[str]) -> Order:
     args = ["--project-dir", str(settings.project_dir), "--profiles-dir", str(settings.profiles_dir)]
     args += ["--target", settings.target] if settings.target else []
     args += ["--vars", _one_line(settings.vars)] if settings.vars else []
@@ -22,11 +22,12 @@ def order_for(command: Command, settings: Settings, build: BuildOrder | None = N
         project_dir=str(settings.project_dir),
         target=settings.target,
         common_args=args,
-        build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args],
+        build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args, *more_args],
         selection=settings.selection,
         per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, *map(dbt_spellings, _WINDOW))),
         before=settings.before,
         after=settings.after,
+        pull_request=settings.pull_request,
         build=build,
     )
 

@@ -10,9 +10,11 @@ from runner.clock import Clock, Grace, Task, allowing
 from runner.execution import Execution
 from runner.logs import Log
 from runner.outcome import Ending, Outcome, Refused, RunError
+from runner.pull_request import Findings
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
 from runner.reporting.record import RunRecord
+from runner.reporting.status import RunStatus
 from runner.run.job import run_job
 from runner.run.services import Services
 from runner.run.steps import Run
@@ -22,9 +24,17 @@ from runner.store import Store
 
 # Each step, under the warning to give if it fails.
 FinalSteps = dict[str, Callable[[], None]]
+Summarise = Callable[[Ending, RunStatus, Findings], None]
 
 
-def supervise(raw: RawSettings, execution: Execution, services: Services, log: Log, force: bool = False) -> Ending:
+def supervise(
+    raw: RawSettings,
+    execution: Execution,
+    services: Services,
+    log: Log,
+    force: bool = False,
+    summarise: Summarise | None = None,
+) -> Ending:
     log.info("run_started", f"dbt-runner {__version__}, run {execution.run_id}", version=__version__)
     # The store comes first, so that a refusal of any other setting can be recorded.
     store, meter = _open_store(raw, execution, services), Meter()
@@ -46,6 +56,8 @@ def supervise(raw: RawSettings, execution: Execution, services: Services, log: L
     record.conclude(ending)
     if execution.task_index == 0:
         steps |= _ways_to_tell(ending, record, archive, raw, store, log)
+    if summarise:
+        steps["No summary was written."] = lambda: summarise(ending, record.status(), archive.findings)
     _do_together(steps, services.clock, log)
     announce(log, ending, **msgspec.to_builtins(record.summary()), **extra)
     return ending

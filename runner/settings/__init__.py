@@ -8,10 +8,12 @@ from typing import Any
 from runner.execution import Execution
 from runner.location import Location
 from runner.outcome import Refused
-from runner.plan import Selection, Step
+from runner.plan import STEP_COMMANDS, Selection, Step
 from runner.protocol import Reuse
 from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
-from runner.settings.steps import COMMANDS, step_alone
+from runner.pull_request import PullRequest
+from runner.settings.states import defers_to_store, stored_states
+from runner.settings.steps import step_alone
 from runner.settings.values import FILTERS, SELECTION_SETTINGS, tidy
 from runner.trigger_set import DEFAULT_STORE, TriggerSet, is_in_store, matches
 
@@ -38,6 +40,10 @@ class Settings:
     run_key: str | None = None
     reuse: Reuse = "upstream"
     audit_columns: tuple[str, ...] = ()
+    pull_request: PullRequest | None = None
+    production_store: Location | None = None
+    # By dbt's flag, such as --state: the stores that stand in place of a folder.
+    stored_states: Mapping[str, Location] = field(default_factory=dict)
     max_attempts: int = 3
     lock_ttl: float = 60
     lock_wait: float = 3600
@@ -122,6 +128,9 @@ def _project_fields(raw: RawSettings) -> dict[str, Any]:
         "target": raw.get("target"),
         "full_refresh": raw.get("full_refresh", False),
         "env": raw.env,
+        "stored_states": stored_states(raw),
+        "pull_request": raw.pull_request,
+        "production_store": raw.pull_request and raw.get("production_store"),
     }
 
 
@@ -147,7 +156,7 @@ def _profiles_dir(raw: RawSettings, project_dir: Path) -> Path:
 
 def _what_to_run(raw: RawSettings) -> dict[str, Any]:
     dbt_args, alone = raw.dbt_args, list[Step]()
-    if command := next((name for name in COMMANDS if name == raw.command), None):
+    if command := next((name for name in STEP_COMMANDS if name == raw.command), None):
         # As in dbt, only its own flags select. The job's variables are about its models.
         flags = [f"--{name}={raw.flags[name]}" for name in ("select", "exclude", "selector") if name in raw.flags]
         step, dbt_args = step_alone(command, [*dbt_args, *flags])
@@ -179,7 +188,8 @@ def _selection(raw: RawSettings) -> Selection:
         exclude=raw.get("exclude", ()),
         selector=raw.get("selector"),
         nodes=raw.get("nodes", ()),
-        upstream=raw.get("upstream", True),
+        # Whoever defers to production wants its ancestors read from there.
+        upstream=raw.get("upstream", not defers_to_store(raw)),
         sources={name: raw.source(name) for name in ("select", "exclude", "selector", "nodes")},
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from runner.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import suggest
+from runner.pull_request import PullRequest
 from runner.settings import steps, triggers, values
 
 OWN_PREFIX = "DBT_RUNNER_"
@@ -66,6 +67,7 @@ OPTIONS = {
         Option("DBT_RUNNER_DEPLOYED", values.deployed, "The job's own trigger and selection, to tell an override."),
         Option("DBT_RUNNER_WAIT", values.seconds, "How long to wait for a trigger."),
         Option("DBT_RUNNER_STORE", values.store, "Where the lock, the ledger and run records go, or none."),
+        Option("DBT_RUNNER_PRODUCTION_STORE", values.store, "For `ci`: production's store, which it only reads."),
         Option("DBT_RUNNER_RUN_KEY", str, "Your name for this request, so that its retry resumes."),
         Option("DBT_RUNNER_MAX_ATTEMPTS", values.positive_integer, "Failed attempts before a trigger is held."),
         Option("DBT_RUNNER_LOCK_TTL", values.lease_seconds, "The lock's life without renewal."),
@@ -82,8 +84,14 @@ class RawSettings:
     """The settings as they were typed, in flags and in the environment. A flag wins; blank means unset."""
 
     def __init__(
-        self, flags: Mapping[str, str], env: Mapping[str, str], dbt_args: tuple[str, ...] = (), command: str = "build"
+        self,
+        flags: Mapping[str, str],
+        env: Mapping[str, str],
+        dbt_args: tuple[str, ...] = (),
+        command: str = "build",
+        pull_request: PullRequest | None = None,
     ) -> None:
+        self.pull_request = pull_request
         self.command = command
         self.flags = flags
         self.env = env

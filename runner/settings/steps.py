@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.plan import DOCS, FRESHNESS, OPERATION, Selection, Step, StepCommand
+from runner.plan import DOCS, FRESHNESS, OPERATION, STEP_COMMANDS, Selection, Step, StepCommand
 from runner.settings import values
 
-COMMANDS: tuple[StepCommand, ...] = (OPERATION, FRESHNESS, DOCS)
 _MOST_STEPS = 50
 _SELECTING = {"--select": "select", "-s": "select", "--models": "select", "-m": "select"}
 _SELECTING |= {"--exclude": "exclude", "--selector": "selector"}
@@ -51,9 +50,9 @@ def _step(line: str) -> Step:
     words = words[1:] if words[:1] in (["dbt"], ["dbt-runner"]) else words
     if any(word in _OPERATORS or (word.endswith(";") and ":" not in word) for word in words):
         raise ValueError("joins commands as a shell would, and no shell runs them. Put each on a line of its own")
-    command = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
+    command = next((name for name in STEP_COMMANDS if words[: len(name.split())] == name.split()), None)
     if command is None:
-        hint = suggest(" ".join(words[:2]), COMMANDS, most=1)
+        hint = suggest(" ".join(words[:2]), STEP_COMMANDS, most=1)
         raise ValueError(f"has a command that is not {OPERATION} NAME, {FRESHNESS} or {DOCS}.{hint}".removesuffix("."))
     step, others = _read(command, words[len(command.split()) :], compiles=False)
     if others and (variable := _OF_THE_RUN.get(flag := others[0].partition("=")[0])):

@@ -3,11 +3,11 @@
 from runner.execution import Execution
 from runner.masking import Mask
 from runner.outcome import Refused
-from runner.plan import OPERATION, display_name
+from runner.plan import OPERATION, STEP_COMMANDS, display_name
 from runner.records import digest
 from runner.settings import filters_of
 from runner.settings.options import OPTIONS, RawSettings
-from runner.settings.steps import COMMANDS, step_alone
+from runner.settings.steps import step_alone
 
 _LONGEST = 120
 _SELECTING = {each for name in ("select", "exclude", "selector", "nodes") for each in OPTIONS[name].variables}
@@ -25,7 +25,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
 
     # Masked first, since a secret with a space in it would be taken apart.
     raw = RawSettings(mask(dict(raw.flags)), mask(dict(raw.env)), tuple(mask(raw.dbt_args)), raw.command)
-    if raw.command in COMMANDS:
+    if raw.command in STEP_COMMANDS:
         # As in dbt, only its own flags select.
         raw = RawSettings(
             raw.flags, {k: v for k, v in raw.env.items() if k not in _SELECTING}, raw.dbt_args, raw.command
@@ -40,7 +40,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
         # Airflow may give one Cloud Run job another trigger each day.
         "trigger": [] if execution.job else words("trigger"),
     }
-    head = chosen if raw.command == "build" else ["dbt", _command(raw), *chosen]
+    head = chosen if raw.command == "build" else ["dbt", command_of(raw), *chosen]
     parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
     parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
     parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
@@ -48,7 +48,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"
 
 
-def _command(raw: RawSettings) -> str:
+def command_of(raw: RawSettings) -> str:
     try:
         return step_alone(OPERATION, raw.dbt_args)[0].name if raw.command == OPERATION else raw.command
     except Refused:

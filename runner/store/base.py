@@ -40,6 +40,10 @@ class MissingFolder(RunError):
     pass
 
 
+class MissingBucket(RunError):
+    pass
+
+
 class Backend(Protocol):
     """One try at each call. Names are relative to `location`. Generations are unique but have no order."""
 

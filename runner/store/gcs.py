@@ -20,7 +20,7 @@ from runner.google import identity
 from runner.google.errors import Refusal, is_outage
 from runner.location import Location
 from runner.outcome import RunError
-from runner.store.base import Conflict, Entry, Page, Stored, Unavailable
+from runner.store.base import Conflict, Entry, MissingBucket, Page, Stored, Unavailable
 
 # The client would retry for two minutes; `Store` retries, and knows when to stop.
 _ONE_TRY = {"retry": None, "timeout": 60}
@@ -33,10 +33,6 @@ _HOLD = re.compile(r"is under active [\w-]+ hold")
 @functools.cache
 def storage_credentials() -> Any:
     return AnonymousCredentials() if os.environ.get("STORAGE_EMULATOR_HOST") else identity.default_credentials()
-
-
-class MissingBucket(RunError):
-    pass
 
 
 class CloudStorage:

@@ -99,7 +99,7 @@ class BigQuery:
             if not response.ok:
                 refusal = Refusal.of(response)
                 raise ApiError(None if refusal.is_passing else refusal.status, refusal.message)
-            return dict(response.json())
+            return dict(response.json()) if response.content else {}
 
         return self._reach(request)
 

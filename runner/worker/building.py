@@ -5,6 +5,7 @@ import gc
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from runner.names import ARTIFACTS
 from runner.outcome import Refused
@@ -28,9 +29,15 @@ class Building:
         self._channel = channel
         self._events = events
         self._scratch = scratch
-        self._ledger = LedgerAccess(build.task, build.project, channel, order.build, self._get_ready)
-        self._steps = Steps(build, order, self._ledger, events, channel, scratch)
         self._matched = order.build.matched if order.build else {}
+
+    @functools.cached_property
+    def _ledger(self) -> LedgerAccess:
+        return LedgerAccess(self._build.task, self._build.project, self._channel, self._order.build, self._get_ready)
+
+    @functools.cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._build, self._order, self._ledger, self._events, self._channel, self._scratch)
 
     def plan(self) -> Plan:
         project, compare = self._build.project, functools.partial(self._ledger.comparison, self._steps.freshness_of)
@@ -96,9 +103,12 @@ class Building:
         if not plan.nodes:
             return True
         keep_rows = [node.unique_id for node in plan.nodes if node.reads_triggers and order.follows_another]
-        hooks = LedgerHooks(build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries())
+        hooks = self._hooks(build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries())
         build.run(plan, keep_rows, order.first_attempt_at, self._events, hooks, ledger.turns)
         return build.has_succeeded
+
+    def _hooks(self, *parts: Any) -> LedgerHooks:
+        return LedgerHooks(*parts)
 
     def _finish(self) -> Verdict:
         folder, for_supervisor = self._build.write_artifacts(), self._scratch / "target"

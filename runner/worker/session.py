@@ -73,7 +73,9 @@ class Session:
                 "Give the selection with --select, --exclude or --selector, one flag to a word."
             )
         if self._order.build:
-            self._building = Building(build, self._order, self._channel, self._events, self._scratch)
+            self._building = _kind_of_building(self._order)(
+                build, self._order, self._channel, self._events, self._scratch
+            )
             self._verdict = self._building.run(self._watch.places)
         elif self._order.command == "plan":
             self._verdict = Verdict(plan=self._plan(build))
@@ -93,6 +95,14 @@ class Session:
             nodes, refusal = [], str(refused)
         project = build.project
         return Survey(build.bigquery_target, len(nodes), refusal, project.datasets_of(nodes), project.sources_of(nodes))
+
+
+def _kind_of_building(order: Order) -> type[Building]:
+    if not order.pull_request:
+        return Building
+    from runner.worker.pull_request.check import Check
+
+    return Check
 
 
 def _own_value(name: str) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from runner.names import DOCS_FILES, SOURCES_FILE
 from runner.outcome import Refused
 from runner.phrases import some, suggest
-from runner.plan import FRESHNESS, NODE_COMMANDS, OPERATION, NodeResult, Plan, Step, display_name, is_good, kind_of
+from runner.plan import FRESHNESS, OPERATION, STEP_COMMANDS, NodeResult, Plan, Step, display_name, is_good, kind_of
 from runner.protocol import KeepDocs, LogLine, Order
 from runner.worker.channel import Channel
 from runner.worker.dbt.build import Build
@@ -43,7 +43,7 @@ class Steps:
             for phase, steps in ((BEFORE, order.before), (AFTER, order.after))
         }
         self._steps = self._phases[BEFORE] | self._phases[AFTER]
-        self._alone = None if order.selection.command in NODE_COMMANDS else list(self._phases[BEFORE])[-1]
+        self._alone = list(self._phases[BEFORE])[-1] if order.selection.command.startswith(STEP_COMMANDS) else None
         self._named = {key: self._check(step) for key, step in self._steps.items()}
         self._phases_done: set[str] = set()
         self._read_by_plan: set[str] = set()

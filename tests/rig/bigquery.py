@@ -87,6 +87,22 @@ class BigQuery(Server):
         assert reply.status == 200, reply.body
         return [tuple(cell["v"] for cell in row["f"]) for row in json.loads(reply.body).get("rows", [])]
 
+    def tables(self):
+        """For each dataset whose name holds this instance's, the rows of each table."""
+
+        def listed(path, kind):
+            found = json.loads(self._forward("GET", f"/bigquery/v2/projects/{PROJECT}/{path}", b"").body)
+            return [each[f"{kind}Reference"][f"{kind}Id"] for each in found.get(f"{kind}s", ())]
+
+        return {
+            dataset: {
+                table: sorted(self.rows(f"select * from {dataset}.{table}"), key=repr)
+                for table in listed(f"datasets/{dataset}/tables", "table")
+            }
+            for dataset in listed("datasets", "dataset")
+            if self.dataset in dataset
+        }
+
     def answer(self, request):
         if request.path == "/token":
             return Reply(200, {"access_token": "loopback", "expires_in": 3600})

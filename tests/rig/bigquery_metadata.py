@@ -49,6 +49,7 @@ class Metadata:
         self._execute = execute
         self._tables = {}
         self._routines = {}
+        self._datasets = {}
         self._statistics = {}
         self._ticks = itertools.count(int(time.time() * 1000))
         self._lock = threading.RLock()
@@ -81,6 +82,8 @@ class Metadata:
             if "query" in (query := sent.get("configuration", {}).get("query", sent)):
                 return self._query(request, sent, query)
         reply = self._execute(request)
+        if reply.status == 200 and request.path.endswith("/datasets"):
+            return self._follow_datasets(request, json.loads(reply.body))
         if reply.status != 200 or b'"configuration"' not in reply.body:
             return reply
         job = json.loads(reply.body)
@@ -88,6 +91,13 @@ class Metadata:
         if transfer and request.method != "GET" and not _has_failed(reply):
             self._touch(tuple(map(transfer["destinationTable"].get, _REFERENCE)))
         return self._with_statistics(job)
+
+    def _follow_datasets(self, request, body):
+        if request.method == "POST":
+            self._datasets[PROJECT, body["datasetReference"]["datasetId"]] = request.json()
+        for each in body.get("datasets", ()):
+            each |= self._datasets.get((PROJECT, each["datasetReference"]["datasetId"]), {})
+        return _reply(body)
 
     def _name(self, table):
         return full_name(table) if "." in table else (PROJECT, self._dataset, table)
@@ -117,6 +127,9 @@ class Metadata:
 
     def _answer_for_resource(self, request, project, dataset, collection, member, policies):
         name = (project, dataset, member) if member else (project, dataset)
+        if request.method == "PATCH" and not collection:
+            self._datasets[name].update(request.json())
+            return _reply(self._datasets[name])
         if request.method != "GET":
             reply = self._execute(request)
             if reply.status < 300 and request.method == "DELETE":
@@ -144,6 +157,8 @@ class Metadata:
         found, table = json.loads(reply.body), self._table(name)
         found |= {"creationTime": str(table.created), "lastModifiedTime": str(table.modified)}
         found["numBytes"] = str(8 * int(found.get("numRows", 0)) * len(found.get("schema", {}).get("fields", [])))
+        if lifetime := self._datasets.get(name[:2], {}).get("defaultTableExpirationMs"):
+            found["expirationTime"] = str(table.created + int(lifetime))
         return _reply(found | table.fields | (table.frozen or {}))
 
     def _query(self, request, sent, query):
@@ -158,6 +173,7 @@ class Metadata:
             return error(400, "Cannot query over table without a filter for partition elimination", "invalidQuery")
         if script and all(map(_is_beyond_emulator, script)):
             query["query"] = "select 1"
+        query["query"] = re.sub(r"(?<=`) clone (?=`)", " as select * from ", query["query"])
         reply = self._execute(Request("POST", request.target, {}, json.dumps(sent).encode()))
         with self._lock:
             for statement in script:

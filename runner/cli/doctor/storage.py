@@ -8,7 +8,8 @@ from typing import Any
 from runner.cli.doctor import Finding, member_of, problem
 from runner.location import Location
 from runner.outcome import RunError
-from runner.store.gcs import CloudStorage, MissingBucket
+from runner.store.base import MissingBucket
+from runner.store.gcs import CloudStorage
 
 
 def check_bucket(check: str, bucket: str, verbs: Sequence[str], credentials: Any) -> Finding:

@@ -36,7 +36,11 @@ _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 class Blueprints(Mapping[str, Blueprint]):
     """One for each node that writes a table or is a test. Each is made when it is first asked for."""
 
-    def __init__(self, project: DbtProject, task: Any, catalog: Catalog) -> None:
+    def __init__(
+        self, project: DbtProject, task: Any, catalog: Catalog, starts_from: Mapping[str, Name | None] | None = None
+    ) -> None:
+        """`starts_from` has the nodes whose every build begins with a copy of another table, or with none."""
+        self._starts_from = starts_from or {}
         self._project = project
         self._manifest, self._config, self._args = task.manifest, task.config, task.args
         self._catalog = catalog
@@ -110,18 +114,27 @@ class Blueprints(Mapping[str, Blueprint]):
             macros=digest([self._overrides, [each.macros for each in mentioned]]),
             persisted_descriptions=digest(persisted and [node.description, [column.to_dict() for column in columns]]),
             contract=digest(is_enforced and [node.all_constraints, [(c.name, c.data_type, c.quote) for c in columns]]),
-            values=digest([self._sample, [each.vars for each in mentioned], self._values(mentioned, signals)]),
+            values=digest([self._sample, [each.own_vars for each in mentioned], self._seen_of_project(signals)]),
+            given=digest([[each.vars for each in (*mentioned, self._overriding)], self._variables(mentioned, signals)]),
         )
         # These are not compiled before the decision, so their recipes must stand for their SQL.
         whole = repr(recipe) if kind in ("seed", "unit_test") else None
-        fixed = [recipe.configs, recipe.persisted_descriptions, recipe.contract, self._overrides, self._sample]
+        fixed = [
+            recipe.configs,
+            recipe.persisted_descriptions,
+            recipe.contract,
+            self._overrides,
+            self._overriding.vars,
+            self._sample,
+        ]
         is_python = getattr(node, "language", None) == "python"
         after = getattr(getattr(node.config, "freshness", None), "build_after", None)
         return Blueprint(
             unique_id=unique_id,
             shape=_shape(kind, node),
             table=self.tables.get(unique_id) or hosts[0],
-            declared=declared,
+            declared=[*declared, *filter(None, [self._starts_from.get(unique_id)])],
+            starts_afresh=unique_id in self._starts_from,
             parents=[parent for parent in read if parent in self.tables],
             recipe=recipe,
             setting=digest([self._engine, whole, *fixed]),
@@ -151,16 +164,18 @@ class Blueprints(Mapping[str, Blueprint]):
         implied.append(f"get_incremental_{node.config.get('incremental_strategy')}_sql")
         return digest(body), digest(config), self._mentions.of(f"{body} {config} {' '.join(implied)}")
 
-    def _values(self, mentioned: list[Mentioned], signals: frozenset[str]) -> object:
+    def _variables(self, mentioned: list[Mentioned], signals: frozenset[str]) -> object:
         strings = frozenset().union(*(each.strings for each in mentioned))
         names = set(strings)
         if "env_var" in signals:
             # A computed name is most likely made of a string that the code has.
             pieces = tuple(piece.upper() for piece in strings)
             names.update(name for name in self._env if name.upper().startswith(pieces) or name.upper().endswith(pieces))
+        return {name: self._env[name] for name in names if name in self._env}
+
+    def _seen_of_project(self, signals: frozenset[str]) -> object:
         target = self._config.target_name, self._config.credentials.database, self._config.credentials.schema
         return [
-            {name: self._env[name] for name in names if name in self._env},
             target if "target" in signals else None,
             self._whole_project if "graph" in signals else None,
         ]
@@ -207,31 +222,27 @@ class Blueprints(Mapping[str, Blueprint]):
         config = self._config
         first_trigger = next(iter(json.loads(os.environ.get(TRIGGERS_VARIABLE, "[]"))), None)
         projects = config.load_dependencies()
-        blocks = [
-            config.cli_vars,
-            *(projects[name].vars.to_dict() for name in sorted(projects) if hasattr(projects[name].vars, "to_dict")),
-        ]
+        blocks = [projects[name].vars.to_dict() for name in sorted(projects) if hasattr(projects[name].vars, "to_dict")]
         blocks += [
-            inner
-            for block in blocks[1:]
-            for name, inner in block.items()
-            if name in projects and isinstance(inner, dict)
+            inner for block in blocks for name, inner in block.items() if name in projects and isinstance(inner, dict)
         ]
         variables = (
             (str(name), repr(value)) for block in blocks for name, value in block.items() if name not in projects
         )
-        return Mentions(((macro.name, macro.macro_sql) for macro in self._own_macros), variables, first_trigger)
+        given = ((str(name), repr(value)) for name, value in config.cli_vars.items())
+        return Mentions(((macro.name, macro.macro_sql) for macro in self._own_macros), variables, first_trigger, given)
 
     @functools.cached_property
     def _overrides(self) -> list[str]:
+        return [self._overriding.macros, self._overriding.own_vars, digest(self._config.dispatch)]
+
+    @functools.cached_property
+    def _overriding(self) -> Mentioned:
         """Macros that replace one of dbt's own, which any materialization may call."""
         own = {macro.unique_id for macro in self._own_macros}
         dbts = {_undispatched(macro.name) for key, macro in self._manifest.macros.items() if key not in own}
         names = sorted({_undispatched(macro.name) for macro in self._own_macros} & dbts - set(_NAMING_MACROS))
-        reached = self._mentions.of(
-            " ".join(name for name in names if not name.startswith(("materialization_", "test_")))
-        )
-        return [reached.macros, reached.vars, digest(self._config.dispatch)]
+        return self._mentions.of(" ".join(name for name in names if not name.startswith(("materialization_", "test_"))))
 
     def _never(self, kind: str, node: Any) -> str | None:
         config = node.config

@@ -113,6 +113,10 @@ class Build:
         self.invocation_id: str = get_invocation_id()
         self.adapter_type: str = task.config.credentials.type
 
+    def read_project_again(self) -> None:
+        """After a change to the manifest."""
+        self.project = DbtProject(self.task)
+
     @property
     def selection_words(self) -> list[str]:
         """What dbt took for the selection, from whichever flag or variable."""

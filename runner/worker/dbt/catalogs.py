@@ -5,7 +5,7 @@ import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dbt.adapters.contracts.connection import Connection
 from dbt.adapters.factory import get_adapter
@@ -15,6 +15,9 @@ from runner.worker.dbt.connection import connection_of
 from runner.worker.reuse.catalog import Catalog
 from runner.worker.reuse.other_catalog import Found, OtherCatalog
 from runner.worker.reuse.reading import Name
+
+if TYPE_CHECKING:
+    from runner.worker.pull_request.datasets import Shelf
 
 _T = TypeVar("_T")
 _CONNECTION = "dbt_runner_stamps"
@@ -38,6 +41,20 @@ def catalog_for(config: Any) -> Catalog:
         query = functools.partial(_Aside(config.threads).run, scalar, adapter.connections, _CONNECTION)
         return BigQueryCatalog(target["project"], GoogleMetadata(target), query)
     return other_catalog(config)
+
+
+def shelf_for(config: Any) -> "Shelf":
+    from runner.worker.pull_request.datasets import BigQueryShelf, DuckDbShelf
+
+    credentials = config.credentials
+    if credentials.type == "bigquery":
+        return BigQueryShelf(connection_of(credentials), credentials.database)
+
+    def execute(sql: str) -> list[Any]:
+        with _duckdb_cursor(get_adapter(config), credentials) as cursor:
+            return list(cursor.execute(sql).fetchall())
+
+    return DuckDbShelf(execute, credentials.database)
 
 
 def other_catalog(config: Any) -> Catalog:

@@ -52,13 +52,14 @@ class LedgerAccess:
         self._suspects = dict(order.suspects if order else {})
         self._steps_load_triggers = False
         self._names: Mapping[str, Name] = {}
+        self.starts_from: Mapping[str, Name | None] = {}
         self.relations = RelationCache(lambda: get_adapter(task.config))
         self.turns = Turns(line, self._forget)
 
     def _forget(self, keys: Collection[str] | None) -> None:
         self._memory.forget(keys)
         self.relations.note_written([self._names[key] for key in keys or () if key in self._names])
-        stamps = self._examiner.stamps
+        stamps = self.examiner.stamps
         stamps.forget_all() if keys is None else stamps.forget_keys(keys)
 
     def have_warehouse_alone(self) -> None:
@@ -72,14 +73,14 @@ class LedgerAccess:
 
     @functools.cached_property
     def _blueprints(self) -> Blueprints:
-        return Blueprints(self._project, self._task, self._catalog)
+        return Blueprints(self._project, self._task, self._catalog, self.starts_from)
 
     @functools.cached_property
     def _owners(self) -> dict[Name, str]:
         return {name: node for node, name in self._blueprints.tables.items()}
 
     @functools.cached_property
-    def _examiner(self) -> Examiner:
+    def examiner(self) -> Examiner:
         assert self._order
         began = get_invocation_started_at().replace(tzinfo=UTC)
         run_values = [get_invocation_id(), self._order.run_id, f"{began:%Y-%m-%d %H:%M}", f"{began:%Y-%m-%dT%H:%M}"]
@@ -93,7 +94,7 @@ class LedgerAccess:
             self._blueprints,
             self._blueprints.sources,
             self._memory,
-            (lambda: self._examiner) if self._order else None,
+            (lambda: self.examiner) if self._order else None,
             lambda: unmodified_since(self._line.ask(WantBaseline()), self._task),
         )
 
@@ -164,7 +165,7 @@ class LedgerAccess:
         """A retry forgives a source that moves by itself, but not one that its own step has loaded with other rows."""
         assert self._order
         names = {source: self._blueprints.sources[source] for source in sources if self._order.attempt > 1}
-        stamps, has_new_setup = self._examiner.stamps, self._order.has_new_setup
+        stamps, has_new_setup = self.examiner.stamps, self._order.has_new_setup
 
         def look() -> dict[str, object]:
             stamps.forget_all()
@@ -223,7 +224,7 @@ class LedgerAccess:
         return []
 
     def jinja_queries(self) -> JinjaQueries:
-        return JinjaQueries(get_adapter(self._task.config), self._examiner, self.turns, self.relations)
+        return JinjaQueries(get_adapter(self._task.config), self.examiner, self.turns, self.relations)
 
     def bookkeeper(self, plan: Plan) -> Bookkeeper:
         assert self._order
@@ -248,5 +249,5 @@ class LedgerAccess:
             self._suspects,
             order.was_complete or order.follows_another,
         )
-        around = Surroundings(order, circumstances, self._memory, self._examiner, self.turns)
+        around = Surroundings(order, circumstances, self._memory, self.examiner, self.turns)
         return Bookkeeper(subject, around, plan, self._inheritance, self._line)

@@ -17,7 +17,7 @@ from runner.records import Recipe
 from runner.worker.reuse.modified import LedgerChanges
 
 Search = Callable[[Any, Any], set[str]]
-_PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part != "values"}
+_PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
 
 
 class WithUsersState:

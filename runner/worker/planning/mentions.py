@@ -29,6 +29,8 @@ class Mentioned:
     # Digests of the macros and of the vars that it reaches.
     macros: str
     vars: str
+    # Of those vars as the project's files define them, whatever the run was given.
+    own_vars: str
     strings: frozenset[str]
     # Those of a few names of dbt's that it uses, and `var` or `env_var` if it calls them with a computed name.
     signals: frozenset[str]
@@ -36,7 +38,11 @@ class Mentioned:
 
 class Mentions:
     def __init__(
-        self, macros: Iterable[tuple[str, str]], variables: Iterable[tuple[str, str]], mark: str | None
+        self,
+        macros: Iterable[tuple[str, str]],
+        variables: Iterable[tuple[str, str]],
+        mark: str | None,
+        given: Iterable[tuple[str, str]] = (),
     ) -> None:
         """Each is a name and its text. Several packages may define one name. A text with `mark` signals MARKED."""
         self._mark = mark
@@ -48,6 +54,9 @@ class Mentions:
                 self._macros[spelling].append(text)
         for name, text in variables:
             self._vars[name].append(text)
+        self._own_vars = {name: list(texts) for name, texts in self._vars.items()}
+        for name, text in given:
+            self._vars[name].insert(0, text)
         self._scan_definition = functools.cache(self._scan_name)
         self._follow = functools.cache(self._follow_names)
         self._words_beyond = functools.cache(self._words_reached_from)
@@ -55,7 +64,9 @@ class Mentions:
     def of(self, text: str) -> Mentioned:
         names, strings, signals = self._scan(text)
         beyond = self._follow(names)
-        return Mentioned(beyond.macros, beyond.vars, beyond.strings | strings, beyond.signals | signals)
+        return Mentioned(
+            beyond.macros, beyond.vars, beyond.own_vars, beyond.strings | strings, beyond.signals | signals
+        )
 
     def table_words(self, text: str) -> TableWords:
         return together([words_in(text), self._words_beyond(self._scan(text)[0])])
@@ -84,6 +95,7 @@ class Mentions:
         return Mentioned(
             _digest_of(self._macros, [name for name in found if name[0] != "$"]),
             _digest_of(self._vars, [name[1:] for name in found if name[0] == "$"]),
+            _digest_of(self._own_vars, [name[1:] for name in found if name[0] == "$" and name[1:] in self._own_vars]),
             frozenset().union(*(scan[1] for scan in scans)),
             frozenset().union(*(scan[2] for scan in scans)),
         )

@@ -74,7 +74,7 @@ def make_plan(
             and node.reason == "upstream"
             and node.unique_id not in by_ref,
         )
-        for node in _in_order(project, {node: reason(node) for node in planned})
+        for node in in_order(project, {node: reason(node) for node in planned})
     ]
     if not is_outline:
         _refuse_blind_appends(project, nodes, reading.label)
@@ -127,7 +127,7 @@ def _exact_plan(project: Project, selection: Selection) -> Plan:
             hint = suggest(node, runnable) or " List the unique ids with `dbt-runner plan --json`."
             raise Refused(f"{source} names {node!r}, which this run cannot build.{hint}")
     return Plan(
-        _in_order(project, dict.fromkeys(selection.nodes, "selected")),
+        in_order(project, dict.fromkeys(selection.nodes, "selected")),
         hooks=project.hooks,
         is_sampled=project.is_sampled,
     )
@@ -166,7 +166,7 @@ def _barred(project: Project, expression: Expression) -> set[str]:
     return barred
 
 
-def _in_order(project: Project, reasons: dict[str, Reason]) -> list[PlannedNode]:
+def in_order(project: Project, reasons: dict[str, Reason]) -> list[PlannedNode]:
     lineage = _lineage(project, reasons)
     sorter = graphlib.TopologicalSorter({node: project.nodes[node].parents for node in sorted(lineage)})
     # For each node, the planned nodes that stand for it: itself, or else its nearest planned ancestors.

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import json
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
+from runner.pull_request import DATASET_PREFIX
 from runner.worker.reuse import bigquery_doubts as doubts
 from runner.worker.reuse.catalog import Description
 from runner.worker.reuse.external_files import files_of
@@ -50,6 +52,9 @@ class BigQueryCatalog:
             return unknown("table", str(error))
         if table is None:
             return MISSING
+        if name[1].startswith(DATASET_PREFIX) and int(table.get("expirationTime", 0)) / 1000 > time.time() + 86400:
+            # Every table of a pull request expires, but this one will outlast the run.
+            del table["expirationTime"]
         found = _from_metadata(table)
         try:
             if table.get("type") == "EXTERNAL" and not found.doubt:

@@ -37,6 +37,8 @@ class Blueprint:
     is_opaque: bool = False
     reads_clock: bool = False
     stands_for: float = 0
+    # No build of it begins with what the last one left.
+    starts_afresh: bool = False
 
     @property
     def is_test(self) -> bool:

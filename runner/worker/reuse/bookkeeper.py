@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from runner.plan import WHY_NAMED, WHY_NO_REUSE, NodeResult, Plan, is_failure, is_good, kind_of, reachable
 from runner.protocol import Inheritance, LogLine, Suspects
-from runner.records import digest
+from runner.records import TableRecord, digest
 from runner.worker.reuse.append_visit import AppendVisit
 from runner.worker.reuse.batch_visit import BatchVisit
-from runner.worker.reuse.blueprint import Blueprint, key_of, label_of
+from runner.worker.reuse.blueprint import Blueprint, Rendering, key_of, label_of
 from runner.worker.reuse.memory import Line
 from runner.worker.reuse.reading import Name
 from runner.worker.reuse.visit import NodeRun, Surroundings, Visit
@@ -100,6 +100,19 @@ class Bookkeeper:
         # If something else has written it since, its rows may be real.
         return bool(table.built and table.built.stamp == self._around.examiner.own(node).stamp)
 
+    def has_build(self, unique_id: str) -> bool:
+        self.recall(unique_id)
+        return self._around.memory.built(self._blueprints[unique_id]) is not None
+
+    def would_reuse(self, unique_id: str, rendering: Rendering) -> bool:
+        return self.begin(unique_id, is_batched=False, is_refresh=rendering.is_refresh).would_reuse(rendering)
+
+    def discard(self, unique_id: str) -> None:
+        """Its table is about to be dropped."""
+        node = self._blueprints[unique_id]
+        self._around.memory.mark(node.key, TableRecord(is_dirty=True))
+        self._around.examiner.stamps.forget([node.table])
+
     def _is_fed_triggers(self, unique_id: str) -> bool:
         """In a way that its own rendering will not show."""
         parents = self._planned[unique_id].parents
@@ -120,7 +133,7 @@ class Bookkeeper:
         if is_batched:
             owed = self._inheritance.batches.get(digest(self._subject.relation_of(unique_id)), [])
             return BatchVisit(*facts, inherited=owed, is_sampled=self._subject.is_sampled)
-        if kind_of(unique_id) == "model" and self._subject.is_blind_append(unique_id):
+        if kind_of(unique_id) == "model" and not node.starts_afresh and self._subject.is_blind_append(unique_id):
             served = self._inheritance.appends.get(unique_id, {})
             return AppendVisit(
                 *facts, inherited=served, reads_triggers=self._is_fed_triggers(unique_id), is_refresh=is_refresh

@@ -94,7 +94,9 @@ class Examiner:
             input_columns=digest(columns) if needs_only_columns else "",
             never=next((reason for reason, applies in reasons_for_never.items() if reason and applies), None),
             impurity=next(iter(impurities), None),
-            reads_itself=node.shape == "incremental" and (is_read or node.table in writes or rendering.reads_itself),
+            reads_itself=node.shape == "incremental"
+            and not node.starts_afresh
+            and (is_read or node.table in writes or rendering.reads_itself),
             mode="refresh" + rendering.backfill if rendering.is_refresh else rendering.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
             stands_for=node.stands_for,

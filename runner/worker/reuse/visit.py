@@ -105,6 +105,11 @@ class Visit:
         self._begin()
         return "build"
 
+    def would_reuse(self, rendering: Rendering) -> bool:
+        self._examine(rendering)
+        assert self.decision
+        return self.decision.reuses
+
     def _examine(self, rendering: Rendering) -> None:
         node, earlier, circumstances = self.node, self.earlier, self._around.circumstances
         if rendering.queries:

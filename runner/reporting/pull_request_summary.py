@@ -1,0 +1,159 @@
+"""What a pull request's check found, as Markdown for a comment. It holds counts and names, and no value from a row."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from runner.cost import dollars
+from runner.masking import Mask
+from runner.outcome import Ending, Outcome
+from runner.phrases import count, size
+from runner.plan import NodeResult, display_name, is_failure, is_good, is_test
+from runner.pull_request import Findings, TableChanges
+from runner.reporting.status import RunStatus
+
+MARKER = "<!-- dbt-runner ci -->"
+# GitHub takes 65,536 characters, and a workflow may add some of its own.
+_MOST_BYTES = 58_000
+_MOST_NAME, _MOST_NAMES = 200, 20
+# A warehouse's message can quote a row. These parts of one cannot.
+_SAFE_CAUSES = re.compile(
+    r"Unrecognized name: \w+|Name \w+ not found inside \w+|Not found: (?:Table|Dataset) [\w:.-]+|Syntax error"
+    r'|Referenced column "\w+" not found|Table with name \w+ does not exist|Parser Error|Access Denied'
+    r"|enforced contract that failed|'\w+' is undefined|It made no table in the pull request's dataset"
+)
+
+
+def summary(ending: Ending, status: RunStatus | None, findings: Findings, mask: Mask) -> str:
+    return _Summary(status.nodes if status else {}, findings, mask).text(ending, status)
+
+
+class _Summary:
+    def __init__(self, nodes: dict[str, NodeResult], findings: Findings, mask: Mask) -> None:
+        self._nodes = nodes
+        self._findings = findings
+        self._mask = mask
+
+    def text(self, ending: Ending, status: RunStatus | None) -> str:
+        verdict = "passed" if ending.outcome == Outcome.SUCCEEDED else ending.outcome.value.replace("_", " ")
+        head = [MARKER, f"## dbt check: {verdict}", "", *self._overview(ending, status)]
+        columns = [
+            "| Model | Why | Rows in production | Rows here | Added | Removed | Changed | Billed | In production |"
+        ]
+        sections = [
+            ("Failures and warnings", [], list(self._failures())),
+            ("Columns", [], list(self._columns())),
+            ("Exposures affected", [], [f"- {self._code(name)}" for name in self._findings.exposures]),
+            ("Not run", ["These could write outside the pull request's datasets.", ""], list(self._skipped())),
+            ("Rows", [*columns, "|---|---|" + "--:|" * 7], list(self._rows())),
+        ]
+        sections = [section for section in sections if section[2]]
+        room = _MOST_BYTES - sum(len(line.encode(errors="replace")) + 1 for line in head)
+        fitted = {}
+        # The shortest first, so that what it leaves over goes to the others.
+        for left, (title, start, lines) in enumerate(
+            sorted(sections, key=lambda each: _length(each[2])), -len(sections)
+        ):
+            fitted[title] = _fit(["", f"### {title}", "", *start], lines, room // -left)
+            room -= _length(fitted[title])
+        return "\n".join([*head, *(line for title, *_ in sections for line in fitted[title])]) + "\n"
+
+    def _overview(self, ending: Ending, status: RunStatus | None) -> Iterator[str]:
+        findings, nodes = self._findings, self._nodes
+        if ending.outcome != Outcome.SUCCEEDED:
+            yield from (self._code(str(ending), most=2000), "")
+        if not status:
+            return
+        if findings.is_clean_up:
+            yield f"Dropped {count(len(findings.datasets), 'dataset')}."
+        elif nodes:
+            tables = sum(is_good(nodes[node]) for node in nodes if not is_test(node))
+            tests = sum(nodes[node]["status"] == "pass" for node in nodes if is_test(node))
+            reused = f" {status.reused:,} of these stand from an earlier push." if status.reused else ""
+            yield (
+                f"Built {tables:,} of {count(len(findings.reasons), 'model')}, and "
+                f"{tests:,} of {count(sum(map(is_test, nodes)), 'test')} passed.{reused}"
+            )
+            here, production = sum(map(_billed, nodes.values())), sum(findings.production_bytes.values())
+            yield ""
+            yield f"Their queries billed {_cost(here)}, against {_cost(production)} in production's last build of them."
+            yield f"This run billed {_cost(status.bytes_billed)} in all, with the comparisons."
+            yield from ("", f"The tables are in {self._names(findings.datasets)}.") if findings.datasets else ()
+        elif ending.outcome == Outcome.SUCCEEDED:
+            yield (
+                "Nothing that can be checked differs from production."
+                if findings.skipped
+                else "Nothing differs from production."
+            )
+
+    def _failures(self) -> Iterator[str]:
+        troubled = [node for node, result in self._nodes.items() if is_failure(result) or result["status"] == "warn"]
+        for node in sorted(troubled, key=lambda node: not is_failure(self._nodes[node])):
+            result, rows = self._nodes[node], self._findings.failing_rows.get(node)
+            cause = _SAFE_CAUSES.search(result.get("message", ""))
+            detail = count(rows, "row") if rows else self._code(cause[0]) if cause else "see the log"
+            place = f" in {self._code(result['file'])}" if "file" in result else ""
+            yield f"- **{result['status']}** {self._code(display_name(node))}{place}: {detail}"
+
+    def _in_order(self) -> list[str]:
+        reasons = self._findings.reasons
+        return sorted(reasons, key=lambda node: (reasons[node] not in ("changed", "new"), display_name(node)))
+
+    def _columns(self) -> Iterator[str]:
+        for node in self._in_order():
+            table = self._findings.tables.get(node, TableChanges())
+            retyped = [f"{name}: {old} to {new}" for name, old, new in table.retyped_columns]
+            kinds = {"added": table.added_columns, "removed": table.removed_columns, "retyped": retyped}
+            if parts := [f"{kind} {self._names(names)}" for kind, names in kinds.items() if names]:
+                yield f"- {self._code(display_name(node))}: {'; '.join(parts)}"
+
+    def _rows(self) -> Iterator[str]:
+        for node in self._in_order():
+            result, table = self._nodes.get(node, NodeResult(status="skipped")), self._findings.tables.get(node)
+            notes = [self._findings.reasons[node], *([] if is_good(result) else [result["status"]])]
+            numbers: list[int | None] = [None] * 5
+            if table:
+                rows = table.rows
+                numbers = [table.rows_before, table.rows_after]
+                numbers += [rows.added, rows.removed, rows.changed] if rows else [None] * 3
+                notes += [f"by {self._names(rows.key)}".replace("|", "\\|")] if rows else []
+                notes += [f"{count(rows.repeated_keys, 'key')} repeated"] if rows and rows.repeated_keys else []
+                notes += ["could not be compared"] if table.is_incomplete else []
+            production = self._findings.production_bytes.get(node)
+            cells = [self._code(display_name(node)).replace("|", "\\|"), ", ".join(notes)]
+            cells += ["" if number is None else f"{number:,}" for number in numbers]
+            cells += [size(_billed(result)), "" if production is None else size(production)]
+            yield f"| {' | '.join(cells)} |"
+
+    def _skipped(self) -> Iterator[str]:
+        for name, what in sorted(self._findings.skipped.items()):
+            yield f"- {self._code(name)}: {self._names(what)}"
+
+    def _names(self, names: Sequence[str]) -> str:
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        return ", ".join(map(self._code, names[:_MOST_NAMES])) + more
+
+    def _code(self, text: str, most: int = _MOST_NAME) -> str:
+        """Within a code span nothing is markup, a link or a mention."""
+        text = " ".join(self._mask(text).split())[:most]
+        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+        return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _billed(result: NodeResult) -> int:
+    return result.get("bytes_billed", 0) + result.get("saved_bytes", 0)
+
+
+def _cost(billed: int) -> str:
+    return f"{size(billed)} ({dollars(billed)})" if billed else "nothing"
+
+
+def _length(lines: Sequence[str]) -> int:
+    return sum(len(line.encode(errors="replace")) + 1 for line in lines)
+
+
+def _fit(start: list[str], lines: list[str], room: int) -> list[str]:
+    room -= _length(start) + 40
+    for at, line in enumerate(lines):
+        if (room := room - _length([line])) < 0:
+            return [*start, *lines[:at], "", f"And {len(lines) - at:,} more."]
+    return [*start, *lines]

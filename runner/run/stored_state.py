@@ -1,0 +1,39 @@
+"""Lets `--state` and `--defer-state` name a store: dbt is given the artifacts of its latest successful run."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.location import Location
+from runner.names import ARTIFACTS, SOURCES_FILE
+from runner.outcome import Refused
+from runner.reporting.history import listing, read_entries
+from runner.reporting.status import run_file
+from runner.run.services import Services
+from runner.settings import Settings
+from runner.store import Store
+
+_MOST_RUNS = 1000
+
+
+def state_arguments(settings: Settings, services: Services, give_file: Callable[[str, bytes], str]) -> list[str]:
+    """They follow the user's own, and so take their place."""
+    arguments = []
+    for flag, location in settings.stored_states.items():
+        files = _latest_artifacts(services.store(location), flag, location)
+        paths = [give_file(f"{flag.lstrip('-')}/{name}", data) for name, data in files.items()]
+        arguments += [flag, str(Path(paths[0]).parent)]
+    return arguments
+
+
+def _latest_artifacts(store: Store, flag: str, location: Location) -> dict[str, bytes]:
+    for entry in itertools.islice(listing(store), _MOST_RUNS):
+        run = read_entries(store, [entry.name]).get(entry.name)
+        if run and run.outcome == "succeeded" and run.report:
+            found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
+            if found[ARTIFACTS[0]]:
+                return {name: stored.data for name, stored in found.items() if stored}
+    raise Refused(
+        f"{flag} names {location}, which has no successful run on record. Give the DBT_RUNNER_STORE of a job that "
+        "has run, or a folder with a manifest.json."
+    )

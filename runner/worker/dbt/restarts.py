@@ -1,0 +1,68 @@
+"""In a pull request, a table that builds on itself starts from production's, and never from an earlier push's."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dbt.task.run import MicrobatchModelRunner
+from dbt_common.events.contextvars import log_contextvars
+from dbt_common.exceptions import DbtBaseException
+
+from runner.worker.dbt.events import as_batch
+from runner.worker.dbt.ledger_hooks import LedgerHooks
+from runner.worker.dbt.moving import Move
+from runner.worker.dbt.patches import patch
+from runner.worker.dbt.renderings import rendering_of
+
+
+class RestartingHooks(LedgerHooks):
+    def __init__(self, *parts: Any, restarts: Mapping[str, Move | None]) -> None:
+        """A node with no `Move` starts from nothing."""
+        super().__init__(*parts)
+        self._restarts = restarts
+
+    def _attend(self, runner: Any, call: Callable[[], Any]) -> tuple[Any, Mapping[str, object]]:
+        node = runner.node
+        if node.unique_id in self._restarts and not runner.skip:
+            try:
+                with log_contextvars(node_info=node.node_info), runner.adapter.connection_named(node.unique_id, node):
+                    if not self._is_current(runner):
+                        self._keeper.discard(node.unique_id)
+                        self._restart(runner.adapter, node, self._restarts[node.unique_id])
+            except DbtBaseException as error:
+                patch(runner, "compile_and_execute", _raising(error))
+                return call(), {}
+        return super()._attend(runner, call)
+
+    def _is_current(self, runner: Any) -> bool:
+        """It is compiled on the side, since its Jinja must see the table that it will really start from."""
+        if not self._keeper.has_build(runner.node.unique_id):
+            return False
+        probe, window = copy.copy(runner), []
+        probe.node = copy.deepcopy(runner.node)
+        try:
+            if isinstance(runner, MicrobatchModelRunner) and (window := list(probe.get_batches(probe.node).values())):
+                compiled = self._compile_batch(probe, window[-1])
+            else:
+                compiled = type(runner).compile(probe, self._task.manifest_for(probe.node))
+        except DbtBaseException:
+            return False
+        rendering = rendering_of(compiled, self._task, self._queries.of(compiled), list(map(as_batch, window)))
+        return self._keeper.would_reuse(compiled.unique_id, rendering)
+
+    def _restart(self, adapter: Any, node: Any, move: Move | None) -> None:
+        if earlier := adapter.get_relation(node.database, node.schema, node.identifier):
+            adapter.drop_relation(earlier)
+        if move:
+            how = "clone" if move.is_native and adapter.type() == "bigquery" else "as select * from"
+            adapter.execute(f"create table {move.own} {how} {move.production}")
+            adapter.cache_added(move.own.incorporate(type="table"))
+        if adapter.connections.get_thread_connection().transaction_open:
+            adapter.commit_if_has_connection()
+
+
+def _raising(error: Exception) -> Callable[..., None]:
+    def fail(*_: object) -> None:
+        raise error
+
+    return fail
