@@ -144,7 +144,8 @@ def _billed(result: NodeResult) -> int:
 
 
 def _cost(billed: int) -> str:
-    return f"{size(billed)} ({dollars(billed)})" if billed else "nothing"
+    # Two dollar signs would make a formula of what stands between them.
+    return f"{size(billed)} ({dollars(billed)})".replace("$", "\\$").replace("<", "under ") if billed else "nothing"
 
 
 def _length(lines: Sequence[str]) -> int:

@@ -10,8 +10,8 @@ from runner.location import Location
 from runner.outcome import Refused
 from runner.plan import STEP_COMMANDS, Selection, Step
 from runner.protocol import Reuse
-from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
 from runner.pull_request import PullRequest
+from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
 from runner.settings.states import defers_to_store, stored_states
 from runner.settings.steps import step_alone
 from runner.settings.values import FILTERS, SELECTION_SETTINGS, tidy

@@ -17,6 +17,12 @@ def webhook(job):
         yield server
 
 
+def test_another_commands_success_is_no_recovery_of_the_build(job, webhook):
+    job.new_project({"models/orders.sql": "select no_such_column"}).run().expect("failed", 1)
+    job.run("seed").expect("succeeded", 0)
+    assert [request.json()["event"] for request in webhook.requests] == ["failed"]
+
+
 def test_fail_fail_again_hold_and_recover(job, gcs, webhook):
     job.new_project(
         {

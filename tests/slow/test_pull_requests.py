@@ -49,7 +49,9 @@ def test_no_statement_or_call_writes_outside_the_pull_requests_datasets(job, clo
     check(job, pr=pr).expect("succeeded", 0)
     expected = {"orders": [3, 4, 2, 1, 1], "history": [3, 5, 2, 0, 0], "kept": [3, 5, 2, 0, 0], "added": [1]}
     assert row_counts(job) == expected
-    assert re.search(r"(?m)^\| `orders` .* \| 7 MB \| 5 MB \|$", summary(job)) and "- `added`: `grants`" in summary(job)
+    assert re.search(r"(?m)^\| `orders` .* \| 14 MB \| 10 MB \|$", summary(job)) and "- `added`: `grants`" in summary(
+        job
+    )
     assert "retyped `amount: INT64 to NUMERIC" in summary(job)
     assert sum(" clone " in sql for sql in cloud.queries) == 2 and not any("grant " in sql for sql in cloud.queries)
 

@@ -22,15 +22,15 @@ from runner.store import Store
 
 def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: Store, mask: Mask) -> None:
     execution, clock = record.execution, store.clock
+    command = [] if raw.command == "build" else [command_of(raw)]
 
     def memory(*scope: object) -> AlertMemory:
-        return AlertMemory(store, digest([execution.job, *scope]), execution.token)
+        return AlertMemory(store, digest([execution.job, *scope, *command]), execution.token)
 
     # One job may run several selections, and the success of one says nothing of another. A refusal is often
     # mended by changing the selection, so it is remembered for the job as a whole.
     trigger = _trigger_of(raw)
     selection = [trigger, *(raw.text(name) or None for name in ("target", "select", "exclude", "selector", "nodes"))]
-    selection += [] if raw.command == "build" else [command_of(raw)]
     nodes = [node for node, result in record.nodes.items() if is_failure(result)]
     if ending.outcome == Outcome.SUCCEEDED:
         claimed = [each for each in (memory(selection), memory()) if each.claim_recovery()]

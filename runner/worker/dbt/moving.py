@@ -56,7 +56,7 @@ def move_nodes(
     for source, seed in project.seed_behind.items():
         if seed in moves:
             move(manifest.sources[source])
-    for hook in project.hooks:
+    for hook in project.hooks if nodes else ():
         skipped[display_name(manifest.nodes.pop(hook).unique_id)] = ["a hook of the project"]
     manifest.build_flat_graph()
     return moves

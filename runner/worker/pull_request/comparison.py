@@ -48,9 +48,10 @@ def compare(
         fields = []
         for at, name in enumerate(names):
             column = bigquery_catalog.quoted((name,)) if dialect == "bigquery" else duckdb_names.quoted(name)
-            # 1 and '1' are the same value of a column that was retyped.
+            # 1, 1.00 and '1' are the same value of a column that was retyped.
             if name in retyped and not any(kind.upper().startswith(_NESTED) for kind in retyped[name]):
-                column = f"cast({column} as string)"
+                text = f"cast({column} as string)"
+                column = f"if(strpos({text}, '.') > 0, rtrim(rtrim({text}, '0'), '.'), {text})"
             fields.append(f"{column} as c{at}" if dialect == "bigquery" else f"c{at} := {column}")
         if dialect == "bigquery":
             return f"to_json_string(struct({', '.join(fields)}))"

@@ -10,7 +10,10 @@ on-run-start: "insert into {{ var('p') }}raw.log values ('start')"
 on-run-end: "insert into {{ var('p') }}raw.log values ('end')"
 vars: {p: %s}
 """
-HOOKS = """["insert into {{ var('p') }}raw.log values ('hook')", "delete from {{ this }} where id = 0"]"""
+HOOKS = [
+    "insert into {{ var('p') }}raw.log values ('hook')",
+    "create or replace table {{ this }} as select * from {{ this }} where id != 0",
+]
 ORDERS = f"{{{{ config(schema='marts', post_hook={HOOKS}) }}}} select id, amount, 'x' as note from {ref('base')}"
 CHANGED_ORDERS = (
     f"{{{{ config(schema='marts', post_hook={HOOKS}) }}}} "
