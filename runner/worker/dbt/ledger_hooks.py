@@ -22,6 +22,7 @@ from runner.worker.dbt.relation_cache import RelationCache
 from runner.worker.dbt.renderings import is_refresh, rendering_of, with_no_rows
 from runner.worker.dbt.scope import showing
 from runner.worker.reuse.batch_visit import BatchVisit
+from runner.worker.reuse.blueprint import Rendering
 from runner.worker.reuse.bookkeeper import Bookkeeper
 from runner.worker.reuse.visit import CannotSay, NodeRun, Visit
 from runner.worker.turns import GivenUp
@@ -83,6 +84,9 @@ class LedgerHooks:
         single = MicrobatchBatchRunner(runner.config, runner.adapter, node, 0, 0, 0, {0: batch}, True, True)
         return single.compile(self._task.manifest_for(node))
 
+    def _rendering_of(self, compiled: Any, window: list[tuple[datetime, datetime]]) -> Rendering:
+        return rendering_of(compiled, self._task, self._queries.of(compiled), list(map(as_batch, window)))
+
     def batch_finished(self, result: Any) -> None:
         for batch in result.batch_results.successful if result.batch_results else ():
             self._batch_visits[result.node.unique_id].pay(as_batch(batch))
@@ -103,7 +107,7 @@ class LedgerHooks:
             visit.replaces = not require(runner, "_is_incremental")(node)
             self._batch_visits[node.unique_id] = visit
         try:
-            rendering = rendering_of(compiled, self._task, self._queries.of(compiled), list(map(as_batch, window)))
+            rendering = self._rendering_of(compiled, window)
             action = visit.decide(replace(rendering, has_read_triggers=TRIGGERS_VARIABLE in asked))
         except GivenUp:
             return _without_running(node, RunStatus.Skipped, "The build ended while it waited for its table")

@@ -2,24 +2,27 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from dbt.task.run import MicrobatchModelRunner
 from dbt_common.events.contextvars import log_contextvars
 from dbt_common.exceptions import DbtBaseException
 
-from runner.worker.dbt.events import as_batch
 from runner.worker.dbt.ledger_hooks import LedgerHooks
 from runner.worker.dbt.moving import Move
 from runner.worker.dbt.patches import patch
-from runner.worker.dbt.renderings import rendering_of
+from runner.worker.dbt.write_guard import WriteGuard
+from runner.worker.reuse.blueprint import Rendering
 
 
 class RestartingHooks(LedgerHooks):
-    def __init__(self, *parts: Any, restarts: Mapping[str, Move | None]) -> None:
+    def __init__(self, *parts: Any, restarts: Mapping[str, Move | None], guard: WriteGuard) -> None:
         """A node with no `Move` starts from nothing."""
         super().__init__(*parts)
         self._restarts = restarts
+        self._guard = guard
 
     def _attend(self, runner: Any, call: Callable[[], Any]) -> tuple[Any, Mapping[str, object]]:
         node = runner.node
@@ -47,8 +50,16 @@ class RestartingHooks(LedgerHooks):
                 compiled = type(runner).compile(probe, self._task.manifest_for(probe.node))
         except DbtBaseException:
             return False
-        rendering = rendering_of(compiled, self._task, self._queries.of(compiled), list(map(as_batch, window)))
-        return self._keeper.would_reuse(compiled.unique_id, rendering)
+        return self._keeper.would_reuse(compiled.unique_id, self._rendering_of(compiled, window))
+
+    def _rendering_of(self, compiled: Any, window: list[tuple[datetime, datetime]]) -> Rendering:
+        """A statement that is never sent is no reason to build again."""
+        whole = super()._rendering_of(compiled, window)
+        try:
+            hooks, queries = ([self._guard.sendable(sql) for sql in part] for part in (whole.hooks, whole.queries))
+        except DbtBaseException:
+            return whole
+        return replace(whole, hooks=hooks, queries=queries)
 
     def _restart(self, adapter: Any, node: Any, move: Move | None) -> None:
         if earlier := adapter.get_relation(node.database, node.schema, node.identifier):

@@ -47,6 +47,10 @@ class WriteGuard:
         return bool(place) and place[-1] in datasets and ".".join(place[:-1]).lower() in ("", home, self._home)
 
     def _sift(self, execute: Callable[..., Any], sql: str, *args: Any, **named: Any) -> Any:
+        return execute(self.sendable(sql), *args, **named)
+
+    def sendable(self, sql: str) -> str:
+        """What is left out is noted under the present node's name."""
         node, session = get_node_info().get("unique_id", "the project"), self._session
         # A temporary table lasts for one script on BigQuery, and for one node on DuckDB.
         if self._dialect == "bigquery" or getattr(session, "node", None) != node:
@@ -58,7 +62,7 @@ class WriteGuard:
         if sifted.skipped:
             known = self._skipped.setdefault(display_name(node), [])
             known += [each for each in dict.fromkeys(sifted.skipped) if each not in known]
-        return execute(sifted.sql, *args, **named)
+        return sifted.sql
 
     def _open(self, open_plainly: Callable[[Any], Any], connection: Any) -> Any:
         if connection.state != ConnectionState.OPEN:

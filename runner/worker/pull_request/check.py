@@ -56,7 +56,7 @@ class Check(Building):
         if self._request.cleans:
             return self._clean()
         skipped: dict[str, list[str]] = {}
-        guard = WriteGuard(config, skipped)
+        guard = self._guard = WriteGuard(config, skipped)
         guard.install()
         self._find_and_move(skipped)
         guard.datasets.update(self._findings.datasets)
@@ -141,7 +141,7 @@ class Check(Building):
         return self._plan
 
     def _hooks(self, *parts: Any) -> LedgerHooks:
-        return RestartingHooks(*parts, restarts=self._restarts)
+        return RestartingHooks(*parts, restarts=self._restarts, guard=self._guard)
 
     def _run_nodes(self, plan: Plan) -> bool:
         task, order = self._build.task, self._order.build
