@@ -12,6 +12,8 @@ substitutions:
   # The Secret Manager secret with the token for private dbt packages. Blank means none.
   _GIT_TOKEN_SECRET: ""
   _DOCKERFILE: Dockerfile
+  # Another deployment's image, as NAME@sha256:DIGEST, to take in place of a build.
+  _PROMOTE: ""
   # false stops after the push.
   _DEPLOY: "true"
 
@@ -45,6 +47,7 @@ steps:
       - IMAGE=${_REGION}-docker.pkg.dev/${PROJECT_ID}/${_NAME}/dbt
       - TAG=${BUILD_ID}
       - DOCKERFILE=${_DOCKERFILE}
+      - PROMOTE=${_PROMOTE}
       - DBT_BIGQUERY_PROJECT=${PROJECT_ID}
       - DBT_BIGQUERY_DATASET=${_DATASET}
       - DBT_BIGQUERY_LOCATION=${_LOCATION}
@@ -62,21 +65,32 @@ steps:
         build+=(--secret id=git_token,src=/handover/git_token)
       fi
 
-      # The packages are installed in earlier stages. Only mode=max caches those, and it needs a builder of its own.
-      # That builder does not know Cloud Build's mirror of Docker Hub, and Docker Hub limits anonymous pulls.
-      printf '%s\n' '[registry."docker.io"]' 'mirrors = ["mirror.gcr.io"]' > /handover/buildkitd.toml
-      docker buildx create --name dbt-runner --driver docker-container --config /handover/buildkitd.toml
-      docker buildx build --builder dbt-runner --progress plain --file "$DOCKERFILE" "${build[@]}" \
-        --cache-from "type=registry,ref=$IMAGE-cache:latest" \
-        --cache-to "type=registry,ref=$IMAGE-cache:latest,mode=max,ignore-error=true" \
-        --tag "$IMAGE:$TAG" --tag "$IMAGE:latest" --load .
+      if [[ ${PROMOTE:-} =~ @sha256:[0-9a-f]{64}$ ]]; then
+        # A copy, since the other deployment's clean-up does not know which images these jobs run.
+        docker pull "$PROMOTE"
+        docker tag "$PROMOTE" "$IMAGE:$TAG"
+        docker tag "$PROMOTE" "$IMAGE:latest"
+      elif [[ -n ${PROMOTE:-} ]]; then
+        echo "_PROMOTE is '$PROMOTE', which does not end in a digest. Write it as NAME@sha256:DIGEST." >&2
+        exit 1
+      else
+        # The packages are installed in earlier stages. Only mode=max caches those, and it needs a builder of its own.
+        # That builder does not know Cloud Build's mirror of Docker Hub, and Docker Hub limits anonymous pulls.
+        printf '%s\n' '[registry."docker.io"]' 'mirrors = ["mirror.gcr.io"]' > /handover/buildkitd.toml
+        docker buildx create --name dbt-runner --driver docker-container --config /handover/buildkitd.toml
+        docker buildx build --builder dbt-runner --progress plain --file "$DOCKERFILE" "${build[@]}" \
+          --cache-from "type=registry,ref=$IMAGE-cache:latest" \
+          --cache-to "type=registry,ref=$IMAGE-cache:latest,mode=max,ignore-error=true" \
+          --tag "$IMAGE:$TAG" --tag "$IMAGE:latest" --load .
+      fi
 
       # `dbt-runner plan`, with a stand-in for each variable that only the jobs have.
       docker run --rm "${check[@]}" --entrypoint python "$IMAGE:$TAG" /app/cloudrun/image/steps.py plan
 
       docker push "$IMAGE:$TAG"
       docker push "$IMAGE:latest"
-      docker image inspect --format '{{index .RepoDigests 0}}' "$IMAGE:$TAG" > /handover/digest
+      docker image inspect --format '{{range .RepoDigests}}{{println .}}{{end}}' "$IMAGE:$TAG" > /handover/digests
+      grep -F -m 1 "$IMAGE@" /handover/digests > /handover/digest
 
   - id: jobs
     name: gcr.io/google.com/cloudsdktool/cloud-sdk:slim

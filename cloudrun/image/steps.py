@@ -74,6 +74,11 @@ def plan() -> None:
     run("dbt-runner", "plan", env=stand_ins(code.required_env_names) | job_environment())
 
 
+def run_with_job_env(*arguments: str) -> None:
+    """Runs in the finished image, for a caller that has the job's variables only as JOB_ENV."""
+    os.execvpe("dbt-runner", ["dbt-runner", *arguments], job_environment())
+
+
 def prepared(root: Path, fact: str) -> bool:
     return bool(json.loads((root / ".dbt-runner-prepared" / "prepared.json").read_text())[fact])
 
@@ -158,5 +163,7 @@ if __name__ == "__main__":
             python_models()
         case ["plan"]:
             plan()
+        case ["run", *arguments]:
+            run_with_job_env(*arguments)
         case _:
             sys.exit(f"Unknown step: {sys.argv[1:]}")

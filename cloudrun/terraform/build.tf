@@ -89,6 +89,16 @@ resource "google_artifact_registry_repository_iam_member" "build" {
   member     = google_service_account.build.member
 }
 
+resource "google_artifact_registry_repository_iam_member" "promote" {
+  for_each = toset(compact([var.promote_from]))
+
+  project    = split("/", each.key)[1]
+  location   = trimsuffix(split("/", each.key)[0], "-docker.pkg.dev")
+  repository = split("/", each.key)[2]
+  role       = "roles/artifactregistry.reader"
+  member     = google_service_account.build.member
+}
+
 resource "google_cloud_run_v2_job_iam_member" "build" {
   for_each = local.jobs
 

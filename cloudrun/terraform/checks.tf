@@ -1,8 +1,11 @@
 # What a variable's own validation cannot say. One plan lists every problem.
 
 locals {
-  secret_name = "^(projects/[a-z0-9-]+/secrets/)?[\\w-]+$"
-  cron_field  = "(?:\\*|%[1]s(?:-%[1]s)?)(?:/[1-9][0-9]?)?"
+  secret_name     = "^(projects/[a-z0-9-]+/secrets/)?[\\w-]+$"
+  secret_variable = "^(DBT_ENV_SECRET|DBT_RUNNER_WEBHOOK$)"
+  size            = "(?i)^([0-9]+(?:\\.[0-9]+)?) *(?:[kmgtp]i?b?|b)?$"
+  own_buckets     = concat([local.store_bucket, local.builds_bucket], local.has_ci ? [local.ci_bucket] : [])
+  cron_field      = "(?:\\*|%[1]s(?:-%[1]s)?)(?:/[1-9][0-9]?)?"
   cron = "(?i)^ *${join(" +", [
     for value in [
       "[0-5]?[0-9]",
@@ -53,7 +56,7 @@ locals {
       },
       {
         for name in try(keys(job.env), []) : "${name} is a secret, so it cannot be in env" => !(
-          can(regex("^(DBT_ENV_SECRET|DBT_RUNNER_WEBHOOK$)", name)) || contains(keys(local.job_secrets[key]), name)
+          can(regex(local.secret_variable, name)) || contains(keys(local.job_secrets[key]), name)
         )
       },
       {
@@ -97,7 +100,7 @@ locals {
           alltrue([for name in concat(job.audit_columns, []) : can(regex("^\\w+$", name))]), false
         )
         "max_bytes_billed must be a size above zero, such as 500GB" = job.max_bytes_billed == null || try(
-          regex("(?i)^([0-9]+(?:\\.[0-9]+)?) *(?:[kmgtp]i?b?|b)?$", job.max_bytes_billed)[0] > 0, false
+          regex(local.size, job.max_bytes_billed)[0] > 0, false
         )
         "trigger must be gs://BUCKET/NAME, with no doubled slash" = alltrue([
           for uri in local.job_lists[key].trigger : can(regex(local.trigger_form, uri))
@@ -109,8 +112,8 @@ locals {
         "trigger has one of ? [ ] { }, which are not wildcards here. Use * or **" = !can(
           regex("[?\\[\\]{}]", join("", local.job_lists[key].trigger))
         )
-        "trigger is in the store or the builds bucket. Use another bucket" = !anytrue([
-          for trigger in local.triggers : contains([local.store_bucket, local.builds_bucket], trigger.bucket) if trigger.job == key
+        "trigger is in the store, or the bucket for builds or pull requests. Use another bucket" = !anytrue([
+          for trigger in local.triggers : contains(local.own_buckets, trigger.bucket) if trigger.job == key
         ])
         "on_upload needs a trigger"                             = !try(tobool(coalesce(job.on_upload, false)), false) || job.trigger != null
         "schedule must be five cron fields, such as 0 6 * * *"  = job.schedule == null || can(regex(local.cron, job.schedule))
@@ -134,6 +137,7 @@ locals {
   problems = concat(
     flatten([for key, rules in local.job_rules : [for rule, holds in rules : "jobs.${key}: ${rule}." if !holds]]),
     local.link_problems,
+    [for rule, holds in local.ci_rules : "pull_requests: ${rule}." if !holds],
     flatten([
       for variable, values in { env = var.env, secrets = var.secrets, vars = var.vars } : [
         for name, value in values :
@@ -151,7 +155,7 @@ locals {
       "existing_buckets: ${bucket} is neither a trigger's bucket nor lakehouse_bucket. Give the name alone, with no gs://."
     ],
     [
-      for bucket in setintersection(local.lakehouse_buckets, [local.store_bucket, local.builds_bucket]) :
+      for bucket in setintersection(local.lakehouse_buckets, local.own_buckets) :
       "lakehouse_bucket: objects in ${bucket} expire. Use another bucket."
     ],
     flatten([

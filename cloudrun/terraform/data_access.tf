@@ -28,26 +28,42 @@ locals {
   )
   left_to_owners = setsubtract(local.elsewhere, var.administered)
 
-  owner_commands = concat(
-    [
-      for id, role in local.dataset_roles : format(
-        "bq query --project_id %s --nouse_legacy_sql 'GRANT `roles/bigquery.%s` ON SCHEMA `%s` TO \"%s\"'",
-        split(".", id)[0], role, id, google_service_account.run.member,
-      ) if contains(local.left_to_owners, id) && !startswith(id, "bigquery-public-data.")
-    ],
-    [
-      for bucket, role in local.bucket_roles : format(
-        "gcloud storage buckets add-iam-policy-binding gs://%s --member %s --role roles/storage.%s",
-        bucket, google_service_account.run.member, role,
-      ) if contains(local.left_to_owners, "gs://${bucket}")
-    ],
-    [
-      for grant in local.taxonomy_roles : format(
-        "gcloud data-catalog taxonomies add-iam-policy-binding %s --member %s --role %s",
-        grant.taxonomy, google_service_account.run.member, grant.role,
-      ) if contains(local.left_to_owners, grant.taxonomy)
-    ],
-  )
+  readers = [
+    {
+      member     = google_service_account.run.member
+      datasets   = local.dataset_roles
+      buckets    = local.bucket_roles
+      taxonomies = local.taxonomy_roles
+    },
+    {
+      member     = local.ci_member
+      datasets   = { for id in local.ci_datasets : id => "dataViewer" }
+      buckets    = { for bucket in local.ci_read_buckets : bucket => "objectViewer" }
+      taxonomies = local.ci_taxonomy_roles
+    },
+  ]
+  owner_commands = flatten([
+    for reader in local.readers : [
+      [
+        for id, role in reader.datasets : format(
+          "bq query --project_id %s --nouse_legacy_sql 'GRANT `roles/bigquery.%s` ON SCHEMA `%s` TO \"%s\"'",
+          split(".", id)[0], role, id, reader.member,
+        ) if contains(local.left_to_owners, id) && !startswith(id, "bigquery-public-data.")
+      ],
+      [
+        for bucket, role in reader.buckets : format(
+          "gcloud storage buckets add-iam-policy-binding gs://%s --member %s --role roles/storage.%s",
+          bucket, reader.member, role,
+        ) if contains(local.left_to_owners, "gs://${bucket}")
+      ],
+      [
+        for grant in reader.taxonomies : format(
+          "gcloud data-catalog taxonomies add-iam-policy-binding %s --member %s --role %s",
+          grant.taxonomy, reader.member, grant.role,
+        ) if contains(local.left_to_owners, grant.taxonomy)
+      ],
+    ]
+  ])
 }
 
 # Not google_bigquery_dataset_iam_member, which drops a dataset's authorized views.

@@ -127,13 +127,15 @@ locals {
     }
   }
 
+  connection_env = {
+    DBT_BIGQUERY_PROJECT  = var.project
+    DBT_BIGQUERY_DATASET  = var.dataset
+    DBT_BIGQUERY_LOCATION = var.location
+    DBT_LAKEHOUSE_BUCKET  = var.lakehouse_bucket
+    DBT_LAKEHOUSE_FILES   = var.lakehouse_files
+  }
   own_env = {
-    for key, job in local.jobs : key => merge(local.optional_env[key], {
-      DBT_BIGQUERY_PROJECT         = var.project
-      DBT_BIGQUERY_DATASET         = var.dataset
-      DBT_BIGQUERY_LOCATION        = var.location
-      DBT_LAKEHOUSE_BUCKET         = var.lakehouse_bucket
-      DBT_LAKEHOUSE_FILES          = var.lakehouse_files
+    for key, job in local.jobs : key => merge(local.optional_env[key], local.connection_env, {
       DBT_SELECT                   = job.select
       DBT_EXCLUDE                  = job.exclude
       DBT_SELECTOR                 = job.selector

@@ -11,16 +11,51 @@ locals {
       _ENV = join("&", [for name, value in local.build_env : "${urlencode(name)}=${urlencode(value)}" if value != null])
     },
   )
+  # A promotion installs no packages.
+  promotion = { for name, value in local.substitutions : name => value if name != "_GIT_TOKEN_SECRET" }
+  submit = join(" ", [
+    "gcloud builds submit --project ${var.project} --service-account projects/${var.project}/serviceAccounts/${google_service_account.build.email}",
+    "--config ${local.build_config}",
+  ])
 }
 
 output "build_command" {
   description = "Builds the image and moves the jobs to it. Run it in the repository's root, in bash or PowerShell."
   value = join(" ", [
-    "gcloud builds submit --project ${var.project} --config ${local.build_config} --ignore-file ${local.build_ignore}",
-    "--service-account projects/${var.project}/serviceAccounts/${google_service_account.build.email}",
-    "--gcs-source-staging-dir gs://${google_storage_bucket.builds.name}/source",
+    local.submit,
+    "--ignore-file ${local.build_ignore} --gcs-source-staging-dir gs://${google_storage_bucket.builds.name}/source",
     "--substitutions \"${join(",", [for name, value in local.substitutions : "${name}=${value}"])}\"",
   ])
+}
+
+output "promote_command" {
+  description = "Moves the jobs to the image of promote_from whose digest is in the shell's variable DIGEST."
+  value = var.promote_from == null ? null : join(" ", [
+    "${local.submit} --no-source",
+    "--substitutions \"${join(",", [for name, value in local.promotion : "${name}=${value}"])},_PROMOTE=${var.promote_from}@$DIGEST\"",
+  ])
+}
+
+output "image" {
+  description = "Where the builds push the image, for another deployment's promote_from."
+  value       = "${var.region}-docker.pkg.dev/${var.project}/${google_artifact_registry_repository.images.repository_id}/dbt"
+}
+
+output "github_commands" {
+  description = "Connects the GitHub repository to the account for pull requests. Run them again when env or vars change."
+  value = !local.ci_on_github ? null : join("\n", flatten([
+    for provider in google_iam_workload_identity_pool_provider.github : [
+      "gh variable set DBT_CI_ENV --body \"${local.ci_env}\"",
+      "gh variable set DBT_CI_ACCOUNT --body ${google_service_account.ci[0].email}",
+      # Last, since it turns the workflow on.
+      "gh variable set DBT_CI_PROVIDER --body ${provider.name}",
+    ]
+  ]))
+}
+
+output "pull_request_env" {
+  description = "The variables that a pull request's check runs with, as a URL's query."
+  value       = local.has_ci ? local.ci_env : null
 }
 
 output "doctor_commands" {

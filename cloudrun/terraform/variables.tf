@@ -199,6 +199,29 @@ variable "operators" {
   }
 }
 
+variable "pull_requests" {
+  description = "Adds an account that checks pull requests. pull_requests.tf lists the settings."
+  # An object type would drop a misspelt max_bytes_billed in silence.
+  type    = any
+  default = null
+
+  validation {
+    condition     = var.pull_requests == null || can(keys(var.pull_requests))
+    error_message = "Set pull_requests to a map, such as { github_repository_id = 123456789 }."
+  }
+}
+
+variable "promote_from" {
+  description = "Another deployment's image output. This deployment's build may then take images from it."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.promote_from == null || can(regex("^[a-z0-9-]+-docker\\.pkg\\.dev/[a-z0-9-]+/[a-z0-9-]+/dbt$", var.promote_from))
+    error_message = "Set promote_from to REGION-docker.pkg.dev/PROJECT/NAME/dbt, with no tag or digest."
+  }
+}
+
 variable "webhook_secret" {
   description = "The Secret Manager secret that holds the webhook's URL, as NAME or projects/PROJECT/secrets/NAME."
   type        = string

@@ -26,8 +26,9 @@ def test_the_command_writes_this_repositorys_own_files(job):
     written = {name: content for name, content in snapshot(job.folder).items() if not name.startswith("output-")}
     adapted = {"Dockerfile", "cloudrun/profiles.yml", "cloudrun/terraform/terraform.tfvars", "project/dbt_project.yml"}
     adapted |= {"cloudrun/init-base.zip"}
+    moved = {".github/workflows/dbt-pull-request.yml": "cloudrun/ci/github.yml"}
     for name in set(written) - adapted:
-        assert written[name] == (ROOT / name.replace("cloudrun/runner/", "runner/")).read_bytes(), name
+        assert written[name] == (ROOT / moved.get(name, name.replace("cloudrun/runner/", "runner/"))).read_bytes(), name
     tracked = git(ROOT, "ls-files", "cloudrun/image", "cloudrun/terraform", "runner")
     needed = {name for name in tracked if not re.search(r"/tests/|/\.|\.md$", name)}
     assert {re.sub("^runner/", "cloudrun/runner/", name) for name in needed} <= set(written)
@@ -132,13 +133,14 @@ def test_a_second_run_changes_nothing_even_after_a_checkout_on_windows(repo, run
 
 
 @pytest.mark.parametrize("theirs", ["Dockerfile", "web/Dockerfile.dev", "package.json", ".gcloudignore"])
-def test_where_something_else_is_built_nothing_is_written_outside_cloudrun(repo, run, theirs):
+def test_where_something_else_is_built_only_the_workflow_is_written_outside_cloudrun(repo, run, theirs):
     write(repo, {theirs: ""})
     before = snapshot(repo)
 
     run()
 
-    assert {name: content for name, content in snapshot(repo).items() if not name.startswith("cloudrun/")} == before
+    ours = ("cloudrun/", ".github/workflows/dbt-pull-request.yml")
+    assert {name: content for name, content in snapshot(repo).items() if not name.startswith(ours)} == before
     assert "PROJECT_DIR=." in arguments(repo / "cloudrun/Dockerfile")
     config = yaml.safe_load((repo / "cloudrun/cloudbuild.yaml").read_bytes())
     assert config["substitutions"]["_DOCKERFILE"] == "cloudrun/Dockerfile"

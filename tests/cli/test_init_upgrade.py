@@ -108,3 +108,14 @@ def test_a_damaged_record_changes_nothing(repo, run, stray):
 
     with pytest.raises(Refused, match="is damaged"):
         run(upgrade=True)
+
+
+def test_an_upgrade_adds_the_checks_of_pull_requests_once(repo, run, released_init):
+    released_init()
+    checks = [repo / ".github/workflows/dbt-pull-request.yml", repo / "cloudrun/ci/cloud-build.yaml"]
+    run(upgrade=True)
+    for path in checks:
+        path.unlink()
+
+    assert "already" in run(upgrade=True)
+    assert not any(path.exists() for path in checks)

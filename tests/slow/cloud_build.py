@@ -3,12 +3,11 @@
 import json
 import string
 import subprocess
-import sys
 
 import yaml
 
 from tests.rig.bigquery import PROJECT
-from tests.rig.processes import ROOT
+from tests.slow.tools import stand_in
 
 
 class CloudBuild:
@@ -21,12 +20,9 @@ class CloudBuild:
         self._volume.mkdir()
         self._calls = folder / "docker-calls"
         self._calls.touch()
-        docker = folder / "bin" / "docker"
-        docker.parent.mkdir()
-        docker.write_text(f'#!/bin/sh\nPYTHONPATH="{ROOT}" exec "{sys.executable}" -P -m tests.slow.docker "$@"\n')
-        docker.chmod(0o755)
-        self._env = google.env | {"CALLS": str(self._calls), "LOCAL_IMAGE": image, "FAILING": failing}
-        self._env["PATH"] = f"{docker.parent}:{self._env['PATH']}"
+        docker = stand_in("docker", folder)
+        self.env = google.env | {"CALLS": str(self._calls), "LOCAL_IMAGE": image, "FAILING": failing}
+        self.env["PATH"] = f"{docker.parent}:{self.env['PATH']}"
 
     @property
     def docker_calls(self):
@@ -48,7 +44,7 @@ class CloudBuild:
             done = subprocess.run(
                 script,
                 cwd=self._workspace,
-                env=self._env | env,
+                env=self.env | env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

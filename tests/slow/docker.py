@@ -28,6 +28,14 @@ def run(call, image):
     sys.exit(subprocess.run([*images.PODMAN, "run", *images.CONFINED.split(), *words]).returncode)
 
 
+def copy_summary(target):
+    """A check leaves the text in SUMMARY, if there is one."""
+    calls = map(json.loads, Path(os.environ["CALLS"]).read_text().splitlines())
+    if "SUMMARY" not in os.environ or not any("--summary" in call for call in calls):
+        sys.exit("No such container or path")
+    Path(target).write_text(os.environ["SUMMARY"])
+
+
 def main(call):
     with Path(os.environ["CALLS"]).open("a") as calls:
         print(json.dumps(call), file=calls)
@@ -40,7 +48,11 @@ def main(call):
         case ["run", *_] if image:
             run(call, image)
         case ["image", "inspect", *_, name]:
-            print(f"{name.rpartition(':')[0]}@{DIGEST}")
+            print(os.environ.get("PROMOTE", ""), f"{name.rpartition(':')[0]}@{DIGEST}", sep="\n")
+        case ["run", *_] if "ci" in call:
+            sys.exit(int(os.environ.get("VERDICT", "0")))
+        case ["cp", _, target]:
+            copy_summary(target)
 
 
 if __name__ == "__main__":

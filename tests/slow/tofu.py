@@ -20,6 +20,8 @@ mock_provider "google" {
   mock_data "google_storage_bucket" { defaults = { location = "EU", project_number = BUCKET_OWNER } }
   mock_data "google_storage_project_service_account" { defaults = { member = "serviceAccount:storage@google.test" } }
   mock_resource "google_cloud_run_v2_job" { defaults = { create_time = "2026-01-01T00:00:00.123456Z" } }
+  mock_resource "google_iam_workload_identity_pool" { defaults = { name = "POOL" } }
+  mock_resource "google_iam_workload_identity_pool_provider" { defaults = { name = "POOL/providers/github" } }
   mock_resource "google_service_account" {
     defaults = { email = "mocked@demo-project.iam.gserviceaccount.com", member = "serviceAccount:mocked@google.test" }
   }

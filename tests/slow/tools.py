@@ -1,6 +1,7 @@
 """Running the programs that the slow suites need. A missing one is an error, never a skip."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 from runner import settings
@@ -13,6 +14,15 @@ def tool(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def stand_in(name: str, folder: Path) -> Path:
+    """A command in `folder`/bin that runs the module of that name in this package."""
+    path = folder / "bin" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f'#!/bin/sh\nPYTHONPATH="{ROOT}" exec "{sys.executable}" -P -m tests.slow.{name} "$@"\n')
+    path.chmod(0o755)
+    return path
 
 
 def commit_all(folder: Path) -> Path:

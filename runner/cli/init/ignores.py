@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from runner.cli.init.layout import GIT_IGNORE, Layout
+from runner.cli.init.layout import GIT_IGNORE, WORKFLOW, Layout
 from runner.cli.init.repository import Repository, projects_below
 from runner.cli.init.template import Files
 from runner.fingerprint import PACKAGE_FILES, source_files
@@ -21,7 +21,7 @@ def with_own_patterns(files: Files, repository: Repository, layout: Layout) -> F
     if layout == Layout():
         return files
     root, ours = repository.root, _patterns(files[layout.dockerignore])
-    needed = [*(name for name in files if name != layout.gcloudignore), *_dbt_files(root)]
+    needed = [*(name for name in files if name not in (layout.gcloudignore, WORKFLOW)), *_dbt_files(root)]
     carried = []
     for name in (".dockerignore", ".gcloudignore"):
         theirs = _patterns((root / name).read_bytes()) if (root / name).is_file() else []

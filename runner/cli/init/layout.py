@@ -13,6 +13,10 @@ TERRAFORM = "cloudrun/terraform"
 TFVARS = f"{TERRAFORM}/terraform.tfvars"
 GIT_IGNORE = "cloudrun/.gitignore"
 PROFILES = "cloudrun/profiles.yml"
+# The two ways to check a pull request. The first is written to WORKFLOW.
+GITHUB_CHECK = "cloudrun/ci/github.yml"
+CLOUD_BUILD_CHECK = "cloudrun/ci/cloud-build.yaml"
+WORKFLOW = ".github/workflows/dbt-pull-request.yml"
 
 # Text that every version of each file has had.
 _SIGNS = {

@@ -13,7 +13,8 @@ Next:
 1. Check {TFVARS}: the project, which datasets exist already, and the jobs.
 2. Sign in, create the jobs, and build their image. tofu works in place of terraform.
 {_commands(root, "init")}
-3. Commit the new files. Git ignores Terraform's state, so keep that safe, or give the module a backend."""
+3. Commit the new files. Git ignores Terraform's state, so keep that safe, or give the module a backend.
+4. To check pull requests, set pull_requests in {TFVARS}, apply, and run the output github_commands."""
 
 
 def after_upgrade(root: Path) -> str:

@@ -9,7 +9,17 @@ import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 import runner
-from runner.cli.init.layout import GIT_IGNORE, IMAGE, PROFILES, RUNNER, TERRAFORM, Layout
+from runner.cli.init.layout import (
+    CLOUD_BUILD_CHECK,
+    GIT_IGNORE,
+    GITHUB_CHECK,
+    IMAGE,
+    PROFILES,
+    RUNNER,
+    TERRAFORM,
+    WORKFLOW,
+    Layout,
+)
 from runner.cli.init.repository import Repository
 from runner.outcome import Refused
 
@@ -25,7 +35,7 @@ _PACKAGE = Path(runner.__file__).parent
 # pyproject.toml puts the same files in the wheel.
 _SUFFIXES = {IMAGE: (".py", ".txt"), TERRAFORM: (".tf", ".tftpl", ".yaml", ".example")}
 _IN_OWN_FOLDERS = re.compile(r"(runner|cloudrun)(/\w[\w.-]*)+")
-_SINGLE = (*Layout().places, PROFILES, GIT_IGNORE, "cloudrun/job.yaml")
+_SINGLE = (*Layout().places, PROFILES, GIT_IGNORE, "cloudrun/job.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK)
 
 
 def template_folder() -> Path:
@@ -67,9 +77,11 @@ def adapt(template: Files, repository: Repository, layout: Layout, dbt_version: 
         if value:
             word = value if re.fullmatch(r"[\w./-]+", value) else f'"{value}"'
             files["Dockerfile"] = _replace(files["Dockerfile"], rf"^ARG {argument}=.*", f"ARG {argument}={word}")
-    files["cloudbuild.yaml"] = _replace(files["cloudbuild.yaml"], "(?<=_DOCKERFILE: ).*", layout.dockerfile)
+    # An earlier version's template lacks the checks.
+    for name in files.keys() & {"cloudbuild.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK}:
+        files[name] = _replace(files[name], "(?<=DOCKERFILE: ).*", layout.dockerfile)
     files[PROFILES] = _replace(files[PROFILES], r"^\w+:", f"{yaml_word(repository.profile)}:")
-    places = layout.places
+    places = layout.places | {GITHUB_CHECK: WORKFLOW}
     return {places.get(name, re.sub("^runner/", f"{RUNNER}/", name)): content for name, content in files.items()}
 
 

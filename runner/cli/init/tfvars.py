@@ -57,6 +57,8 @@ def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
         '# The name of the secret with the token for private dbt packages.\ngit_token_secret = "SET_ME"'
         * needs.git_token,
         '# Without this, alerts show only in the console.\n# alert_emails = ["you@example.com"]',
+        "# Checks pull requests beside production. Their authors can then read production.\n"
+        '# pull_requests = { github_repository_id = 123456789, max_bytes_billed = "500GB" }',
         _jobs(found),
     ]
     return ("\n\n".join(filter(None, sections)) + "\n").encode()

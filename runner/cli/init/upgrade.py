@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from runner import __version__
-from runner.cli.init.layout import TERRAFORM
+from runner.cli.init.layout import CLOUD_BUILD_CHECK, TERRAFORM, WORKFLOW
 from runner.cli.init.template import Files, read
 from runner.outcome import Refused
 
@@ -36,7 +36,8 @@ def changes(root: Path, base: Files, new: Files, fresh: Files) -> list[Change]:
             found.append(_change(name, read(root / name), base.get(name), new.get(name)))
         elif name in new:
             # The user may do without parts of the deployment, but the image needs all of its files.
-            is_optional = name.startswith(f"{TERRAFORM}/") or name == "cloudrun/job.yaml"
+            is_removed_check = name in (WORKFLOW, CLOUD_BUILD_CHECK) and name in base
+            is_optional = name.startswith(f"{TERRAFORM}/") or name == "cloudrun/job.yaml" or is_removed_check
             is_news = has_terraform and name.startswith(TERRAFORM) and base.get(name) != new[name]
             if is_news or not is_optional:
                 found.append(Change(name, "added", fresh[name]))
