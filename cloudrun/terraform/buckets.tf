@@ -28,7 +28,7 @@ resource "google_storage_bucket" "store" {
     condition {
       age = var.keep_runs_days
       # Nothing else may expire. However old they are, a later run relies on ledger/ and triggers/, and on
-      # batches/ and baselines/ in a store from version 0.1. People rely on overview.html and docs/.
+      # batches/ and baselines/ in a store from version 0.1. The overview and docs/ stay too.
       matches_prefix = ["runs/", "history/", "requests/", "cache/", "waiting/"]
     }
   }

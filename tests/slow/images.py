@@ -123,13 +123,17 @@ class Container(Run):
 
     OUTSIDE = ("DBT_PROJECT_DIR", "DBT_DUCKDB_PATH", "DBT_RUNNER_STORE", "DBT_RUNNER_LOG_FORMAT")
 
-    def __init__(self, job: Job, image: str, *args: str, mount: Path | None = None, **env: str | Path):
+    def __init__(
+        self, job: Job, image: str, *args: str, mount: Path | None = None, entrypoint: str = "", **env: str | Path
+    ):
         self.name = f"dbt-runner-test-{uuid.uuid4().hex[:8]}"
         inside = {name: value for name, value in job.env.items() if name not in self.OUTSIDE} | env
         options = [f"--name={self.name}", *(f"--env={name}={value}" for name, value in inside.items())]
         if key_file := inside.get("GOOGLE_APPLICATION_CREDENTIALS"):
             Path(key_file).chmod(0o644)
             options.append(f"--volume={key_file}:{key_file}:ro")
+        if entrypoint:
+            options.append(f"--entrypoint={entrypoint}")
         if mount:
             mount.chmod(0o777)
             options.append(f"--volume={mount}:/data")

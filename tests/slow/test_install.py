@@ -9,6 +9,7 @@ import tarfile
 import uuid
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -158,6 +159,20 @@ def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, j
     assert [event["cache_used"] for event in run.events("parse")] == [True]
     assert sorted(bigquery.rows("select word from {dataset}.words")) == [("from_git",), ("from_nearby",)]
     assert gcs.names("inbox/") == []
+
+    # As the checks of pull requests run it: production's variables arrive only in JOB_ENV.
+    shared = {name: job.env.pop(name) for name in ("AREA", "DBT_VARS", "DBT_BIGQUERY_DATASET")}
+    shared |= {"DBT_RUNNER_PRODUCTION_STORE": store, "DBT_RUNNER_STORE": f"gs://{BUCKET}/ci/"}
+    del job.env["DBT_RUNNER_TRIGGER"]
+    check = ["/app/cloudrun/image/steps.py", "run", "ci", "--pr", "7", "--summary", "/data/summary.md"]
+    (out := tmp_path / "out").mkdir()
+    given = {"JOB_ENV": urlencode(shared), "ONLY_THE_JOB_HAS_THIS": "1"}
+    with images.Container(job, image, *check, mount=out, entrypoint="python", **given) as run:
+        run.expect("succeeded", 0)
+    # It is the code that production built, so nothing differs.
+    assert run.statuses == {}
+    assert (out / "summary.md").read_text().startswith("<!-- dbt-runner ci -->\n")
+
     assert images.places_with(image, [token, password, key["private_key"].splitlines()[3]]) == []
     settings = {line.partition("=")[0] for line in images.inspect(image)["Config"]["Env"]}
     assert not settings & {"DBT_TARGET", "DBT_VARS", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET"}

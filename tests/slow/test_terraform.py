@@ -14,6 +14,8 @@ import yaml
 
 from runner import trigger_set
 from runner.location import Location
+from runner.reporting.overview.document import DOCUMENT, PAGE
+from runner.reporting.status import DOCS_PAGE
 from runner.settings.options import OPTIONS
 from runner.state.ledger import LEDGER
 from tests.rig.processes import ROOT, clean_environment
@@ -425,7 +427,7 @@ def test_only_what_is_new_is_created_and_only_old_runs_expire(plan):
     (rule,) = plan.one("storage_bucket", "store")["lifecycle_rule"]
     assert rule["condition"][0]["age"] == 90
     assert rule["condition"][0]["matches_prefix"] == ["runs/", "history/", "requests/", "cache/", "waiting/"]
-    for kept in (LEDGER, "overview.html", "docs/index.html"):
+    for kept in (LEDGER, DOCUMENT, PAGE, DOCS_PAGE):
         assert not kept.startswith(tuple(rule["condition"][0]["matches_prefix"]))
 
 

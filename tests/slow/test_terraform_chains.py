@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.slow.tofu import Tofu, copy_module
+from tests.slow.tools import settings_of
 
 BASE = {"project": "demo-project", "dataset": "analytics"}
 STAGE = """run-operation stage --args '{"note": "a, <b> $HOME"}'"""
@@ -67,6 +68,14 @@ def test_a_marker_can_be_written_and_starts_the_next_job(plan, job, markers):
     assert {uri: started_by(plan, uri) for uri in (json.loads(text) if text[0] == "[" else [text])} == markers
     for uri in markers:
         assert f"run storage.objectUser bucket {uri.split('/')[2]}" in plan.grants()
+
+
+@pytest.mark.parametrize(("job", "steps", "triggers", "markers"), [("orders", 4, 2, 2), ("crm", 0, 0, 1)])
+def test_the_runner_reads_it_all_and_another_selection_starts_no_job(plan, job, steps, triggers, markers):
+    own, once = settings_of(plan.env(job)), settings_of(plan.env(job) | {"DBT_SELECT": "other"})
+    assert len(own.before + own.after) == steps and len(own.next_triggers) == markers
+    assert len(own.trigger.locations if own.trigger else ()) == triggers
+    assert (once.trigger, once.next_triggers) == (None, ())
 
 
 def test_each_of_several_triggers_starts_the_job(plan):

@@ -100,8 +100,8 @@ def variables(
     trigger = wanted.pop("trigger", own)
     if trigger.lower() != "true":
         wanted["trigger"] = "" if trigger.lower() == "false" else trigger
-    # A task that asks for a trigger means it, whatever selection the job has recorded.
-    if "trigger" in texts and trigger.lower() != "false":
+    # A task that asks for a trigger or a next job means it, whatever selection the job has recorded.
+    if ("trigger" in texts and trigger.lower() != "false") or VARIABLES["next_trigger"] in overridden:
         wanted["deployed"] = ""
 
     # So do its steps. The next job is owed its marker by whichever run consumes the job's own trigger.

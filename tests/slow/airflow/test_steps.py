@@ -33,7 +33,8 @@ def test_only_the_jobs_own_selection_inherits_its_steps_and_its_next_job(argumen
 
 
 def test_a_variable_that_the_task_gives_or_the_job_lacks_is_left_alone():
-    assert NEXT not in overrides({"select": "a"}, overridden={NEXT})
+    given = overrides({"select": "a"}, overridden={NEXT})
+    assert (NEXT in given, given["DBT_RUNNER_DEPLOYED"]) == (False, "")
     assert overrides({"select": "a", "after": False}, {"DBT_RUNNER_STORE": "gs://b/s"}).keys().isdisjoint([AFTER, NEXT])
 
 
