@@ -251,6 +251,12 @@ class Billed(Message):
     slot_ms: int
 
 
+class MarkAhead(Message):
+    """A `MarkTable` is to be expected. If none comes, the record is put back."""
+
+    key: str
+
+
 class SaveTable(Message):
     key: str
     table: TableRecord
@@ -351,6 +357,7 @@ News = (
     | NodeStarted
     | NodeFinished
     | Billed
+    | MarkAhead
     | SaveTable
     | SaveTest
     | Suspects

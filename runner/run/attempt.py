@@ -210,8 +210,10 @@ class Attempt(Conversation):
     def on_checked(self, news: protocol.Checked) -> None:
         self._context.archive.findings = news.findings
 
-    def on_record(self, news: protocol.SaveTable | protocol.SaveTest) -> None:
-        if isinstance(news, protocol.SaveTable):
+    def on_record(self, news: protocol.MarkAhead | protocol.SaveTable | protocol.SaveTest) -> None:
+        if isinstance(news, protocol.MarkAhead):
+            self._ledger.mark_ahead(news.key)
+        elif isinstance(news, protocol.SaveTable):
             self._ledger.save_table(news.key, news.table)
         else:
             self._ledger.save_test(news.key, news.test, news.passed, news.is_last)

@@ -35,7 +35,7 @@ class Conversation(ABC):
                 self.on_node_finished(news)
             case protocol.Billed():
                 self.on_billed(news)
-            case protocol.SaveTable() | protocol.SaveTest():
+            case protocol.MarkAhead() | protocol.SaveTable() | protocol.SaveTest():
                 self.on_record(news)
             case protocol.Suspects():
                 self.on_suspects(news)
@@ -145,7 +145,7 @@ class Conversation(ABC):
     def on_billed(self, news: protocol.Billed) -> None:
         raise _out_of_place(news)
 
-    def on_record(self, news: protocol.SaveTable | protocol.SaveTest) -> None:
+    def on_record(self, news: protocol.MarkAhead | protocol.SaveTable | protocol.SaveTest) -> None:
         raise _out_of_place(news)
 
     def on_suspects(self, news: protocol.Suspects) -> None:

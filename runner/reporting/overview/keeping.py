@@ -74,7 +74,6 @@ def keep_overview(store: Store, record: RunRecord, is_going: IsGoing, mask: Mask
 
     # Known before the document is written, so that a page is never replaced by one of an older document.
     page_before = Task(clock, look_at_page)
-    Task(clock, page.prepare)
     written = persist(add_run, add_run_unless_added)
     generation = page_before.result()
     first = partial(write_page, generation, written) if written and generation else write_page_unless_current

@@ -35,10 +35,6 @@ class Figures:
         )
 
 
-def prepare() -> None:
-    template("overview/page.html")
-
-
 def render(overview: Overview, store: str, now: float, mask: Mask) -> str:
     rows, earlier = overview.rows()
     figures = {row.job: Figures.of(row) for row in (*rows, *earlier)}

@@ -33,13 +33,17 @@ def catalog_for(config: Any) -> Catalog:
 
         return DuckDbCatalog(functools.partial(_duckdb_cursor, adapter, credentials), _FAULTS)
     if credentials.type == "bigquery":
+        from dbt.adapters.bigquery.credentials import create_google_credentials
+
         from runner.worker.dbt.bigquery_scalar import scalar
         from runner.worker.reuse.bigquery_catalog import BigQueryCatalog
         from runner.worker.reuse.google_metadata import GoogleMetadata
 
         target = connection_of(credentials)
         query = functools.partial(_Aside(config.threads).run, scalar, adapter.connections, _CONNECTION)
-        return BigQueryCatalog(target["project"], GoogleMetadata(target), query)
+        return BigQueryCatalog(
+            target["project"], GoogleMetadata(target, lambda: create_google_credentials(credentials)), query
+        )
     return other_catalog(config)
 
 

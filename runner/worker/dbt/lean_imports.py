@@ -24,8 +24,19 @@ def lean_serialisers() -> None:
     # dbt asks this for its own classes. The others are defined by the imports below and by dbt's libraries.
     patch(BaseConfig, "lazy_compilation", True)
     from mashumaro.core.meta import helpers
+    from mashumaro.core.meta.code import builder
     from mashumaro.jsonschema import schema
 
+    # It goes through all of a class's bases again for each of its methods, and for each subclass.
+    of_plain_class = functools.cache(resolve := helpers.resolve_type_params)
+    for user in (helpers, builder):
+        patch(
+            user,
+            "resolve_type_params",
+            lambda kind, args=(), *rest, **named: (
+                resolve(kind, args, *rest, **named) if args or rest or named else of_plain_class(kind)
+            ),
+        )
     patch(helpers, "is_dataclass_dict_mixin", functools.cache(helpers.is_dataclass_dict_mixin))
     # It builds a class to serialise each default in a schema, and a plain value serialises to itself.
     wrap(

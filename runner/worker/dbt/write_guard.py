@@ -19,6 +19,8 @@ from runner.worker.reuse.reading import Name
 
 _MEMBER = re.compile(r"/projects/([^/]+)/datasets/([^/]+)/(tables|routines)(/[^/:]+)?$")
 _JOB = re.compile(r"/projects/[^/]+/(jobs(/[^/]+/cancel)?|queries)$")
+# Some versions of dbt-duckdb stage a snapshot in the default schema, which is production's.
+_UNPLACED_STAGING = re.compile(r'create\s+table\s+(?="\w+__dbt_tmp\w*"\s)')
 _DESTINATION = re.compile(rb'(?<!\\)"destinationTable": ?(\{[^{}]*\})')
 
 
@@ -56,7 +58,12 @@ class WriteGuard:
         if self._dialect == "bigquery" or getattr(session, "node", None) != node:
             session.node, session.temporary = node, set()
         try:
-            sifted = sift(str(sql), self._dialect, self._is_own, session.temporary)
+            sifted = sift(
+                _UNPLACED_STAGING.sub("create temporary table ", str(sql), count=1),
+                self._dialect,
+                self._is_own,
+                session.temporary,
+            )
         except CannotSeparate as problem:
             raise DbtRuntimeError(str(problem)) from None
         if sifted.skipped:

@@ -10,6 +10,7 @@ from runner.records import TableRecord, digest
 from runner.worker.reuse.append_visit import AppendVisit
 from runner.worker.reuse.batch_visit import BatchVisit
 from runner.worker.reuse.blueprint import Blueprint, Rendering, key_of, label_of
+from runner.worker.reuse.lookahead import Lookahead
 from runner.worker.reuse.memory import Line
 from runner.worker.reuse.reading import Name
 from runner.worker.reuse.visit import NodeRun, Surroundings, Visit
@@ -44,6 +45,26 @@ class Bookkeeper:
         self._writers = {key_of(name): node for name, node in subject.owners.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
+        # These are replaced whole, so a mark too many costs one build and can double no row.
+        sure = (
+            self._blueprints[node]
+            for node in self._planned
+            if kind_of(node) == "model" and self.knows(node) and self._must_build(node)
+        )
+        replaced = [node for node in sure if node.shape in ("table", "view") and not subject.is_sampled]
+        self._lookahead = Lookahead(replaced, self._may_mark_ahead, line)
+
+    def _must_build(self, unique_id: str) -> str | None:
+        named = WHY_NAMED if self._planned[unique_id].is_named else None
+        return {"none": WHY_NO_REUSE, "upstream": named, "all": None}[self._around.order.reuse]
+
+    def _may_mark_ahead(self, node: Blueprint) -> bool:
+        if not self._around.neighbours.have_finished_with(node.key):
+            return False
+        self._around.memory.fetch([node.key])
+        built = self._around.memory.built(node)
+        # A retry may reuse what its own request has built.
+        return built is not None and built.request != self._around.circumstances.request
 
     def knows(self, unique_id: str) -> bool:
         return unique_id in self._blueprints
@@ -54,6 +75,7 @@ class Bookkeeper:
         stamps.forget_all()
         declared = dict.fromkeys(name for node in nodes for name in self._blueprints[node].declared)
         stamps.ask_for((name, False) for name in declared if name not in self._subject.owners)
+        self._lookahead.advance()
 
     def recall(self, unique_id: str) -> None:
         """Read again those of its records that an earlier ticket has written meanwhile."""
@@ -120,16 +142,13 @@ class Bookkeeper:
 
     def begin(self, unique_id: str, is_batched: bool, is_refresh: bool) -> Visit:
         node, planned, around = self._blueprints[unique_id], self._planned[unique_id], self._around
-        must_build = {
-            "none": WHY_NO_REUSE,
-            "upstream": WHY_NAMED if planned.is_named else None,
-            "all": None,
-        }[around.order.reuse]
+        if not node.is_test:
+            self._lookahead.advance(begun=unique_id)
         revisions = around.memory.parent_revisions(node, self._blueprints)
         # Under these flags an added node is built only if it is missing.
         is_unasked = not planned.is_named or around.memory.table(node.key).is_sample
         leaves_sample = self._subject.is_sampled and is_unasked and not node.is_test
-        facts = node, around, must_build, revisions, unique_id in self._subject.moved, leaves_sample
+        facts = node, around, self._must_build(unique_id), revisions, unique_id in self._subject.moved, leaves_sample
         if is_batched:
             owed = self._inheritance.batches.get(digest(self._subject.relation_of(unique_id)), [])
             return BatchVisit(*facts, inherited=owed, is_sampled=self._subject.is_sampled)

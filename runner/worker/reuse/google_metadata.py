@@ -17,16 +17,14 @@ from google.auth.exceptions import GoogleAuthError
 
 from runner.google import identity
 from runner.google.errors import Refusal, is_outage
-from runner.outcome import RunError
 from runner.protocol import BigQueryTarget
-from runner.warehouse.credentials import credentials_of
 from runner.worker.reuse.stamps import unchecked
 
 # BigQuery allows 100, and dbt makes calls of its own.
 CALLS_A_SECOND = 80
 _CALL_SECONDS = 10
 _PATIENCE_SECONDS = 3
-_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, GoogleAuthError, RunError)
+_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, GoogleAuthError, OSError, ValueError, RuntimeError)
 _DENIAL = re.compile(r"denied|permission|does not have", re.IGNORECASE)
 
 
@@ -61,8 +59,10 @@ class Pace:
 class GoogleMetadata:
     """Each call gives None for what does not exist, and raises `Doubt` for any other fault."""
 
-    def __init__(self, target: BigQueryTarget) -> None:
-        self._target = target
+    def __init__(self, target: BigQueryTarget, credentials: Callable[[], Any]) -> None:
+        """`credentials` gives dbt's own, whose token is then fetched once for both."""
+        self._make_credentials = credentials
+        self._quota_project = target.get("quota_project")
         default = os.environ.get("BIGQUERY_EMULATOR_HOST") or "https://bigquery.googleapis.com"
         self._bigquery = target.get("api_endpoint") or default
         self._storage = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
@@ -100,10 +100,14 @@ class GoogleMetadata:
             raise Doubt(unchecked(refusal.message)) from None
         return found
 
+    def _own_credentials(self) -> Any:
+        credentials = self._make_credentials()
+        return credentials.with_quota_project(self._quota_project) if self._quota_project else credentials
+
     def _session(self) -> Any:
         """One for each thread, since a session keeps only ten connections. They share their token."""
         if not hasattr(self._threads, "session"):
             with self._lock:
-                self._credentials = self._credentials or credentials_of(self._target)
+                self._credentials = self._credentials or self._own_credentials()
             self._threads.session = identity.session_for(self._credentials)
         return self._threads.session

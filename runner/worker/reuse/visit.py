@@ -47,6 +47,8 @@ class Neighbours(Protocol):
 
     def await_readers(self, node: str) -> None: ...
 
+    def have_finished_with(self, key: str) -> bool: ...
+
 
 @dataclass(frozen=True)
 class Surroundings:
