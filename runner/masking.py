@@ -22,6 +22,8 @@ class Mask:
             self._spellings |= {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
             # As it stands in JSON that quotes a message which already escaped it.
             self._spellings.add(json.dumps(repr(secret)[1:-1])[1:-1])
+            # As it stands in the YAML of dbt's command line.
+            self._spellings |= {secret.replace("'", "''"), json.dumps(secret.replace("'", "''"))[1:-1]}
             self._spellings.add(quote(secret, safe="", errors="surrogateescape"))
             # Warehouses and dbt change the case of names.
             self._spellings |= {secret.lower(), secret.upper()} if len(secret) >= 8 else set()

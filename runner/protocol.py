@@ -76,8 +76,6 @@ class BuildOrder(msgspec.Struct, frozen=True):
     attempt: int
     first_attempt_at: float
     was_complete: bool
-    # The code or the settings are not those of the last attempt.
-    has_new_setup: bool
     suspects: dict[str, int]
     matched: dict[str, list[str]]
     reuse: Reuse

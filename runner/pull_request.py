@@ -50,7 +50,8 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True):
     reasons: dict[str, str] = {}
     production_bytes: dict[str, int] = {}
     tables: dict[str, TableChanges] = {}
-    failing_rows: dict[str, int] = {}
+    # For some nodes that failed or warned: why, in a few words.
+    causes: dict[str, str] = {}
     exposures: list[str] = []
     # By the name of a node or a hook: what of it was not run.
     skipped: dict[str, list[str]] = {}

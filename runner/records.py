@@ -40,6 +40,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     statement: str = ""
     # The stamp of each table, view and routine that it read, by its key.
     inputs: dict[str, str] = {}
+    # For each source, in a run whose steps may have loaded it: a digest of its rows and of those steps.
+    loads: dict[str, str] = {}
     # For a view or a unit test, which need only this much of their inputs.
     input_columns: str = ""
     stamp: str = ""

@@ -30,6 +30,7 @@ def _command_first(words: list[str]) -> list[str]:
     """A command of two words becomes one."""
     for at, word in enumerate(words):
         name = " ".join(words[at : at + 2]) if word in ("source", "docs") else word
+        name = name.replace("snapshot-freshness", "freshness")
         is_value = at > 0 and (words[at - 1] in _VALUED_FLAGS or (word != "build" and _LIST_FLAGS & set(words[:at])))
         if name in RUN_COMMANDS and not is_value:
             return [name, *words[:at], *words[at + len(name.split()) :]]

@@ -71,7 +71,7 @@ def _row(run: HistoryEntry, outcome: str) -> list[str]:
         run.started_at[:19].replace("T", " "),
         str(run.of_job) if run.work else run.job or "",
         run.run_id,
-        outcome,
+        f"{outcome}, {count(warnings, 'warning')}" if (warnings := run.counts.get("warn")) else outcome,
         "" if run.seconds is None else duration(run.seconds),
         f"{sum(run.counts.values()):,}" + (f" ({run.reused:,} reused)" if run.reused else ""),
         f"{size(run.bytes_billed)} ({dollars(run.bytes_billed)})" if run.bytes_billed else "",

@@ -42,19 +42,20 @@ class Text:
 
     def _node_line(self, record: Record) -> str:
         node, status = record["node"], "reused" if record["event"] == "node_reused" else record["status"]
-        is_hook = kind_of(node) == "operation"
-        self._done += not is_hook
+        kind = kind_of(node).replace("operation", "hook")
+        is_counted = kind not in ("hook", "step", "source")
+        self._done += is_counted
         if record["severity"] == "ERROR":
             self._failures.append(record)
         facts = [duration(record["seconds"])] if "seconds" in record and status != "skipped" else []
         facts += [count(record["rows"], "row")] if "rows" in record else []
         facts += [f"{size(record['bytes_billed'])} billed"] if record.get("bytes_billed") else []
         facts += [printable(record["why"])] if record.get("why") not in (None, WHY_NAMED, WHY_NO_REUSE) else []
-        position = "" if is_hook else f"{self._done}/{self._total}"
+        position = f"{self._done}/{self._total}" if is_counted else ""
         colour = _COLOURS.get(record["severity"], None if status in ("skipped", "cancelled") else "green")
         return (
             f"{position:>{2 * len(str(self._total)) + 3}} {click.style(f'{status:<7}', fg=colour)} "
-            f"{'hook' if is_hook else kind_of(node)} {printable(display_name(node))}"
+            f"{kind} {printable(display_name(node))}"
             + (click.style(f" ({', '.join(facts)})", dim=True) if facts else "")
         )
 

@@ -47,7 +47,7 @@ def log_node(log: Log, node: str, result: NodeResult) -> None:
 
 def success_message(summary: RunSummary, triggers: int) -> str:
     untouched, warnings = summary.counts.get("no-op", 0), summary.counts.get("warn")
-    built = sum(summary.counts.values()) - summary.reused - untouched - summary.sources_checked
+    built = sum(summary.counts.values()) - summary.reused - untouched - summary.sources_checked - summary.steps_warned
     is_empty = not (summary.counts or summary.steps)
     clauses = ["Nothing had changed, so built nothing" if is_empty else f"Built {count(built, 'node')}"]
     clauses += [f"reused {summary.reused:,}"] if summary.reused else []

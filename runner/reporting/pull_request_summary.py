@@ -15,12 +15,6 @@ MARKER = "<!-- dbt-runner ci -->"
 # GitHub takes 65,536 characters, and a workflow may add some of its own.
 _MOST_BYTES = 58_000
 _MOST_NAME, _MOST_NAMES = 200, 20
-# A warehouse's message can quote a row. These parts of one cannot.
-_SAFE_CAUSES = re.compile(
-    r"Unrecognized name: \w+|Name \w+ not found inside \w+|Not found: (?:Table|Dataset) [\w:.-]+|Syntax error"
-    r'|Referenced column "\w+" not found|Table with name \w+ does not exist|Parser Error|Access Denied'
-    r"|enforced contract that failed|'\w+' is undefined|It made no table in the pull request's dataset"
-)
 
 
 def summary(ending: Ending, status: RunStatus | None, findings: Findings, mask: Mask) -> str:
@@ -43,7 +37,7 @@ class _Summary:
             ("Failures and warnings", [], list(self._failures())),
             ("Columns", [], list(self._columns())),
             ("Exposures affected", [], [f"- {self._code(name)}" for name in self._findings.exposures]),
-            ("Not run", ["These could write outside the pull request's datasets.", ""], list(self._skipped())),
+            ("Not run", ["The check says nothing about these.", ""], list(self._skipped())),
             ("Rows", [*columns, "|---|---|" + "--:|" * 7], list(self._rows())),
         ]
         sections = [section for section in sections if section[2]]
@@ -88,9 +82,8 @@ class _Summary:
     def _failures(self) -> Iterator[str]:
         troubled = [node for node, result in self._nodes.items() if is_failure(result) or result["status"] == "warn"]
         for node in sorted(troubled, key=lambda node: not is_failure(self._nodes[node])):
-            result, rows = self._nodes[node], self._findings.failing_rows.get(node)
-            cause = _SAFE_CAUSES.search(result.get("message", ""))
-            detail = count(rows, "row") if rows else self._code(cause[0]) if cause else "see the log"
+            result, cause = self._nodes[node], self._findings.causes.get(node)
+            detail = self._code(cause) if cause else "see the log"
             place = f" in {self._code(result['file'])}" if "file" in result else ""
             yield f"- **{result['status']}** {self._code(display_name(node))}{place}: {detail}"
 
@@ -118,6 +111,7 @@ class _Summary:
                 notes += [f"by {self._names(rows.key)}".replace("|", "\\|")] if rows else []
                 notes += [f"{count(rows.repeated_keys, 'key')} repeated"] if rows and rows.repeated_keys else []
                 notes += ["could not be compared"] if table.is_incomplete else []
+            notes += ["part not run"] if set(self._findings.skipped.get(display_name(node), ())) - {"grants"} else []
             production = self._findings.production_bytes.get(node)
             cells = [self._code(display_name(node)).replace("|", "\\|"), ", ".join(notes)]
             cells += ["" if number is None else f"{number:,}" for number in numbers]

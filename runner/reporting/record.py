@@ -152,7 +152,7 @@ class RunRecord:
 
     def summary(self) -> RunSummary:
         nodes, meter = self._nodes.copy(), self._meter
-        results = [result for node, result in nodes.items() if not is_around_build(node)]
+        results = [result for node, result in nodes.items() if not is_around_build(node) or result["status"] == "warn"]
         saved_bytes = sum(result.get("saved_bytes", 0) for result in results)
         columns = Counter(column for result in results for column in result.get("audit_candidates", ()))
         running = RunSummary(
@@ -173,6 +173,7 @@ class RunRecord:
             saved_seconds=round(sum(result.get("saved_seconds", 0) for result in results), 3),
             audit_candidates=dict(columns.most_common()),
             steps=sum(kind_of(node) == "step" and has_run(result) for node, result in nodes.items()),
+            steps_warned=sum(kind_of(node) == "step" and result["status"] == "warn" for node, result in nodes.items()),
             sources_checked=sum(kind_of(node) == "source" for node in nodes),
             docs=self._docs,
         )

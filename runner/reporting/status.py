@@ -43,8 +43,9 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     saved_seconds: float | None = None
     # For each column that alone kept models from being reused: how many.
     audit_candidates: dict[str, int] = {}
-    # How many steps ran, and how many of `counts` are sources whose freshness was checked.
+    # How many steps ran, and how many of `counts` are steps that warned and sources whose freshness was checked.
     steps: int = 0
+    steps_warned: int = 0
     sources_checked: int = 0
     # The link to dbt's docs, if this run wrote them.
     docs: str | None = None

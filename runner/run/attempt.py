@@ -114,7 +114,6 @@ class Attempt(Conversation):
             attempt=state.begun,
             first_attempt_at=state.started_at,
             was_complete=part.was_complete,
-            has_new_setup=self._attempts.has_new_setup,
             suspects=state.suspects,
             matched=state.matched,
             reuse=context.settings.reuse,

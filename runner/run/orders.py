@@ -51,4 +51,6 @@ def environment_for(settings: Settings) -> dict[str, str]:
 def _one_line(dbt_vars: Mapping[str, Any]) -> str:
     import yaml
 
-    return yaml.safe_dump(dict(dbt_vars), sort_keys=False, default_flow_style=True, width=sys.maxsize).strip()
+    return yaml.safe_dump(
+        dict(dbt_vars), sort_keys=False, allow_unicode=True, default_flow_style=True, width=sys.maxsize
+    ).strip()

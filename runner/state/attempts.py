@@ -54,7 +54,6 @@ class Attempts:
         self.state = State(request, setup, store.clock.wall())
         # None for a retry.
         self.why_afresh: str | None = "this is the request's first attempt"
-        self.has_new_setup = False
         self._execution = execution
         self._log = log
         self._ever_built: set[str] = set()
@@ -77,7 +76,6 @@ class Attempts:
             if stored.setup != self.state.setup:
                 # Other code or settings may succeed, and may be cheaper.
                 stored.setup, stored.attempts, stored.bytes_billed = self.state.setup, {}, 0
-                self.has_new_setup = True
             self.state, self.why_afresh = stored, None
 
     def _snapshot(self) -> State:

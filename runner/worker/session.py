@@ -51,12 +51,24 @@ class Session:
         else:
             command, *selection = self._command_words
             args = [command, *order.common_args, *selection, *order.build_args]
+        if order.pull_request and order.pull_request.cleans:
+            args += ["--project-dir", str(self._empty_project()), "--no-partial-parse"]
         error = invoke(args, self._events.forward, self._use_project)
         if error is None:
             return self._verdict
         if not isinstance(error, Exception):
             raise KeyboardInterrupt
         return explain(error, order, self._is_parsed, bool(self._building and self._building.has_begun))
+
+    def _empty_project(self) -> Path:
+        """Cleaning needs only the profile, and a pull request that was given up may not parse."""
+        import yaml
+
+        own = yaml.safe_load(Path(self._order.project_dir, "dbt_project.yml").read_bytes())
+        folder = self._scratch / "project"
+        folder.mkdir()
+        (folder / "dbt_project.yml").write_text(yaml.safe_dump({key: own.get(key) for key in ("name", "profile")}))
+        return folder
 
     @property
     def _command_words(self) -> list[str]:

@@ -10,7 +10,7 @@ from runner.names import DOCS_FILES, SOURCES_FILE
 from runner.outcome import Refused
 from runner.phrases import some, suggest
 from runner.plan import FRESHNESS, OPERATION, STEP_COMMANDS, NodeResult, Plan, Step, display_name, is_good, kind_of
-from runner.protocol import KeepDocs, LogLine, Order
+from runner.protocol import KeepDocs, Order
 from runner.worker.channel import Channel
 from runner.worker.dbt.build import Build
 from runner.worker.dbt.commands import Commands
@@ -50,6 +50,7 @@ class Steps:
         self._freshness: dict[str, Any] = {}
         self._reported: dict[str, Any] = {}
         self.ids = list(self._steps)
+        ledger.note_loaders([hook.raw_code for hook in self.hooks if hook.tags == [BEFORE]])
 
     def _check(self, step: Step) -> set[str] | None:
         """Refuse a step that names nothing. Give the sources that it names, if it has a selection."""
@@ -57,14 +58,16 @@ class Steps:
             raise Refused(f"`{step.name}` names no macro of the project or its packages.{suggest(step.macro, names)}")
         chosen = step.selection
         if step.command == FRESHNESS and (chosen.select or chosen.exclude or chosen.selector or self._is_alone(step)):
-            return sources_named(self._project, chosen)
+            if not (named := sources_named(self._project, chosen)) and (chosen.select or chosen.selector):
+                raise Refused(f"`{FRESHNESS}` selects no source. For the sources above some models, write +tag:daily.")
+            return named
         return None
 
     def _is_alone(self, step: Step) -> bool:
         return self._alone is not None and self._steps[self._alone] is step
 
     def note_plan(self, plan: Plan) -> None:
-        self._read_by_plan |= self._project.sources_read_by(plan.parents)
+        self._read_by_plan |= self._project.sources_above(plan.parents)
 
     def _sources_of(self, step_id: str) -> set[str]:
         named, step = self._named[step_id], self._steps[step_id]
@@ -102,8 +105,7 @@ class Steps:
         have_succeeded = False
         self._ledger.turns.enter_hooks(phase)
         try:
-            loads = phase == BEFORE and any(step.command == OPERATION for step in steps.values())
-            with self._ledger.suspecting_changes_to(self._read_by_plan if loads else ()):
+            with self._ledger.noting_loads(self._read_by_plan if phase == BEFORE else ()):
                 have_succeeded = all(self._run(key, step) for key, step in steps.items())
         finally:
             self._ledger.turns.leave_hooks(phase, have_succeeded)
@@ -117,7 +119,7 @@ class Steps:
                     self._freshness.clear()
                     self._commands.run_operation(step)
                 elif step.command == FRESHNESS:
-                    self._gate_on_freshness(step_id, step)
+                    result |= self._gate_on_freshness(step_id, step)
                 else:
                     self._keep_docs(step)
             except MemoryError:
@@ -134,7 +136,7 @@ class Steps:
             self._freshness[result.node.unique_id] = result
         return [self._freshness[source] for source in sorted(sources) if source in self._freshness]
 
-    def _gate_on_freshness(self, step_id: str, step: Step) -> None:
+    def _gate_on_freshness(self, step_id: str, step: Step) -> NodeResult:
         sources = self._sources_of(step_id)
         results = self._commands.check_freshness(sources, with_hooks=step_id == self._alone)
         checked = [result for result in results if kind_of(result.node.unique_id) == "source"]
@@ -152,9 +154,8 @@ class Steps:
         ):
             raise StepFailed(f"dbt did not check {some(sorted(map(display_name, unchecked)))}.")
         if not checked:
-            self._channel.send(
-                LogLine("WARNING", f"`{FRESHNESS}` found no source with a freshness threshold to check.")
-            )
+            return {"status": "warn", "message": "It found no source with a freshness threshold to check."}
+        return {"status": "success"}
 
     def warn_of_stale_sources(self) -> None:
         """Under `source_status:fresher`, a feed that has stopped would look like a quiet day."""

@@ -4,6 +4,7 @@ from runner.masking import Mask
 from runner.outcome import Failed
 from runner.pull_request import Findings, TableChanges
 from runner.reporting.pull_request_summary import MARKER, summary
+from runner.worker.pull_request.causes import cause_of
 
 
 def summarised(nodes, findings):
@@ -26,6 +27,8 @@ def test_a_huge_check_fits_in_a_comment_and_keeps_every_section():
 def test_names_stay_text_and_a_warehouses_message_is_not_repeated():
     node, table = "model.shop.a|b", TableChanges(added_columns=["`@all`\n<img>", "hunter2"])
     result = {"status": "error", "message": "Bad int64 value: ann@example.com. Unrecognized name: totl at [1:2]"}
-    text = summarised({node: result}, Findings(reasons={node: "changed"}, tables={node: table}))
+    causes = {node: cause_of(result["message"], "select totl", None)}
+    assert cause_of(result["message"], "select {{ value }}", None) == "unknown column"
+    text = summarised({node: result}, Findings(reasons={node: "changed"}, tables={node: table}, causes=causes))
     assert "added `` `@all` <img> ``, `*****`" in text and "| `a\\|b` | changed, error |" in text
-    assert "`Unrecognized name: totl`" in text and "ann@" not in text
+    assert "`unknown column totl`" in text and "ann@" not in text

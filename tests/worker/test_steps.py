@@ -48,16 +48,19 @@ def test_a_stale_source_stops_the_build_and_a_late_one_warns(job):
 
 
 def test_a_failed_step_after_is_retried_without_building_unless_a_step_has_loaded_other_rows(job):
-    feeds(job, log=APPEND + "select 1 as v").drop_trigger()
+    feeds(job, log=APPEND + f"from {ref('total')}", by_name="select v from feed").drop_trigger()
     job.env |= {"DBT_RUNNER_BEFORE": "run-operation stage", "DBT_RUNNER_AFTER": "run-operation check"}
-    job.env["DBT_SELECT"] = "total log"
+    job.env["DBT_SELECT"] = "total log by_name"
     job.rows("update gate set shut = true")
     assert "closed" in job.run().expect("failed", 1).finished["message"]
-    assert reused(job.run().expect("failed", 1)) == {"total", "log"} and job.trigger.exists()
+    assert reused(job.run().expect("failed", 1)) == {"total", "by_name", "log"} and job.trigger.exists()
 
+    # The append can be neither repeated nor left as it is.
     job.rows("update gate set shut = false; update landing set v = 7")
-    assert reused(job.run().expect("succeeded", 0)) == {"log"}
-    assert (values(job, "total"), counts(job, "log"), job.trigger.exists()) == ([7], [1], False)
+    assert job.run().expect("failed", 1).statuses["log"] == "error"
+    assert values(job, "total", "by_name", "log") == [7, 7, 1]
+    assert reused(job.run("build", "--force").expect("succeeded", 0)) == {"total", "by_name", "log"}
+    assert (counts(job, "log"), job.trigger.exists()) == ([1], False)
 
 
 def test_no_step_after_runs_on_a_failed_build_and_an_unknown_macro_is_refused(job):
@@ -66,6 +69,12 @@ def test_no_step_after_runs_on_a_failed_build_and_an_unknown_macro_is_refused(jo
     refused = job.run(DBT_RUNNER_BEFORE="run-operation note\nrun-operation stag").expect("refused", 2)
     assert "Did you mean stage" in refused.finished["message"]
     assert not job.rows("from duckdb_tables() where table_name = 'seen'")
+
+
+def test_the_gate_covers_the_sources_above_a_model_that_is_not_built(job):
+    feeds(job, late=f"from {ref('apart')}").env["DBT_RUNNER_BEFORE"] = "source freshness"
+    assert job.run("run", "-s", "late").expect("failed", 1).statuses["raw.other"] == "error"
+    job.run(DBT_RUNNER_BEFORE="source freshness --select late").expect("refused", 2)
 
 
 def test_what_is_fresher_is_decided_after_the_steps_and_a_stale_source_warns(job):
@@ -86,7 +95,9 @@ def test_docs_cover_the_project_and_keep_text_as_text(job):
     text = "select '</script> \"CATALOG.JSON INLINE DATA\" hunter2-secret' as v"
     feeds(job, odd=text).env["DBT_ENV_SECRET_KEY"] = "hunter2-secret"
     job.run("run", DBT_SELECT="apart odd").expect("succeeded", 0)
-    run = job.run(DBT_RUNNER_AFTER="docs generate").expect("succeeded", 0)
+    secret = json.dumps({"DBT_ENV_SECRET_VAR": 'it\'s "é" zzz-private'})
+    run = job.run(DBT_RUNNER_AFTER="docs generate", DBT_VARS=secret).expect("succeeded", 0)
+    assert not any("zzz-private" in text for text in job.stored_texts())
     page = (job.store / "docs/index.html").read_text()
     assert run.finished["docs"] == str(job.store / "docs/index.html")
     assert "hunter2-secret" not in page and "'</script>" not in page

@@ -74,6 +74,9 @@ class Blueprints(Mapping[str, Blueprint]):
     def may_write(self, template: str) -> bool:
         return WRITING in self._mentions.of(template).signals
 
+    def macros_of(self, template: str) -> str:
+        return self._mentions.of(template).macros
+
     def table_words(self, template: str) -> TableWords:
         return self._mentions.table_words(template)
 

@@ -113,9 +113,8 @@ class Build:
         self.invocation_id: str = get_invocation_id()
         self.adapter_type: str = task.config.credentials.type
 
-    def read_project_again(self) -> None:
-        """After a change to the manifest."""
-        self.project = DbtProject(self.task)
+    def read_project_again(self, writer_behind: Mapping[str, str]) -> None:
+        self.project = DbtProject(self.task, writer_behind)
 
     @property
     def selection_words(self) -> list[str]:
@@ -170,7 +169,7 @@ class Build:
         turns.is_ending = lambda: require(task, "_raise_next_tick") is not None
         task.nodes = set(plan.parents)
         task.lineage = reachable(task.nodes, lambda node: self.project.nodes[node].parents)
-        task.seed_behind = self.project.seed_behind
+        task.writer_behind = self.project.writer_behind
         # A resumed microbatch model ends its window where the first attempt would have.
         window_end = datetime.fromtimestamp(began, UTC).replace(tzinfo=None)
         patch(dbt.task.run, "get_invocation_started_at", lambda: window_end)
@@ -208,7 +207,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
     nodes: set[str]
     added: set[str]
     keep_rows: set[str]
-    seed_behind: Mapping[str, str]
+    writer_behind: Mapping[str, str]
     ledger: LedgerHooks
     turns: Turns
     lineage: set[str]
@@ -238,7 +237,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         linker = Linker()
         linker.graph = self.graph.graph.subgraph(self.lineage).copy()
         linker.graph.add_edges_from(
-            (seed, source) for source, seed in self.seed_behind.items() if source in self.lineage
+            (writer, source) for source, writer in self.writer_behind.items() if source in self.lineage
         )
         # dbt finds a node's tests in the child map, and must find only those that are in this graph.
         self.manifest.child_map = {node: list(linker.graph.successors(node)) for node in linker.graph}

@@ -27,7 +27,7 @@ from runner.worker.dbt.state import Search, WithLedger, WithUsersState, unmodifi
 from runner.worker.reuse.blueprint import key_of, label_of
 from runner.worker.reuse.bookkeeper import Bookkeeper, Subject
 from runner.worker.reuse.catalog import Catalog
-from runner.worker.reuse.currency import Circumstances
+from runner.worker.reuse.currency import Circumstances, loaded
 from runner.worker.reuse.examiner import Examiner
 from runner.worker.reuse.memory import Line, Memory
 from runner.worker.reuse.modified import LedgerChanges
@@ -51,6 +51,7 @@ class LedgerAccess:
         self._inheritance = Inheritance()
         self._suspects = dict(order.suspects if order else {})
         self._steps_load_triggers = False
+        self._loaders = ""
         self._names: Mapping[str, Name] = {}
         self.starts_from: Mapping[str, Name | None] = {}
         self.relations = RelationCache(lambda: get_adapter(task.config))
@@ -84,7 +85,7 @@ class LedgerAccess:
         assert self._order
         began = get_invocation_started_at().replace(tzinfo=UTC)
         run_values = [get_invocation_id(), self._order.run_id, f"{began:%Y-%m-%d %H:%M}", f"{began:%Y-%m-%dT%H:%M}"]
-        return Examiner(self._catalog, self._memory, self._owners, self._order.audit_columns, run_values)
+        return Examiner(self._catalog, self._memory, self._owners, self._order.audit_columns, run_values, self._loaders)
 
     @functools.cached_property
     def _changes(self) -> LedgerChanges:
@@ -155,29 +156,35 @@ class LedgerAccess:
 
     def suspect(self, sources: Collection[str]) -> None:
         """What earlier attempts built from these stands only if they have not moved since."""
+        self._suspect([key_of(self._blueprints.sources[source]) for source in sources])
+
+    def _suspect(self, keys: list[str]) -> None:
         assert self._order
-        if keys := [key_of(self._blueprints.sources[source]) for source in sources]:
+        if keys:
             self._suspects |= dict.fromkeys(keys, self._order.attempt)
             self._line.send(Suspects(keys))
 
-    @contextlib.contextmanager
-    def suspecting_changes_to(self, sources: Collection[str]) -> Iterator[None]:
-        """A retry forgives a source that moves by itself, but not one that its own step has loaded with other rows."""
-        assert self._order
-        names = {source: self._blueprints.sources[source] for source in sources if self._order.attempt > 1}
-        stamps, has_new_setup = self.examiner.stamps, self._order.has_new_setup
+    def note_loaders(self, templates: list[str]) -> None:
+        """The code of the steps before the build. Those that may write could be what loads any source."""
+        writers = [code for code in templates if self._blueprints.may_write(code)]
+        self._loaders = digest([(code, self._blueprints.macros_of(code)) for code in writers]) if writers else ""
 
-        def look() -> dict[str, object]:
+    @contextlib.contextmanager
+    def noting_loads(self, sources: Collection[str]) -> Iterator[None]:
+        """A blind append cannot simply be built again, so it must know of rows that a retry's own step has loaded."""
+        assert self._order
+        is_wanted = self._loaders and self._order.attempt > 1
+        names, stamps = [self._blueprints.sources[source] for source in sources if is_wanted], self.examiner.stamps
+
+        def look() -> list[str]:
             stamps.forget_all()
-            found = dict(zip(names, stamps.ask_for((name, False) for name in names.values()), strict=True))
-            return {
-                source: now.stamp if has_new_setup or now.kind != "table" else (now.content, now.columns)
-                for source, now in ((source, future.result()) for source, future in found.items())
-            }
+            return [future.result().content for future in stamps.ask_for((name, False) for name in names)]
 
         before = look()
         yield
-        self.suspect([source for source, now in look().items() if now != before[source]])
+        self._suspect(
+            [loaded(key_of(name)) for name, old, new in zip(names, before, look(), strict=True) if old != new]
+        )
 
     def open(self, plan: Plan, steps: list[Any]) -> None:
         """Claim the tables of the plan and of the steps, and fetch their records."""

@@ -53,10 +53,10 @@ def move_nodes(
         _confine(node)
     for test in (project.resources[node] for node in nodes if kind_of(node) == "unit_test"):
         test.schema = manifest.nodes[test.depends_on.nodes[0]].schema
-    for source, seed in project.seed_behind.items():
-        if seed in moves:
+    for source, writer in project.writer_behind.items():
+        if writer in moves:
             move(manifest.sources[source])
-    for hook in project.hooks if nodes else ():
+    for hook in project.hooks:
         skipped[display_name(manifest.nodes.pop(hook).unique_id)] = ["a hook of the project"]
     manifest.build_flat_graph()
     return moves

@@ -31,7 +31,8 @@ _OPERATORS: dict[str, Any] = {
 
 
 class DbtProject:
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: Any, writer_behind: Mapping[str, str] | None = None) -> None:
+        """`writer_behind` has the node that writes each of some sources. By default, only seeds count as that."""
         self._task = task
         manifest, config = task.manifest, task.config
         task.graph = Linker().get_graph(manifest)
@@ -44,7 +45,10 @@ class DbtProject:
         full_refresh = bool(task.args.FULL_REFRESH)
         seeds = {_place(node): key for key, node in manifest.nodes.items() if key.startswith("seed.")}
         # dbt has no edge from a seed to a source that names its table.
-        self.seed_behind = {key: seeds[_place(node)] for key, node in manifest.sources.items() if _place(node) in seeds}
+        self.writer_behind = {
+            key: seeds[_place(node)] for key, node in manifest.sources.items() if _place(node) in seeds
+        }
+        self.writer_behind |= writer_behind or {}
         self.nodes: Mapping[str, Node] = {
             unique_id: _describe(resource, self._parents_of(unique_id), full_refresh)
             for unique_id, resource in self.resources.items()
@@ -69,8 +73,29 @@ class DbtProject:
         self._appends = Appends(config, manifest)
 
     def _parents_of(self, unique_id: str) -> list[str]:
-        seed = self.seed_behind.get(unique_id)
-        return [seed] if seed else list(self.graph.graph.predecessors(unique_id))
+        writer = self.writer_behind.get(unique_id)
+        return [writer] if writer else list(self.graph.graph.predecessors(unique_id))
+
+    @property
+    def disabled_tables(self) -> dict[str, tuple[str, ...]]:
+        nodes = (node for same in self._task.manifest.disabled.values() for node in same)
+        writers = (node for node in nodes if kind_of(node.unique_id) in ("model", "seed", "snapshot"))
+        return {node.unique_id: (node.database, node.schema, node.identifier) for node in writers}
+
+    def models_behind_sources(self) -> dict[str, str]:
+        """For each source that names a model's table: that model, unless the source is one of its own ancestors."""
+        manifest, found = self._task.manifest, dict[str, str]()
+        writers = {
+            _place(node): key
+            for key, node in manifest.nodes.items()
+            if kind_of(key) in ("model", "snapshot") and node.relation_name
+        }
+        for key, source in sorted(manifest.sources.items()):
+            if writer := writers.get(_place(source)):
+                above = reachable([writer], lambda node: [found[node]] if node in found else self.nodes[node].parents)
+                if key not in above:
+                    found[key] = writer
+        return found
 
     def is_blind_append(self, unique_id: str) -> bool:
         return self.nodes[unique_id].only_appends and self._appends.is_blind(self.resources[unique_id])
@@ -138,16 +163,11 @@ class DbtProject:
         written = [self.resources[node] for node in nodes if getattr(self.resources[node], "relation_name", None)]
         return sorted({(place.database, place.schema) for place in written or [self._task.config.credentials]})
 
-    def sources_read_by(self, nodes: Iterable[str]) -> set[str]:
-        """Directly, or through ephemeral models."""
-
-        def inlined(node: str) -> list[str]:
-            return [each for each in self.nodes[node].parents if getattr(self.resources[each], "is_ephemeral", False)]
-
-        readers = reachable(nodes, inlined)
-        return {parent for node in readers for parent in self.nodes[node].parents if kind_of(parent) == "source"}
+    def sources_above(self, nodes: Iterable[str]) -> set[str]:
+        return {node for node in reachable(nodes, lambda node: self.nodes[node].parents) if kind_of(node) == "source"}
 
     def sources_of(self, nodes: Collection[str]) -> list[SourceTable]:
+        read = {parent for node in nodes for parent in self.nodes[node].parents if parent.startswith("source.")}
         return [
             {
                 "project": source.database,
@@ -156,7 +176,7 @@ class DbtProject:
                 "file": source.original_file_path,
                 "files": [source.external.location] if source.external and source.external.location else [],
             }
-            for source in (self.resources[unique_id] for unique_id in sorted(self.sources_read_by(nodes)))
+            for source in (self.resources[unique_id] for unique_id in sorted(read))
         ]
 
     def known_values(self, method: str) -> Collection[str]:

@@ -1,6 +1,7 @@
 """In a pull request, a table that builds on itself starts from production's, and never from an earlier push's."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -15,6 +16,9 @@ from runner.worker.dbt.moving import Move
 from runner.worker.dbt.patches import patch
 from runner.worker.dbt.write_guard import WriteGuard
 from runner.worker.reuse.blueprint import Rendering
+from runner.worker.reuse.duckdb_names import literal
+
+_HEAD = re.compile(r'^(?:"[^"]*"|[^"(])*')
 
 
 class RestartingHooks(LedgerHooks):
@@ -65,11 +69,26 @@ class RestartingHooks(LedgerHooks):
         if earlier := adapter.get_relation(node.database, node.schema, node.identifier):
             adapter.drop_relation(earlier)
         if move:
-            how = "clone" if move.is_native and adapter.type() == "bigquery" else "as select * from"
-            adapter.execute(f"create table {move.own} {how} {move.production}")
+            adapter.execute(_copying(adapter, move))
             adapter.cache_added(move.own.incorporate(type="table"))
         if adapter.connections.get_thread_connection().transaction_open:
             adapter.commit_if_has_connection()
+
+
+def _copying(adapter: Any, move: Move) -> str:
+    own, production = move.own, move.production
+    if adapter.type() == "bigquery" and move.is_native:
+        return f"create table {own} clone {production}"
+    if adapter.type() == "duckdb":
+        name = ", ".join(
+            literal(part.lower()) for part in (production.database, production.schema, production.identifier)
+        )
+        where = f"(lower(database_name), lower(schema_name), lower(table_name)) = ({name})"
+        [(definition,)] = adapter.execute(f"select sql from duckdb_tables() where {where}", fetch=True)[1].rows
+        # With its constraints, unless they tie it to something of production's.
+        if not re.search(r"REFERENCES|nextval|GENERATED", definition):
+            return f"create table {own} {_HEAD.sub('', definition).rstrip(';')}; insert into {own} from {production}"
+    return f"create table {own} as select * from {production}"
 
 
 def _raising(error: Exception) -> Callable[..., None]:

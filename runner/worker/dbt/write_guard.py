@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +14,7 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from runner.plan import display_name
 from runner.worker.dbt.patches import require, wrap
-from runner.worker.pull_request.writes import CannotSeparate, sift
+from runner.worker.pull_request.writes import CannotSeparate, Territory, plain, sift
 from runner.worker.reuse.reading import Name
 
 _MEMBER = re.compile(r"/projects/([^/]+)/datasets/([^/]+)/(tables|routines)(/[^/:]+)?$")
@@ -27,7 +27,8 @@ _DESTINATION = re.compile(rb'(?<!\\)"destinationTable": ?(\{[^{}]*\})')
 class WriteGuard:
     def __init__(self, config: Any, skipped: dict[str, list[str]]) -> None:
         # Until they are known, nothing may be written.
-        self.datasets: set[str] = set()
+        self._datasets: set[str] = set()
+        self._tables: set[Name] = set()
         self._connections = get_adapter(config).connections
         self._dialect, self._home = config.credentials.type, config.credentials.database
         self._skipped = skipped
@@ -40,12 +41,16 @@ class WriteGuard:
         else:
             wrap(self._connections, "add_query", self._sift)
 
+    def allow(self, datasets: Iterable[str], relations: Iterable[Any]) -> None:
+        self._datasets.update(datasets)
+        self._tables.update((each.schema.lower(), plain(each.identifier, self._dialect).lower()) for each in relations)
+
     def _is_own(self, place: Name) -> bool:
         if self._dialect == "duckdb":
-            place, datasets = tuple(part.lower() for part in place), {name.lower() for name in self.datasets}
+            place, datasets = tuple(part.lower() for part in place), {name.lower() for name in self._datasets}
         else:
-            datasets = self.datasets
-        home = re.sub(r"[^\w.-]", "_", self._home).lower()
+            datasets = self._datasets
+        home = plain(self._home, self._dialect).lower()
         return bool(place) and place[-1] in datasets and ".".join(place[:-1]).lower() in ("", home, self._home)
 
     def _sift(self, execute: Callable[..., Any], sql: str, *args: Any, **named: Any) -> Any:
@@ -61,8 +66,7 @@ class WriteGuard:
             sifted = sift(
                 _UNPLACED_STAGING.sub("create temporary table ", str(sql), count=1),
                 self._dialect,
-                self._is_own,
-                session.temporary,
+                Territory(self._is_own, self._tables, session.temporary),
             )
         except CannotSeparate as problem:
             raise DbtRuntimeError(str(problem)) from None

@@ -19,8 +19,8 @@ class Changes:
     reasons: dict[str, str]
     tests: set[str]
     exposures: list[str]
-    # They would have been built, but what they write cannot be seen.
-    unchecked: list[str]
+    # For each node that would have been built: why it cannot be.
+    unchecked: dict[str, str]
 
 
 def production_build(node: Blueprint, records: Mapping[str, Record]) -> Built | None:
@@ -53,11 +53,17 @@ def find_changes(
     tested = {parent for test in tests if kind_of(test) == "unit_test" for parent in nodes[test].parents[:1]}
     reasons = dict.fromkeys((node for node in tested if node in blueprints), UNIT_TESTED) | reasons
 
-    readers = {*reasons, *tests}
+    readers, unbuildable = {*reasons, *tests}, set()
     while readers:
-        parents = {parent for node in readers for parent in blueprints[node].parents} - reasons.keys()
-        readers = {node for node in missing_among(parents) if not is_python(node)}
+        missing = missing_among({parent for node in readers for parent in blueprints[node].parents} - reasons.keys())
+        unbuildable |= set(filter(is_python, missing))
+        readers = missing - unbuildable
         reasons |= dict.fromkeys(readers, LACKING)
+    starved = reachable(unbuildable, children.__getitem__)
+    unchecked = dict.fromkeys(starved & reasons.keys(), "it needs a new Python model")
+    unchecked |= dict.fromkeys(filter(is_python, wanted), "a Python model")
     affected = reachable([node for node in differing if not is_test(node)], children.__getitem__)
     exposures = sorted(node for node in affected if kind_of(node) == "exposure")
-    return Changes(reasons, tests, exposures, sorted(filter(is_python, wanted)))
+    return Changes(
+        {node: why for node, why in reasons.items() if node not in starved}, tests - starved, exposures, unchecked
+    )

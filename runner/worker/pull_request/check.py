@@ -25,7 +25,9 @@ from runner.worker.dbt.write_guard import WriteGuard
 from runner.worker.planning.planner import in_order, make_plan
 from runner.worker.planning.selection import stateful_methods
 from runner.worker.pull_request import datasets
+from runner.worker.pull_request.causes import cause_of
 from runner.worker.pull_request.changes import LACKING, Changes, find_changes, production_build
+from runner.worker.reuse.blueprint import key_of
 
 T = TypeVar("T")
 
@@ -59,7 +61,7 @@ class Check(Building):
         guard = self._guard = WriteGuard(config, skipped)
         guard.install()
         self._find_and_move(skipped)
-        guard.datasets.update(self._findings.datasets)
+        guard.allow(self._findings.datasets, (move.own for move in self._moves.values()))
         self._channel.send(Checked(self._findings))
         return super().run(volatile_files)
 
@@ -73,11 +75,13 @@ class Check(Building):
         return Verdict()
 
     def _find_and_move(self, skipped: dict[str, list[str]]) -> None:
+        self._build.read_project_again(self._build.project.models_behind_sources())
         task, project = self._build.task, self._build.project
         catalog = catalog_for(task.config)
         blueprints = Blueprints(project, task, catalog)
         scope = make_plan(project, replace(self._order.selection, command="build", upstream=True), is_outline=True)
-        production = self._channel.ask(WantProduction(sorted({node.key for node in blueprints.values()})))
+        disabled = {key_of(catalog.resolve(name)): node for node, name in project.disabled_tables.items()}
+        production = self._channel.ask(WantProduction(sorted({*disabled, *(node.key for node in blueprints.values())})))
         self._earlier, records = production.earlier, production.records
         self._require_overlap(records)
 
@@ -98,15 +102,20 @@ class Check(Building):
             lambda nodes: {node for node, kind in kinds_of(nodes).items() if kind == "missing"},
         )
         builds = {node: production_build(blueprints[node], records) for node in (*changes.reasons, *changes.tests)}
-        kinds = kinds_of({node for node in changes.reasons if blueprints[node].shape == "incremental"})
+        # dbt empties a seed's table and fills it again, so its old columns matter too.
+        kinds = kinds_of(
+            {node for node in changes.reasons if blueprints[node].shape == "incremental" or kind_of(node) == "seed"}
+        )
         clones = {node: blueprints[node].table for node, kind in kinds.items() if kind == "table"}
 
-        skipped |= {display_name(node): ["a Python model"] for node in changes.unchecked}
+        skipped |= {display_name(node): [why] for node, why in changes.unchecked.items()}
+        for key in disabled.keys() - {node.key for node in blueprints.values()}:
+            if records[key].table.built:
+                skipped[display_name(disabled[key])] = ["production builds it, but it is disabled here"]
         self._moves = move_nodes(task, project, list(builds), self._request, skipped)
-        restarted = [node for node in changes.reasons if node in kinds or kind_of(node) == "seed"]
-        self._restarts = {node: self._moves[node] if node in clones else None for node in restarted}
-        self._build.read_project_again()
-        self._ledger.starts_from = {node: clones.get(node) for node in restarted}
+        self._restarts = {node: self._moves[node] if node in clones else None for node in kinds}
+        self._build.read_project_again(project.writer_behind)
+        self._ledger.starts_from = {node: clones.get(node) for node in kinds}
         self._plan = self._plan_of(changes)
         written = (
             node
@@ -158,18 +167,22 @@ class Check(Building):
         tables = _for_each(
             lambda node: comparer.compare(node, self._moves[node], self._earlier.get(node)), built, task.config.threads
         )
-        for node in (node for node, found in tables.items() if found is None):
-            message = "It made no table in the pull request's dataset, so it could not be checked."
+        causes = {node: cause for node, result in results.items() if (cause := _cause_of(result))}
+        for node in (
+            node for node, found in tables.items() if found is None and display_name(node) in self._findings.skipped
+        ):
+            message = causes[node] = "It writes outside the pull request's dataset, so it could not be checked."
             self._events.step_finished(node, NodeResult(status="error", message=message), None)
-        failing = {
-            node: int(result.failures)
-            for node, result in results.items()
-            # Any other calculation could give a value from a row.
-            if kind_of(node) == "test" and result.failures and result.node.config.fail_calc == "count(*)"
-        }
         found = {node: changes for node, changes in tables.items() if changes}
-        self._channel.send(Checked(msgspec.structs.replace(self._findings, tables=found, failing_rows=failing)))
+        self._channel.send(Checked(msgspec.structs.replace(self._findings, tables=found, causes=causes)))
         return has_succeeded
+
+
+def _cause_of(result: Any) -> str | None:
+    node = result.node
+    # Any other calculation could give a value from a row.
+    is_count = kind_of(node.unique_id) == "test" and node.config.fail_calc == "count(*)"
+    return cause_of(result.message or "", getattr(node, "raw_code", ""), result.failures if is_count else None)
 
 
 def _for_each(work: Callable[[str], T], nodes: Iterable[str], at_once: int) -> dict[str, T]:

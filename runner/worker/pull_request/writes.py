@@ -4,6 +4,7 @@ It goes by each statement's first words, so that it also understands what sqlglo
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,12 +43,28 @@ _WRITES = [
     )
 ]
 _NEW_DATASET = re.compile(rf"(?i)create schema if not exists {_NAME}$")
-# The statements inside these cannot be taken out one by one.
-_SCRIPTING = re.compile(r"(?i)(begin|if|loop|while|repeat|for|case)\b|\w+ ?:|create (or replace )?procedure")
+_NEEDS_TABLE = ("insert", "update", "delete", "merge", "truncate", "alter")
+# What can stand before a statement in a BigQuery script, and what can stand in place of one.
+_CONTROL = re.compile(
+    r"(?i)((begin(?! transaction)|else|loop|repeat|exception when error then) "
+    r"|((else)?if|while|for) (?:(?!\bcase\b).)+? (then|do) )*"
+)
+_CONTROL_ALONE = re.compile(r"(?i)end( if| loop| while| for)?$|(raise|return|leave|break|continue|iterate|until)\b")
+_UNKNOWN_CONTROL = re.compile(r"(?i)(if|case)\b|\w+ ?:|create (or replace )?procedure")
 
 
 class CannotSeparate(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Territory:
+    """What a session may write. The two sets hold names in lower case, and `sift` keeps them up to date."""
+
+    is_own_dataset: Callable[[Name], bool]
+    # A hook may name a table beside `this` that only production has.
+    tables: set[Name]
+    temporary: set[str]
 
 
 @dataclass(frozen=True)
@@ -57,43 +74,55 @@ class Sifted:
     skipped: list[str]
 
 
-def sift(sql: str, dialect: str, is_own: Callable[[Name], bool], temporary: set[str]) -> Sifted:
-    """`is_own` is asked about a dataset. `temporary` holds the session's temporary tables, and is kept up to date."""
+def sift(sql: str, dialect: str, territory: Territory) -> Sifted:
     try:
-        parts = [(text, _outline(tokens, dialect)) for text, tokens in statements(sql, _tokenizer(dialect)(sql))]
+        tokens = _tokenizer(dialect)(sql)
     except TokenError:
         raise CannotSeparate("Syntax error: a quote or a comment is not closed.") from None
-    verdicts = [_objection(outline, is_own, temporary) for _, outline in parts]
-    if not (skipped := list(filter(None, verdicts))):
+    if any((a.text.lower(), b.text) == ("nextval", "(") for a, b in itertools.pairwise(tokens)):
+        raise CannotSeparate("nextval would advance a sequence of production's, so this cannot be checked.")
+    kept, skipped, is_script, writes = [], [], False, False
+    for text, its_tokens in statements(sql, tokens):
+        outline = _outline(its_tokens, dialect)
+        inner = _CONTROL.sub("", outline, count=1)
+        is_script |= inner != outline or bool(_UNKNOWN_CONTROL.match(inner))
+        if objection := _objection(inner, territory):
+            skipped.append(objection)
+        else:
+            kept.append(text)
+            writes |= _target(inner) is not None
+    if not skipped:
         return Sifted(sql, [])
-    kept = [part for part, objection in zip(parts, verdicts, strict=True) if not objection]
-    if any(objection and _SCRIPTING.match(outline) for (_, outline), objection in zip(parts, verdicts, strict=True)):
-        if any(_target(outline) for _, outline in kept):
-            raise CannotSeparate(
-                "This script writes the pull request's tables, and what else it writes cannot be told."
-            )
-        return Sifted("select 1", ["a script"])
-    return Sifted("\n;".join(text for text, _ in kept) or "select 1", skipped)
+    # The statements of a script depend on one another, so none can be taken out alone.
+    if is_script and writes:
+        raise CannotSeparate("This script writes the pull request's tables and may write others, so it cannot be sent.")
+    return Sifted("select 1", ["a script"]) if is_script else Sifted("\n;".join(kept) or "select 1", skipped)
 
 
-def _objection(outline: str, is_own: Callable[[Name], bool], temporary: set[str]) -> str | None:
+def _objection(outline: str, territory: Territory) -> str | None:
     if after_with := _AFTER_WITH.match(outline):
         outline = outline[after_with.end() :]
-    verb = outline.partition(" ")[0].lower()
-    if _HARMLESS.match(outline):
+    verb, temporary = outline.partition(" ")[0].lower(), territory.temporary
+    if _HARMLESS.match(outline) or _CONTROL_ALONE.match(outline):
         return None
     if made := _TEMPORARY.match(outline):
         temporary.add(_parts(made["name"])[-1].lower())
         return None
-    if (dataset := _NEW_DATASET.match(outline)) and is_own(_parts(dataset["name"])):
+    if (dataset := _NEW_DATASET.match(outline)) and territory.is_own_dataset(_parts(dataset["name"])):
         return None
     if (name := _target(outline)) is None:
         return verb if verb.isalpha() else "a statement"
-    if name[-1].lower() in temporary and ".".join(name[:-1]).lower() in ("", "_session", "temp", "temp.main"):
+    table = tuple(part.lower() for part in name[-2:])
+    if table[-1] in temporary and ".".join(name[:-1]).lower() in ("", "_session", "temp", "temp.main"):
         if verb == "drop":
-            temporary.discard(name[-1].lower())
+            temporary.discard(table[-1])
         return None
-    return None if is_own(name[:-1]) else f"{verb} {'.'.join(name[-2:])}"
+    if verb == "create":
+        territory.tables.add(table)
+    if renamed := re.search(rf"(?i) rename to {_NAME}$", outline):
+        territory.tables.add((*table[:-1], _parts(renamed["name"])[-1].lower()))
+    is_there = verb not in _NEEDS_TABLE or table in territory.tables or "__dbt_" in table[-1]
+    return None if is_there and territory.is_own_dataset(name[:-1]) else f"{verb} {'.'.join(name[-2:])}"
 
 
 def _target(outline: str) -> Name | None:
@@ -102,6 +131,11 @@ def _target(outline: str) -> Name | None:
 
 def _parts(name: str) -> Name:
     return tuple(name.replace('"', "").split("."))
+
+
+def plain(name: str, dialect: str) -> str:
+    """A quoted name as `sift` sees it. Only on BigQuery does a dot within quotes divide a name."""
+    return re.sub(r"[^\w.-]" if dialect == "bigquery" else r"[^\w-]", "_", name)
 
 
 def _outline(tokens: list[Token], dialect: str) -> str:
@@ -114,8 +148,7 @@ def _outline(tokens: list[Token], dialect: str) -> str:
             if token.token_type is TokenType.R_PAREN:
                 text = " () "
             elif token.token_type is TokenType.IDENTIFIER:
-                # Only on BigQuery does a dot within quotes divide a name.
-                text = '"' + re.sub(r"[^\w.-]" if dialect == "bigquery" else r"[^\w-]", "_", text) + '"'
+                text = f'"{plain(text, dialect)}"'
             elif is_string(token):
                 text = " '' "
             words.append(text if token.start == end + 1 else f" {text}")

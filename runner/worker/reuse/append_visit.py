@@ -14,11 +14,14 @@ from runner.worker.reuse.visit import Action, CannotSay, Visit
 
 
 class AppendVisit(Visit):
-    def __init__(self, *facts: Any, inherited: Tokens, reads_triggers: bool, is_refresh: bool) -> None:
+    def __init__(
+        self, *facts: Any, inherited: Tokens, reads_triggers: bool, is_refresh: bool, is_reloaded: bool
+    ) -> None:
         super().__init__(*facts)
         self._inherited = inherited
         self._reads_triggers = reads_triggers
         self._is_refresh = is_refresh
+        self._is_reloaded = is_reloaded
         self._is_adding = False
 
     @property
@@ -73,6 +76,12 @@ class AppendVisit(Visit):
                 "This model only appends, and its table has changed in a way that does not show whether the rows for "
                 "this request are in it. Look at the table. If they are there, run `dbt-runner build --force`. "
                 "If they are not, upload the trigger again, or use another run key."
+            )
+        elif self._is_reloaded and None not in states and not self._around.order.force:
+            raise CannotSay(
+                "This model only appends, and has done so for this request, but a step has since loaded other rows "
+                "into a source above it. To append them, run with a new trigger or run key and a blank "
+                "DBT_RUNNER_BEFORE. If the table needs nothing more, run `dbt-runner build --force`."
             )
         elif not self._around.order.pending and states == [True, None]:
             raise CannotSay(

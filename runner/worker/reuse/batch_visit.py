@@ -70,7 +70,7 @@ class BatchVisit(Visit):
     def _complete(self, built: Built) -> None:
         if self.is_partial:
             # Its earlier batches read the inputs as they were then.
-            built = replace(built, inputs=self._begun.inputs, attempt=self._begun.attempt)
+            built = replace(built, inputs=self._begun.inputs, loads=self._begun.loads, attempt=self._begun.attempt)
         self._memory.save(
             self.node.key,
             TableRecord(built, batches=Batches(self._window, sorted(self._kept)), is_sample=self._leaves_sample),

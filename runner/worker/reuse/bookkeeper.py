@@ -10,6 +10,7 @@ from runner.records import TableRecord, digest
 from runner.worker.reuse.append_visit import AppendVisit
 from runner.worker.reuse.batch_visit import BatchVisit
 from runner.worker.reuse.blueprint import Blueprint, Rendering, key_of, label_of
+from runner.worker.reuse.currency import loaded
 from runner.worker.reuse.lookahead import Lookahead
 from runner.worker.reuse.memory import Line
 from runner.worker.reuse.reading import Name
@@ -140,6 +141,16 @@ class Bookkeeper:
         parents = self._planned[unique_id].parents
         return self._subject.is_fed_triggers(unique_id) or any(self._planned[each].reads_triggers for each in parents)
 
+    def _is_reloaded(self, node: Blueprint) -> bool:
+        """Since it was built, a step of this request has loaded other rows into a source above it."""
+        circumstances, built = self._around.circumstances, self._around.memory.table(node.key).built
+        if not circumstances.suspects:
+            return False
+        attempt = built.attempt if built and built.request == circumstances.request else 0
+        above = filter(self.knows, reachable([node.unique_id], self._subject.parents))
+        keys = (key_of(name) for each in above for name in self._blueprints[each].declared)
+        return any(circumstances.suspects.get(loaded(key), 0) > attempt for key in keys)
+
     def begin(self, unique_id: str, is_batched: bool, is_refresh: bool) -> Visit:
         node, planned, around = self._blueprints[unique_id], self._planned[unique_id], self._around
         if not node.is_test:
@@ -155,7 +166,11 @@ class Bookkeeper:
         if kind_of(unique_id) == "model" and not node.starts_afresh and self._subject.is_blind_append(unique_id):
             served = self._inheritance.appends.get(unique_id, {})
             return AppendVisit(
-                *facts, inherited=served, reads_triggers=self._is_fed_triggers(unique_id), is_refresh=is_refresh
+                *facts,
+                inherited=served,
+                reads_triggers=self._is_fed_triggers(unique_id),
+                is_refresh=is_refresh,
+                is_reloaded=self._is_reloaded(node),
             )
         return Visit(*facts)
 

@@ -14,6 +14,8 @@ class Input:
     doubt: str | None = None
     # No node of the project writes it.
     is_source: bool = False
+    # For a source that a step may have loaded: a digest that stays the same if it staged the same rows again.
+    load: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Decision:
     reuses: bool
     why: str
     is_current: bool = False
+
+
+def loaded(key: str) -> str:
+    """Among the suspects, a source into which that attempt's own step has loaded other rows."""
+    return f"loaded {key}"
 
 
 def decide(built: Built | None, present: Present, circumstances: Circumstances, must_build: str | None) -> Decision:
@@ -123,6 +130,8 @@ def retry_obstacle(built: Built, present: Present, circumstances: Circumstances)
         if key not in built.inputs:
             return True
         has_moved = built.inputs[key] != now.stamp
+        if now.load and (now.doubt or (has_moved and now.load != built.loads.get(key))):
+            return True
         # Someone may have mended a source that was upstream of a failure.
         is_suspect = circumstances.was_complete or circumstances.suspects.get(key, -1) >= built.attempt
         if (is_suspect and (has_moved or now.doubt)) if now.is_source else has_moved:

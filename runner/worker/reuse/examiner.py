@@ -32,7 +32,10 @@ class Examiner:
         owners: Mapping[Name, str],
         audit: Collection[str],
         run_values: list[str],
+        loaders: str = "",
     ) -> None:
+        """`loaders` is a digest of the steps that may load sources, if the run has any."""
+        self._loaders = loaders
         self.catalog = catalog
         self._memory = memory
         self._owners = owners
@@ -71,7 +74,9 @@ class Examiner:
         readings = [body, *around]
         hooks_are_opaque = not rendering.are_hooks_known or any(reading.is_opaque for reading in around)
         if node.is_opaque or body.is_opaque or reach.is_opaque:
-            inputs[key_of((node.unique_id,))] = Input("it", "", "reads what cannot be checked", is_source=True)
+            inputs[key_of((node.unique_id,))] = Input(
+                "it", "", "reads what cannot be checked", is_source=True, load=self._loaders
+            )
         dates = {zone: self.stamps.today(zone) for zone in sorted(reach.zones.union(*(r.zones for r in readings)))}
         reads_clock = node.reads_clock or reach.reads_clock or any(reading.reads_clock for reading in readings)
         impurities = [reading.impurity for reading in readings if reading.impurity]
@@ -125,7 +130,11 @@ class Examiner:
             stamp = digest([stamp, built and (built.run_id, built.at)])
         # If the SQL runs all the same, it has read something else by that name.
         doubt = "was not found" if found.kind == "missing" else found.doubt
-        return Input(label_of(name), stamp, doubt, is_source=name not in self._owners)
+        is_source = name not in self._owners
+        load = (
+            digest([self._loaders, found.content or found.stamp, found.columns]) if is_source and self._loaders else ""
+        )
+        return Input(label_of(name), stamp, doubt, is_source, load)
 
     def own(self, node: Blueprint) -> Description:
         return self.stamps.of(node.table, node.shape == "routine")

@@ -192,6 +192,7 @@ class Visit:
         return Built(
             recipe=present.recipe,
             inputs={key: found.stamp for key, found in present.inputs.items()},
+            loads={key: found.load for key, found in present.inputs.items() if found.load},
             input_columns=present.input_columns,
             mode=present.mode,
             day=present.day,

@@ -17,7 +17,7 @@ def test_a_check_builds_beside_production_and_cleaning_leaves_exactly_production
     job.rows("create schema dbt_pr_7__mine")
     production, store = everything(job), sorted(job.stored_texts())
     job.drop_trigger()
-    assert check(job).expect("succeeded", 0).statuses == {} and "Nothing differs" in summary(job)
+    assert check(job).expect("succeeded", 0).statuses == {} and "on-run-start-0`" in summary(job)
 
     first = check(job.write(models(orders=CHANGED_ORDERS)), pr="#7").expect("succeeded", 0)
     assert set(first.statuses) == {"orders", "history", "kept", "t:unique_orders_id"}
@@ -46,7 +46,7 @@ def test_a_check_builds_beside_production_and_cleaning_leaves_exactly_production
     check(job.write(models(orders=ORDERS, history=history + " -- edited"))).expect("succeeded", 0)
     assert row_counts(job) == {"history": [3, 3, 0, 0, 0]}
 
-    check(job, "--clean").expect("succeeded", 0)
+    check(job.write(models(orders=ref("abandoned"))), "--clean").expect("succeeded", 0)
     assert (everything(job), sorted(job.stored_texts()), job.trigger.exists()) == (production, store, True)
 
 
@@ -68,13 +68,43 @@ def test_a_later_push_reuses_and_what_production_lacks_is_built(job):
 
     again = check(job.write({"tests/none.sql": f"select * from {ref('log')}"})).expect("failed", 1)
     assert (reused(again), row_counts(job)["log"]) == ({"gone", "both", "log", "days"}, [2, 4])
-    assert "## dbt check: failed" in summary(job) and "**fail** `none` in `tests/none.sql`: 4 rows" in summary(job)
+    assert "## dbt check: failed" in summary(job) and "**fail** `none` in `tests/none.sql`: `4 rows`" in summary(job)
 
     job.write(models(both="select 'private'::int as v"))
     assert "private" in check(job).expect("failed", 1).transcript and "private" not in summary(job)
 
     other = check(job, DBT_DUCKDB_PATH=job.folder / "dev.duckdb").expect("refused", 2)
     assert "production's DBT_TARGET" in other.finished["message"]
+
+
+def test_what_would_break_production_fails_and_what_cannot_be_checked_is_listed(job):
+    contract = "config: {contract: {enforced: true}, on_schema_change: fail}"
+    column = "{name: v, data_type: int, constraints: [{type: not_null}]}"
+    files = models(
+        parent="select 1 as v",
+        reader=f"select v from {source('parent')}",
+        strict=APPEND + "select 1 as v",
+        audited="{{ config(post_hook='insert into {{ this.schema }}.audit values (1)') }} select 1 as v",
+        eu="{{ config(enabled=var('eu', false)) }} select 1 as v",
+    )
+    files |= {
+        "seeds/codes.csv": "a\n1\n",
+        "models/strict.yml": f"models: [{{name: strict, {contract}, columns: [{column}]}}]",
+    }
+    job.rows("create table audit (v int); create table parent as select 1 as v")
+    job.new_project(files | sources("parent"), TABLES).run(DBT_VARS="eu: true").expect("succeeded", 0)
+    changes = models(parent="select 1 as w", strict=APPEND + "select null::int as v", after=f"from {ref('snake')}")
+    job.write(changes | models(audited=files["models/audited.sql"] + " -- edited") | {"seeds/codes.csv": "a,b\n1,2\n"})
+    run = check(job.write({"models/snake.py": "def model(dbt, session):\n    return session.sql('select 1')"}))
+    errors = dict.fromkeys(["reader", "strict", "codes"], "error")
+    assert run.expect("failed", 1).statuses == {"parent": "success", "audited": "success", **errors}
+    for said in (
+        "`unknown column v`",
+        "`eu`: `production builds it",
+        "`after`: `it needs a new Python",
+        "part not run",
+    ):
+        assert said in summary(job)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import pytest
 
-from runner.worker.pull_request.writes import CannotSeparate, sift
+from runner.worker.pull_request.writes import CannotSeparate, Territory, sift
 
 
 def sifted(sql, dialect):
-    return sift(sql, dialect, lambda place: place in [("pr",), ("my-project", "pr")], set())
+    return sift(sql, dialect, Territory(lambda place: place in [("pr",), ("my-project", "pr")], {("pr", "t")}, set()))
 
 
 WRITES = [
@@ -18,6 +18,7 @@ WRITES = [
     ("bigquery", "create or replace table function {}.f() as select 1"),
     ("bigquery", "load data overwrite {}.t from files (uris = ['gs://a/b'])"),
     ("bigquery", "create schema if not exists `my-project`.`{}`"),
+    ("bigquery", "begin if (select 1) = 1 then delete {}.t where true; else raise; end if; end"),
     ("duckdb", 'with a(x) as (select 1), b as materialized (select 2) insert into "{}"."t" from a'),
     ("duckdb", "insert or replace into {}.t values ('\\')"),
     ("duckdb", "copy {}.t from 'a.csv'"),
@@ -45,7 +46,9 @@ def test_a_write_is_sent_only_to_the_pull_requests_dataset(dialect, sql):
         ("bigquery", "insert into `other.pr.t` values (1)"),
         ("bigquery", "if true then select 1; delete prod.t where true; end if"),
         ("bigquery", "begin delete prod.t where true; end"),
+        ("bigquery", "if case when true then (true) end then delete prod.t where true; end if"),
         ("duckdb", "delete from t"),
+        ("duckdb", "insert into pr.only_in_production values (1)"),
         ("duckdb", "copy pr.t to 'out.csv'"),
         ("duckdb", "explain analyze delete from prod.t"),
         ("duckdb", "drop table pr.t, prod.t"),
@@ -74,3 +77,5 @@ def test_the_rest_of_a_script_is_sent():
     ]
     with pytest.raises(CannotSeparate):
         sifted("if true then call x(); end if; create table pr.t as select 1", "bigquery")
+    with pytest.raises(CannotSeparate, match="sequence"):
+        sifted("create table pr.t as select nextval('ids')", "duckdb")
