@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-IMAGE_LOCKS = ("common", "dbt-1.11", "bigquery")
+DBT_VERSION = os.environ.get("DBT_VERSION", "1.11")
+IMAGE_LOCKS = ("common", f"dbt-{DBT_VERSION}", "bigquery")
 # With these, the packages are those of `pip install dbt-bigquery`, in the same versions.
 PLAIN_LOCKS = (*IMAGE_LOCKS, "bigquery-python")
 
 
 def environment(name: str, locks: tuple[str, ...]) -> Path:
     """The bin folder of a virtual environment with these locks of the image, compiled to bytecode."""
-    folder, uv = ROOT / f".venv-{name}", [sys.executable, "-m", "uv", "--quiet"]
+    folder, uv = ROOT / f".venv-{name}-{DBT_VERSION}", [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
     files = [f"--requirement={ROOT}/cloudrun/image/{lock}.txt" for lock in locks]
     subprocess.run(

@@ -258,6 +258,8 @@ class MarkAhead(Message):
 class SaveTable(Message):
     key: str
     table: TableRecord
+    # Passes of tests are about to go in the same record.
+    expects_tests: bool = False
 
 
 class SaveTest(Message):

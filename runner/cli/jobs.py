@@ -26,6 +26,7 @@ def describe_jobs(store: Store, mask: Mask) -> list[str]:
         success = when(row.last_success) if row.last_success else f"none in {count(len(row.runs), 'run')}"
         last = row.last
         outcome = f"{last.outcome} {when(last)}" if last else "none yet"
+        outcome += f", {count(last.warnings, 'warning')}" if last and last.warnings else ""
         return [str(row.job), outcome, success, last.run_id if last else ""]
 
     if rows:

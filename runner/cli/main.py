@@ -1,5 +1,6 @@
 """The dbt-runner command. Each subcommand imports what it needs, to keep an idle check quick."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -139,6 +140,8 @@ def doctor(dbt_args: tuple[str, ...], **flags: Any) -> None:
 
 
 def main() -> None:
+    # Importing Google's client makes many objects and no garbage.
+    gc.set_threshold(50_000)
     _open_closed_streams()
     try:
         sys.exit(cli.main(normalise(sys.argv[1:]), prog_name="dbt-runner", standalone_mode=False))

@@ -213,7 +213,7 @@ class Attempt(Conversation):
         if isinstance(news, protocol.MarkAhead):
             self._ledger.mark_ahead(news.key)
         elif isinstance(news, protocol.SaveTable):
-            self._ledger.save_table(news.key, news.table)
+            self._ledger.save_table(news.key, news.table, news.expects_tests)
         else:
             self._ledger.save_test(news.key, news.test, news.passed, news.is_last)
 

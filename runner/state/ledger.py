@@ -78,10 +78,18 @@ class Ledger:
             _set_table(entry, replace(table, is_dirty=True), untouched=entry.untouched or table)
         self._write_soon(entry)
 
-    def save_table(self, key: str, table: TableRecord) -> None:
+    def save_table(self, key: str, table: TableRecord, expects_tests: bool = False) -> None:
+        """A write now would hold up that of quick tests, so it then waits as long for them, to go with theirs."""
         entry = self._entries[key]
         with self._mutex:
             _set_table(entry, table)
+        if expects_tests and (seconds := self._store.backend.write_interval):
+            Task(self._clock, lambda: self._write_after(entry, seconds))
+        else:
+            self._write_soon(entry)
+
+    def _write_after(self, entry: _Entry, seconds: float) -> None:
+        self._clock.event().wait(seconds)
         self._write_soon(entry)
 
     def save_test(self, key: str, test: str, passed: Built | None, is_last: bool) -> None:

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import importlib
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -85,6 +87,8 @@ class Building:
     def _get_ready(self) -> None:
         if self.has_begun or not (order := self._order.build):
             return
+        # Every node's SQL will be read, and from here on the worker often waits for storage.
+        threading.Thread(target=importlib.import_module, args=["runner.worker.reuse.sql"], daemon=True).start()
         self._channel.ask(Ready(self._build.invocation_id, self._build.bigquery_target))
         self._build.meter_queries(order.labels, self._events)
         self._build.speed_up_lookups()

@@ -89,6 +89,7 @@ def test_what_is_fresher_is_decided_after_the_steps_and_a_stale_source_warns(job
         "total": "success",
     }
     assert (values(job, "total"), run.finished["counts"]["warn"]) == ([3], 1)
+    assert ", 1 warning" in job.run("status").stdout and "1 warning" in (job.store / "overview.html").read_text()
 
 
 def test_docs_cover_the_project_and_keep_text_as_text(job):

@@ -34,6 +34,7 @@ class PastRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: str
     seconds: float | None = None
     message: str | None = None
+    warnings: int = 0
     bytes_billed: int = 0
     saved_bytes: int = 0
     saved_seconds: float = 0
@@ -50,6 +51,7 @@ class PastRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             at=entry.finished_at or entry.written_at or entry.started_at,
             seconds=entry.seconds,
             message=message and message[:_LONGEST_MESSAGE] + "..." * (len(message) > _LONGEST_MESSAGE),
+            warnings=entry.counts.get("warn", 0),
             bytes_billed=entry.bytes_billed,
             saved_bytes=entry.saved_bytes or 0,
             saved_seconds=entry.saved_seconds or 0,

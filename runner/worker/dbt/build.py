@@ -53,7 +53,7 @@ from runner.worker.dbt.scope import (
 from runner.worker.turns import Turns
 
 _OVERRIDDEN = (
-    *("compile_manifest", "get_graph_queue", "before_run", "execute_nodes"),
+    *("compile_manifest", "get_graph_queue", "populate_adapter_cache", "before_run", "execute_nodes"),
     *("get_hook_sql", "safe_run_hooks", "call_runner", "interpret_results"),
 )
 # For each command: the module and the name of its task, and the kinds of node that it runs.
@@ -240,10 +240,11 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
             (writer, source) for source, writer in self.writer_behind.items() if source in self.lineage
         )
         # dbt finds a node's tests in the child map, and must find only those that are in this graph.
+        whole = self.manifest.child_map
         self.manifest.child_map = {node: list(linker.graph.successors(node)) for node in linker.graph}
         if self.args.which == "build":
             linker.add_test_edges(self.manifest)
-        self.manifest.build_parent_and_child_maps()
+        self.manifest.child_map = whole
         self.graph = Graph(linker.graph)
 
     def get_graph_queue(self) -> GraphQueue:
@@ -260,6 +261,14 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         seconds, skipped = self.ledger.usual_seconds(queued), require(self, "_skipped_children")
         queue.choose_by(self.turns, seconds, self.config.threads, skipped)
         return queue
+
+    def populate_adapter_cache(self, adapter: Any, required_schemas: Any = None) -> None:
+        """dbt makes a relation of every node to learn which datasets to list. One node of each is enough."""
+        if self.args.populate_cache:
+            nodes = (node for node in self.manifest.nodes.values() if node.is_relational and not node.is_external_node)
+            one_each = {(node.database, node.schema): node for node in nodes if not node.is_ephemeral_model}
+            only = required_schemas if self.args.cache_selected_only else None
+            adapter.set_relations_cache(one_each.values(), required_schemas=only)
 
     def before_run(self, adapter: Any, selected_uids: Any) -> Any:
         self._may_build = super().before_run(adapter, selected_uids) == RunStatus.Success

@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runner.worker.dbt.patches import patch, wrap
@@ -24,19 +24,12 @@ def lean_serialisers() -> None:
     # dbt asks this for its own classes. The others are defined by the imports below and by dbt's libraries.
     patch(BaseConfig, "lazy_compilation", True)
     from mashumaro.core.meta import helpers
-    from mashumaro.core.meta.code import builder
+    from mashumaro.mixins import dict as mixin
+
+    wrap(mixin, "compile_mixin_packer", functools.partial(_on_first_use, "to"))
+    wrap(mixin, "compile_mixin_unpacker", functools.partial(_on_first_use, "from"))
     from mashumaro.jsonschema import schema
 
-    # It goes through all of a class's bases again for each of its methods, and for each subclass.
-    of_plain_class = functools.cache(resolve := helpers.resolve_type_params)
-    for user in (helpers, builder):
-        patch(
-            user,
-            "resolve_type_params",
-            lambda kind, args=(), *rest, **named: (
-                resolve(kind, args, *rest, **named) if args or rest or named else of_plain_class(kind)
-            ),
-        )
     patch(helpers, "is_dataclass_dict_mixin", functools.cache(helpers.is_dataclass_dict_mixin))
     # It builds a class to serialise each default in a schema, and a plain value serialises to itself.
     wrap(
@@ -44,6 +37,23 @@ def lean_serialisers() -> None:
         "_default",
         lambda plain, kind, value, *rest: value if type(value) in _PLAIN else plain(kind, value, *rest),
     )
+
+
+def _on_first_use(way: str, generate: Callable[..., None], owner: type, **options: object) -> None:
+    """Even a lazy method is generated code, for each of hundreds of classes that a run never converts."""
+    method = f"{way}_{options.get('format_name', 'dict')}"
+    for name in (method, f"__mashumaro_{method}__"):
+        setattr(owner, name, _GeneratedOnUse(owner, name, functools.partial(generate, **options)))
+
+
+class _GeneratedOnUse:
+    def __init__(self, owner: type, name: str, generate: Callable[..., None]) -> None:
+        self._owner, self._name, self._generate = owner, name, generate
+
+    def __get__(self, instance: object, kind: type) -> Any:
+        if vars(self._owner)[self._name] is self:
+            self._generate(self._owner)
+        return vars(self._owner)[self._name].__get__(instance, kind)
 
 
 class _ImportedOnUse:

@@ -71,7 +71,9 @@ class Memory:
 
     def save(self, key: str, table: TableRecord) -> None:
         self.assume(key, table)
-        self._line.send(SaveTable(key, table))
+        self._line.send(
+            SaveTable(key, table, expects_tests=self._tests_to_come[key] > 0 and not (table.appends or table.batches))
+        )
 
     def assume(self, key: str, table: TableRecord) -> None:
         """For this run alone."""
