@@ -10,6 +10,7 @@ from benchmarks.measure import ROOT
 REMOVALS = {
     "lean serialisers": ("main.py", "lean_serialisers()", "pass"),
     "lean BigQuery": ("dbt/build.py", 'patch(dbt.adapters.factory, "load_plugin", _load_adapter)', "pass"),
+    "lean dbt": ("main.py", "with lean_dbt():", "if True:"),
     "manifest writer": (
         "dbt/build.py",
         'write_manifest(task.manifest, folder / "manifest.json")',

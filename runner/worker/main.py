@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.protocol import LogLine, Verdict
 from runner.worker.channel import Channel
-from runner.worker.dbt.lean_imports import lean_serialisers
+from runner.worker.dbt.lean_imports import lean_dbt, lean_serialisers
 
 
 def main() -> None:
@@ -25,7 +25,8 @@ def main() -> None:
     try:
         lean_serialisers()
         # The order may not have come yet, and importing dbt does not need it.
-        from runner.worker.session import Session
+        with lean_dbt():
+            from runner.worker.session import Session
 
         channel.send(Session(channel, channel.await_order(), Path(sys.argv[1])).run())
     except KeyboardInterrupt:

@@ -5,13 +5,15 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from runner.worker.dbt.patches import patch, wrap
 
 # The adapter takes a few classes from these, and uses them only to submit a Python model.
 _DATAPROC = ("google.cloud.dataproc_v1", "google.cloud.dataproc_v1.types.batches")
+# These bring pydantic's models, for a full parse, a semantic manifest and an upload to dbt's own service.
+_SELDOM_USED = ("dbt.contracts.graph.semantic_manifest", "dbt.utils.artifact_upload")
 # The BigQuery client imports these if they are installed, for features that dbt does not use.
 _DATA_FRAMES = ("pandas", "pandas_gbq", "pyarrow", "db_dtypes", "numpy", "geopandas")
 _PLAIN = (type(None), bool, int, str)
@@ -79,10 +81,18 @@ class _Deferred(types.ModuleType):
         return _ImportedOnUse(self.__name__, name)
 
 
+def lean_dbt() -> contextlib.AbstractContextManager[None]:
+    return _importing_on_use(_SELDOM_USED)
+
+
+def lean_bigquery() -> contextlib.AbstractContextManager[None]:
+    return _importing_on_use(_DATAPROC, hidden=_DATA_FRAMES)
+
+
 @contextlib.contextmanager
-def lean_bigquery() -> Iterator[None]:
-    """Code imported meanwhile finds no data frame library, and stand-ins that import Dataproc on first use."""
-    wanted: dict[str, Any] = {name: _Deferred(name) for name in _DATAPROC} | dict.fromkeys(_DATA_FRAMES)
+def _importing_on_use(deferred: Iterable[str], hidden: Iterable[str] = ()) -> Iterator[None]:
+    """Code imported meanwhile finds stand-ins for the `deferred` modules, and none of the `hidden` ones."""
+    wanted: dict[str, Any] = {name: _Deferred(name) for name in deferred} | dict.fromkeys(hidden)
     stand_ins = {name: module for name, module in wanted.items() if name not in sys.modules}
     sys.modules.update(stand_ins)
     try:
