@@ -2,6 +2,7 @@ PYTHON ?= python3
 DBT_VERSION ?= 1.11
 VENV := .venv$(if $(filter 1.11,$(DBT_VERSION)),,-$(DBT_VERSION))
 TESTS ?=
+QUICK := -m "not thorough"
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps
@@ -15,7 +16,7 @@ demo: venv
 	$(BIN)/python scripts/demo.py
 
 test: venv
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(or $(TESTS),$(QUICK))
 
 lint: venv
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ def test_another_commands_success_is_no_recovery_of_the_build(job, webhook):
     assert [request.json()["event"] for request in webhook.requests] == ["failed"]
 
 
+@pytest.mark.thorough
 def test_fail_fail_again_hold_and_recover(job, gcs, webhook):
     job.new_project(
         {

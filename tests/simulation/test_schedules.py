@@ -16,10 +16,12 @@ from tests.simulation.schedules import play
 TAKE, CLAIMS = Tickets.take, Gate.claims
 
 
-@pytest.mark.parametrize("first_seed", range(0, 2000, 250))
+@pytest.mark.parametrize(
+    "first_seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (500, 1000, 1500))]
+)
 def test_the_promises_hold_in_every_schedule(first_seed):
     seen = Counter()
-    for seed in range(first_seed, first_seed + 250):
+    for seed in range(first_seed, first_seed + 500):
         violations, outcomes = play(seed)
         assert not violations, f"seed {seed}"
         seen.update(outcomes)
@@ -42,6 +44,7 @@ def _forget_orphans(jobs, lease, spared=()):
     lease.note_later(jobs=list(spared), turn=None, claims=None)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [

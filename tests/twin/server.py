@@ -64,12 +64,13 @@ def _import_runner():
     import sqlglot
 
     import runner
-    from runner.reporting.report import page
+    from runner.reporting.pages import template
 
     # DuckDB imports pandas at a process's first bound parameter.
     for name in ("filelock", "pandas"):
         importlib.import_module(name)
-    page._template()
+    for page in ("report", "overview"):
+        template(f"{page}/page.html")
     for module in pkgutil.walk_packages(runner.__path__, "runner."):
         if not any(word in module.name for word in ("__main__", "bigquery", "google", "gcs", "cloud", "credentials")):
             importlib.import_module(module.name)

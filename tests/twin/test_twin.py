@@ -1,7 +1,11 @@
 from collections import Counter
 
+import pytest
+
 from tests.twin.play import play_seed
 from tests.twin.server import servers
+
+pytestmark = pytest.mark.thorough
 
 SEEDS = (0, 1, 2)
 

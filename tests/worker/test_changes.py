@@ -3,7 +3,11 @@
 import json
 import shutil
 
+import pytest
+
 from tests.worker.tables import TABLES, counts, models, ref, reused, source, sources, values
+
+pytestmark = pytest.mark.thorough
 
 
 def chains(count, length):

@@ -11,6 +11,8 @@ from runner.names import CACHE_FILE, PREPARED_FOLDER
 from runner.state.parse_cache import PREPARED_FACTS, find_prepared
 from tests.rig.processes import Job
 
+pytestmark = pytest.mark.thorough
+
 PROJECT = {
     "models/base.sql": "{{ config(alias='base_' ~ var('suffix', 'a'), schema=env_var('AREA', 'north')) }} select 1 v",
     "models/top.sql": "{{ config(alias=top_name()) }} select v, '{{ target.schema }}' as s from {{ ref('base') }}",

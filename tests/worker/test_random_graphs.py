@@ -9,6 +9,8 @@ from runner.plan import GOOD_STATUSES
 from tests.rig.processes import short
 from tests.worker.in_process import build_on_empty_warehouse, plan_of, with_parsed
 
+pytestmark = pytest.mark.thorough
+
 
 def random_project(chance):
     parents, files = {}, {}

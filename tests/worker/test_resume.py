@@ -22,6 +22,8 @@ from tests.worker.tables import (
     values,
 )
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture
 def job(job):
