@@ -148,10 +148,8 @@ class Steps:
             # The retry must build on the rows that have come by then.
             self._ledger.suspect(sources.intersection(bad))
             raise StepFailed(f"The check did not pass for {some(list(map(display_name, bad)))}.")
-        if (
-            unchecked := {each for each in sources if self._project.resources[each].has_freshness}
-            - self._freshness.keys()
-        ):
+        due = {source for source in sources if self._project.resources[source].has_freshness}
+        if unchecked := due - self._freshness.keys():
             raise StepFailed(f"dbt did not check {some(sorted(map(display_name, unchecked)))}.")
         if not checked:
             return {"status": "warn", "message": "It found no source with a freshness threshold to check."}
