@@ -24,7 +24,7 @@ def stored_states(raw: RawSettings) -> dict[str, Location]:
 
 
 def defers_to_store(raw: RawSettings) -> bool:
-    is_variable = _from_variable("--defer", raw).lower() in ("true", "t", "yes", "y", "on", "1")
+    is_variable = _from_variable("--defer", raw).lower() in values.YES
     return ("--defer" in raw.dbt_args or (is_variable and "--no-defer" not in raw.dbt_args)) and bool(
         stored_states(raw)
     )

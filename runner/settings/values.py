@@ -13,6 +13,7 @@ _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*"
 _SHORTEST_LEASE = 5
 _DEPLOYED = '{"trigger": "gs://BUCKET/ready", "select": "tag:daily"}'
+YES = ("true", "t", "yes", "y", "on", "1")
 SELECTION_SETTINGS = ("select", "exclude", "selector", "nodes", "upstream")
 # These are dbt's own, and leave out part of what a selection would build.
 FILTERS = ("resource_types", "exclude_resource_types", "event_time_start")
@@ -27,7 +28,7 @@ def tidy(text: str) -> str:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() in ("true", "t", "yes", "y", "on", "1"):
+    if text.lower() in YES:
         return True
     if text.lower() in ("false", "f", "no", "n", "off", "0"):
         return False

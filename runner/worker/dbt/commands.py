@@ -15,6 +15,7 @@ from dbt_common.exceptions import DbtRuntimeError
 from runner.plan import Step
 from runner.worker.dbt.artifacts import write_manifest
 from runner.worker.dbt.patches import patch
+from runner.worker.dbt.scope import with_nodes
 
 # These are the build's, and a command of its own would not have them.
 _FLAGS_OF_THE_BUILD: dict[str, object] = {
@@ -134,9 +135,7 @@ class Commands:
 
 def _uncompiled_copy(manifest: Any) -> Any:
     """dbt compiles an ephemeral model only once, and the build must not find one that was compiled for the docs."""
-    twin = object.__new__(type(manifest))
-    vars(twin).update(vars(manifest))
-    twin.nodes = copy.deepcopy(manifest.nodes)
+    twin = with_nodes(manifest, copy.deepcopy(manifest.nodes))
     for node in twin.nodes.values():
         if getattr(node, "compiled", False):
             node.compiled, node.extra_ctes_injected, node.extra_ctes = False, False, []

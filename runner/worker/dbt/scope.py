@@ -73,8 +73,13 @@ def showing(changes: Mapping[str, str | None]) -> Iterator[set[object]]:
 
 def with_own_ephemerals(manifest: Any) -> Any:
     """dbt compiles an ephemeral model once for all its readers, so each set of flags needs its own copy."""
+    nodes = manifest.nodes.items()
+    return with_nodes(manifest, {key: copy.deepcopy(node) if node.is_ephemeral_model else node for key, node in nodes})
+
+
+def with_nodes(manifest: Any, nodes: dict[str, Any]) -> Any:
     # Not `copy.copy`, which a manifest answers with its lookups in the wrong places.
     twin = object.__new__(type(manifest))
     vars(twin).update(vars(manifest))
-    twin.nodes = {key: copy.deepcopy(node) if node.is_ephemeral_model else node for key, node in manifest.nodes.items()}
+    twin.nodes = nodes
     return twin
