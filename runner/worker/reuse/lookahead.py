@@ -30,7 +30,11 @@ class Lookahead:
             self._marked.discard(begun or "")
             room = _MOST_AHEAD - len(self._marked)
             nodes = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
+            nodes = [node for node in nodes if node.unique_id not in self._begun]
+            # Their places are taken now, or another thread would count the same room.
+            self._marked.update(node.unique_id for node in nodes)
         for node in nodes:
-            if node.unique_id not in self._begun and self._may_mark(node):
-                self._marked.add(node.unique_id)
+            if self._may_mark(node):
                 self._line.send(MarkAhead(node.key))
+            else:
+                self._marked.discard(node.unique_id)
