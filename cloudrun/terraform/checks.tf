@@ -35,7 +35,7 @@ locals {
         "${setting} is not a setting. Use ${join(", ", keys(local.job_defaults))}" => false
       },
       {
-        for setting in ["select", "exclude", "selector"] :
+        for setting in ["select", "exclude", "selector", "upstream_stop"] :
         "${setting} must be one string, and not blank" => job[setting] == null || can(regex("\\S", job[setting]))
       },
       {

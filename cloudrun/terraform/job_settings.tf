@@ -7,6 +7,7 @@ locals {
     exclude           = null
     selector          = null
     upstream          = null
+    upstream_stop     = null
     reuse             = null
     audit_columns     = null
     vars              = null
@@ -119,6 +120,7 @@ locals {
     for key, job in local.jobs : key => {
       for name, value in {
         DBT_RUNNER_UPSTREAM      = job.upstream
+        DBT_RUNNER_UPSTREAM_STOP = job.upstream_stop
         DBT_RUNNER_REUSE         = job.reuse
         DBT_RUNNER_AUDIT_COLUMNS = try(join(",", job.audit_columns), job.audit_columns)
         DBT_RUNNER_BEFORE        = job.before == null ? null : jsonencode(local.steps[key].before)
