@@ -2,19 +2,16 @@
 
 import json
 
-import msgspec
 import pytest
 
 from runner.coordination.lease import Holder
 from runner.coordination.trigger import TriggerCopies
-from runner.location import Location
 from runner.plan import Plan
 from runner.reporting.report.trends import Samples
 from runner.reporting.status import RunStatus, RunSummary
-from runner.run.services import Services
 from runner.state import format1
 from runner.state.completion import Completion
-from runner.store.documents import Envelope, load
+from tests.state.fixtures import losses
 from tests.state.format1 import NAMES, pretend_same_versions, restore
 
 TYPES = {
@@ -46,26 +43,11 @@ ADVICE = {
 }
 
 
-def lost(stored, kept, path=""):
-    """The places where `kept` lacks a value of `stored`, or has another."""
-    if isinstance(stored, dict) and isinstance(kept, dict):
-        return [place for key in stored for place in lost(stored[key], kept.get(key, ...), f"{path}/{key}")]
-    if isinstance(stored, list) and isinstance(kept, list) and len(stored) == len(kept):
-        return [place for pair in zip(stored, kept, strict=True) for place in lost(*pair, f"{path}[]")]
-    return [] if stored == kept else [path]
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_every_document_loads_and_loses_nothing(job, gcs, name):
     restore(name, job, gcs)
-    store = Services().store(Location(None, f"{job.store}/"))
-    kinds = {path: kind for pattern, kind in TYPES.items() for path in job.store.glob(pattern)}
-    assert set(kinds) == {path for path in job.store.rglob("*.json") if not any(map(path.match, UNREAD))}
-    for path, kind in kinds.items():
-        found = load(store, path.relative_to(job.store).as_posix(), kind)
-        assert found.body is not None, path
-        stored = {k: v for k, v in json.loads(path.read_bytes()).items() if k not in Envelope.__struct_fields__}
-        assert lost(stored, json.loads(msgspec.json.encode(found.body))) == DROPPED.get(kind, []), path
+    for path, kind, lost in losses(job.store, TYPES, UNREAD):
+        assert lost == DROPPED.get(kind, []), path
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -2,27 +2,13 @@
 
     python -m tests.state.format1.remake CHECKOUT /srv/shop [NAME ...]
 
-The folder must not exist. Its path ends up in the stores, so choose a neutral one.
+Run `make venv` in the checkout first. The folder must not exist. Its path ends up in the stores, so choose a
+neutral one.
 """
 
-import gzip
-import json
-import shutil
-import subprocess
-import sys
-import tarfile
-from base64 import b64decode
-from pathlib import Path
+from tests.state.fixtures import project, remake_all
+from tests.state.format1 import FOLDER
 
-from tests.rig.processes import Job
-from tests.rig.storage import BUCKET, FakeStorage
-from tests.state.format1 import FOLDER, point_at_warehouse
-
-PROFILES = """tiny:
-  target: local
-  outputs:
-    local: {type: duckdb, path: "{{ env_var('DBT_ENV_SECRET_WAREHOUSE') }}", threads: 1}
-"""
 # `log` is a blind append. `gated` fails until `update gate set v = '1'`.
 CHAIN = {
     "models/first.sql": "select 1 as id",
@@ -35,12 +21,6 @@ YEARLY = {
     "models/yearly.sql": "{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='ts', "
     "batch_size='year', begin='2020-01-01') }} select ts, v::int as v from {{ ref('stage') }}",
 }
-
-
-def project(job, files, gate="shut", **env):
-    job.new_project(files | {"profiles.yml": PROFILES}, "models: {+materialized: table}")
-    job.rows(f"create table gate as select '{gate}' as v")
-    job.env |= env
 
 
 def success(job, gcs):
@@ -107,60 +87,6 @@ def baseline(job, gcs):
     job.write(files)
 
 
-SCENARIOS = {
-    each.__name__: each
-    for each in (success, half_done_trigger, half_done_run_key, complete_run_key, held, owed_batches, baseline)
-}
-
-
-def dump_warehouse(job):
-    for table, create in job.rows("select table_name, sql from duckdb_tables() order by 1"):
-        yield create
-        for row in job.rows(f'select columns(*)::varchar from "{table}"'):
-            yield f'INSERT INTO "{table}" VALUES ({", ".join(map(repr, row))});'
-
-
-def check_paths(job, checkout):
-    texts = list(job.stored_texts())
-    for path in job.store.glob("baselines/*/complete.json"):
-        texts.append(gzip.decompress(b64decode(json.loads(path.read_bytes())["manifest"])).decode())
-    for private in (checkout, FOLDER.parents[2], sys.prefix):
-        assert not any(str(private) in text for text in texts), f"The store names {private}."
-
-
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
-def remake(name, checkout, folder):
-    job = Job(folder)
-    point_at_warehouse(job)
-    with FakeStorage() as gcs:
-        job.env |= gcs.env | {"PYTHONPATH": checkout}
-        rig = set(job.env)
-        runs = [{"run_id": run.finished["run_id"], "outcome": run.outcome} for run in SCENARIOS[name](job, gcs)]
-        triggers = {trigger: blob.generation for trigger, blob in gcs.buckets[BUCKET].items()}
-    ask = "import runner.fingerprint as f, pathlib; p = pathlib.Path('project'); print(f.scan(p, p).versions)"
-    versions = subprocess.check_output([sys.executable, "-c", ask], env=job.environment(), cwd=folder, text=True)
-    env = {variable: value for variable, value in job.env.items() if variable not in rig}
-    facts = {"env": env, "triggers": triggers, "versions": versions.strip(), "runs": runs}
-    (folder / "facts.json").write_text(json.dumps(facts, indent=1))
-    (folder / "warehouse.sql").write_text("\n".join(dump_warehouse(job)))
-    # These two are large, and the runner needs neither to carry on.
-    shutil.rmtree(job.store / "cache", ignore_errors=True)
-    for manifest in job.store.glob("runs/*/manifest.json"):
-        manifest.unlink()
-    check_paths(job, checkout)
-    with tarfile.open(FOLDER / f"{name}.tar.xz", "w:xz") as archive:
-        for part in ("facts.json", "warehouse.sql", "project", "store"):
-            archive.add(folder / part, part, filter=anonymous)
-
-
 if __name__ == "__main__":
-    checkout, folder = (Path(each).resolve() for each in sys.argv[1:3])
-    for name in sys.argv[3:] or SCENARIOS:
-        folder.mkdir(parents=True)
-        try:
-            remake(name, checkout, folder)
-        finally:
-            shutil.rmtree(folder)
+    scenarios = success, half_done_trigger, half_done_run_key, complete_run_key, held, owed_batches, baseline
+    remake_all(scenarios, FOLDER)
