@@ -8,7 +8,7 @@ _DATA = re.compile(
     r"|gz|tgz|bz2|xz|zst|lz4|snappy|zip|7z|tar)(\.\d+)?$"
 )
 # These hold a note as often as they hold data, so the rest of the name decides.
-_DATA_OR_NOTE = re.compile(r"\.(json|xml|txt|dat)$|^part-\d")
+_DATA_OR_NOTE = re.compile(r"\.(json|xml|dat)$|^part-\d")
 _WORDS = "ready|done|success|trigger|trg|ok|go|flag|marker|complete|completed|finished|sentinel|touch|eof"
 _MARKER_NAME = re.compile(rf".*\.({_WORDS})|({_WORDS})|_+({_WORDS})([-_.].*)?|(ready|done|trigger)\.(json|xml|txt)")
 
