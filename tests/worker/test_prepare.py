@@ -49,6 +49,25 @@ def test_a_profile_that_refuses_a_stand_in_is_left_to_the_job(job):
     assert prepare.code == 0 and "Left the parse to the first run" in prepare.stdout, prepare.stderr
 
 
+@pytest.mark.parametrize(
+    ("profile", "target", "adapter", "code"),
+    [
+        ("tiny", "{{ env_var('STAGE') }}", "duckdb", 0),
+        ("tiny", "{{ var('stage', 'absent') }}", "duckdb", 0),
+        ("tiny", "a", "{{ env_var('ADAPTER') }}", 0),
+        ("{{ env_var('PROFILE') }}", "a", "duckdb", 0),
+        ("tiny", "absent", "{{ env_var('ADAPTER') }}", 2),
+    ],
+)
+def test_a_target_that_a_variable_chooses_is_left_to_the_job(job, profile, target, adapter, code):
+    files = {
+        "dbt_project.yml": {"name": "tiny", "profile": profile},
+        "profiles.yml": {"tiny": {"target": target, "outputs": {"a": {"type": adapter}}}},
+    }
+    prepare = job.new_project({name: json.dumps(content) for name, content in files.items()}).run("prepare")
+    assert (prepare.code, "Left the parse to the first run" in prepare.stdout) == (code, not code), prepare.stderr
+
+
 def test_the_job_needs_no_secret_of_the_install_and_keeps_the_cache(job):
     job.new_project(
         {

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from dbt.adapters.exceptions import FailedToConnectError
 from dbt.cli.exceptions import DbtUsageException
@@ -30,7 +29,7 @@ def explain(error: Exception, order: Order, is_parsed: bool, is_building: bool) 
     if is_parsed and not isinstance(error, DbtBaseException):
         raise error
     refusal = Verdict("refused", _refusal(error, re.sub(r"^\w+ Error\s+", "", text), order))
-    return diagnose(refusal, chain, Path(order.project_dir)) if order.command == "prepare" else refusal
+    return diagnose(refusal, chain, order) if order.command == "prepare" else refusal
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
