@@ -152,7 +152,8 @@ def _read_project_file(root: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        config = yaml.safe_load((root / "dbt_project.yml").read_bytes())
+        # dbt's own loader, which allows tabs in more places than the one in Python.
+        config = yaml.load((root / "dbt_project.yml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (OSError, ValueError, yaml.YAMLError):
         return {}
     return config if isinstance(config, dict) else {}

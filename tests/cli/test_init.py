@@ -89,6 +89,7 @@ def test_the_profile_gets_the_projects_name_for_it(repo, run, content, name):
         ({"dbt_project.yml": "name: shop"}, {}, "names no profile"),
         ({"dbt_project.yml": "name: [shop"}, {}, "not valid YAML"),
         ({"dbt_project.yml": """profile: "{{ env_var('P') }}" """}, {}, "give the variable a default"),
+        ({"dbt_project.yml": PROJECT}, {"profiles_dir": "."}, "has no profiles.yml with the profile 'warehouse'"),
         ({"dbt_project.yml": PROJECT}, {"target": "prod"}, "has no BigQuery target 'prod'"),
         ({"dbt_project.yml": PROJECT, "cloudrun/Dockerfile": "FROM a"}, {}, "own files: cloudrun/Dockerfile. Move"),
         ({"dbt_project.yml": PROJECT, "cloudrun/terraform/jobs.tf": ""}, {}, "own files: cloudrun/terraform/jobs.tf"),

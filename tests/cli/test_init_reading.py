@@ -5,7 +5,8 @@ import re
 import pytest
 import yaml
 
-from tests.rig.repository import REAL_PROJECT, snapshot, write
+from runner.outcome import Refused
+from tests.rig.repository import PROJECT, REAL_PROJECT, snapshot, write
 
 TFVARS = "cloudrun/terraform/terraform.tfvars"
 
@@ -41,8 +42,8 @@ def test_a_real_project_fills_in_the_variables_once_it_parses(repo, run, monkeyp
         '# These depend on a variable, shown as ?. Add them above: ["acme-prod.shops_?"]',
     ]
     assert [line for line in expected if line not in settings(repo)] == []
-    assert [line for line in settings(repo) if re.match("select|schedule", line)] == [
-        *('select = "tag:15min"', 'schedule = "*/15 * * * *"'),
+    assert [line for line in settings(repo) if re.match("select|schedule|exclude|upstream", line)] == [
+        *('select = "tag:15min"', 'upstream_stop = "tag:hourly"', 'schedule = "*/15 * * * *"'),
         *('select = "tag:hourly"', 'schedule = "0 * * * *"'),
         *('selector = "run_nightly"', 'schedule = "15 2 * * *"'),
     ]
@@ -79,7 +80,60 @@ def test_the_jobs_take_the_production_target_and_never_a_developers(repo, run, m
     outputs = {target: {"type": "bigquery", "dataset": f"in_{target}"} for target in targets}
     write(repo, {"macros/a.sql": f"{{{{ {macro} }}}}", "profiles.yml": yaml.dump({"warehouse": {"outputs": outputs}})})
 
-    run(**flags)
+    assert "gave no location" in run(**flags)
 
     assert [profile(repo)["target"]] == list(profile(repo)["outputs"]) == [name]
     assert f'dataset = "{dataset}"' in settings(repo)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("warehouse:\n\ttarget: prod\n  password: hunter2", "not valid YAML: line 2 is indented with a tab"),
+        ("warehouse:\n  password: *hunter2", "not valid YAML: line 2, found undefined alias"),
+        ("warehouse:\n  password: !hunter2 x", "not valid YAML: line 2, could not determine"),
+        ("warehouse: hunter2 # café".encode("cp1252"), "not valid YAML: .*UTF-8"),
+        ("warehouse:\noutputs:\n  prod: {password: hunter2}", "has no `outputs`"),
+    ],
+)
+def test_a_broken_profile_stops_init_and_is_not_quoted(repo, run, content, cause):
+    write(repo.parent / "home/.dbt", {"profiles.yml": content})
+
+    with pytest.raises(Refused, match=rf"\.dbt/profiles.yml .*{cause}") as refusal:
+        run()
+
+    assert "hunter2" not in str(refusal.value) and list(snapshot(repo)) == ["dbt_project.yml"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "location"),
+    [
+        ("type:\tbigquery\t\n      location: EU", "EU"),
+        ("type: bigquery\n      location: EU\n    unfinished:", "EU"),
+        ("""type: "{{ env_var('T', 'bigquery') }}"\n      location: "{{ env_var('L', 'EU') | lower }}\"""", "EU"),
+        ("""type: bigquery\n      location: "{{ env_var('L') }}\"""", "SET_ME"),
+    ],
+)
+def test_the_location_is_read_as_dbt_reads_it_and_never_guessed_in_silence(repo, run, lines, location):
+    others = "    pre_prod: {type: bigquery, location: US}\n"
+    content = f"\ufeffwarehouse:\n  outputs:\n{others}    prod:\n      {lines}\n".replace("\n", "\r\n")
+    write(repo, {"profiles.yml": content, "dbt_project.yml": PROJECT.replace("\n", "\t\n")})
+
+    assert "gave no location" not in run()
+    assert f'location = "{location}"' in settings(repo)
+
+
+def test_the_jobs_that_init_writes_build_every_model(job, run, monkeypatch):
+    tags = {"fast": "schedule=hourly", "mart": "cadence:daily", "spaced": "Daily run", "digest": "daily_digest"}
+    files = {f"models/{name}.sql": f"{{{{ config(tags='{tag}') }}}} select 1 as n" for name, tag in tags.items()}
+    files["models/fast.sql"] += " from {{ ref('mart') }}"
+    monkeypatch.chdir(job.new_project(files).project)
+    monkeypatch.setenv("HOME", str(job.folder))
+
+    output = run()
+
+    assert "reaches 1 of the 4 models, seeds and snapshots (digest)" in output
+    assert 'upstream_stop = "tag:Daily?run tag:cadence:daily"' in settings(job.project)
+    selections = re.findall(r'(?m)^(select|exclude) = "(.*)"', "\n".join(settings(job.project)))
+    built = [set(job.run("build", f"--{flag}={text}").expect("succeeded", 0).statuses) for flag, text in selections]
+    assert built == [{"fast", "mart"}, {"mart", "spaced"}, {"digest"}]

@@ -1,6 +1,7 @@
 """`dbt-runner init`: add the files that deploy a dbt repository, or bring them to this version."""
 
 import os
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,9 +9,9 @@ from pathlib import Path
 
 from runner import __version__
 from runner.cli.console import mask_for, say
-from runner.cli.init import ignores, next_steps, upgrade
+from runner.cli.init import ignores, jobs, next_steps, upgrade
 from runner.cli.init.layout import GIT_IGNORE, IMAGE, PROFILES, RUNNER, TERRAFORM, TFVARS, Layout, layout_for
-from runner.cli.init.profile import Profile, read_profile
+from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
 from runner.cli.init.survey import Survey, Unreadable, needs_of, survey
 from runner.cli.init.template import (
@@ -137,7 +138,10 @@ def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) ->
                 f"and run init again before you edit the file.\n{textwrap.indent(mask_for(raw)(str(failure)), '  ')}"
             )
         content = tfvars(profile, needs, found)
-        if names := [*needs.env, *needs.secrets, *sorted(found.vars), *["git_token_secret"] * needs.git_token]:
+        notes += jobs.propose(found.graph)[1]
+        if not profile.location:
+            notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
+        if names := re.findall(rf'(\w+) += "{UNSET}"', content.decode()):
             notes.append(f"The jobs must be given these, which {TFVARS} marks SET_ME: {', '.join(names)}.")
         if content != before:
             path.write_bytes(content)
@@ -151,6 +155,8 @@ def _profile_note(profile: Profile) -> str:
     note = f"The jobs connect with {PROFILES}, whose target is named {profile.target}."
     if profile.origin:
         note += f" It follows {profile.origin}."
+    else:
+        note += " No BigQuery target was found under your profile's name. Check that name, or give --profiles-dir."
     if profile.settings:
         note += f" It has that target's {', '.join(profile.settings)}."
     if profile.left_out:

@@ -5,11 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
-import yaml
-
-from runner.cli.init.repository import Repository, with_defaults
+from runner.cli.init.repository import Repository, read_yaml, with_defaults
 from runner.cli.init.template import yaml_word
 from runner.fingerprint import source_files
 from runner.masking import SECRET_PREFIX
@@ -17,6 +15,7 @@ from runner.outcome import Refused
 from runner.settings.options import RawSettings
 
 OWN_TARGET = "cloudrun"
+UNSET = "SET_ME"
 # None of these is a secret, or names an identity or a project to bill.
 _CARRIED = (
     *("priority", "maximum_bytes_billed", "scopes", "reservation"),
@@ -26,7 +25,7 @@ _CARRIED = (
 )
 # These would need grants that the deployment does not make.
 _LEFT_OUT = ("execution_project", "quota_project", "impersonate_service_account")
-_PRODUCTION = re.compile(r"(?i)(.*[-_])?(prod|production|prd|live)([-_].*)?")
+_PRODUCTION = re.compile(r"(?i)(?!.*(pre|non)[-_]pr)(.*[-_])?(prod|production|prd|live)([-_].*)?")
 _TESTS_THE_NAME = re.compile(r"""target\s*(\.\s*name\b|\[\s*['"]name)|generate_schema_name_for_env""")
 _COMPARED_WITH = re.compile(r"target\.name[^%}\n]*")
 
@@ -74,7 +73,7 @@ def read_profile(raw: RawSettings, repository: Repository) -> Profile:
         settings={name: output[name] for name in _CARRIED if name in output and SECRET_PREFIX not in str(output[name])},
         left_out=tuple(name for name in _LEFT_OUT if output.get(name)),
         threads=literal("threads"),
-        location=literal("location"),
+        location=literal("location") or (UNSET if output.get("location") else None),
         project=production and literal("project", "database"),
         dataset=production and literal("dataset", "schema"),
     )
@@ -85,14 +84,21 @@ def _find(raw: RawSettings, repository: Repository) -> tuple[Path | None, str | 
     chosen: Path | None = raw.get("profiles_dir")
     for folder in [chosen] if chosen else [Path.cwd(), repository.folder, Path.home() / ".dbt"]:
         path = folder / "profiles.yml"
-        try:
-            profile = yaml.safe_load(path.read_bytes())[repository.profile]
-            outputs = {str(name): each for name, each in profile["outputs"].items() if each.get("type") == "bigquery"}
-        # An error's text could quote a password.
-        except (OSError, ValueError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+        profiles = read_yaml(path) if path.is_file() else {}
+        if repository.profile not in profiles:
             continue
-        return path, with_defaults(str(profile.get("target"))), outputs
+        match profiles[repository.profile]:
+            case {"outputs": {**outputs}} as profile:
+                targets = {str(name): each for name, each in outputs.items() if _is_bigquery(each)}
+                return path, with_defaults(str(profile.get("target"))), targets
+        raise Refused(f"The profile {repository.profile!r} in {path} has no `outputs`. Check its indents.")
+    if chosen:
+        raise Refused(f"{raw.label('profiles_dir')} has no profiles.yml with the profile {repository.profile!r}.")
     return None, None, {}
+
+
+def _is_bigquery(output: object) -> TypeGuard[dict[str, Any]]:
+    return isinstance(output, dict) and with_defaults(str(output.get("type"))) == "bigquery"
 
 
 def _target_name(repository: Repository, production: str | None) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from jinja2 import StrictUndefined
+from jinja2.sandbox import SandboxedEnvironment
 
 from runner.outcome import Refused
 from runner.phrases import some
@@ -15,7 +17,8 @@ from runner.settings.options import RawSettings
 
 _PROJECT_FILE = "dbt_project.yml"
 NOT_OWN_CODE = ("dbt_packages", "dbt_modules", "node_modules", "site-packages", "target")
-_VARIABLE_WITH_DEFAULT = re.compile(r"""\{\{\s*env_var\(\s*['"]\w+['"]\s*,\s*['"]([^'"]+)['"]\s*\)\s*\}\}""")
+# dbt's own, which allows tabs in more places than the one in Python.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,33 @@ def find_repository(raw: RawSettings) -> Repository:
     relative = project.relative_to(root).as_posix()
     if odd := re.search(r'["$\\\r\n]', relative):
         raise Refused(f"A Dockerfile cannot name the folder {relative!r}. Rename it without the {odd[0]!r}.")
-    config = _config(project / _PROJECT_FILE)
+    config = read_yaml(project / _PROJECT_FILE)
     return Repository(root, relative, _profile_name(config, project / _PROJECT_FILE), config)
 
 
 def with_defaults(text: str) -> str:
-    """The text as a job reads it, which does not set a variable that has a default."""
-    return _VARIABLE_WITH_DEFAULT.sub(r"\1", text)
+    """The text as a job reads it, which does not set a variable that has a default. If that takes more, as it is."""
+    jinja = SandboxedEnvironment(undefined=StrictUndefined)
+    jinja.filters |= dict.fromkeys(("as_text", "as_number", "as_bool", "as_native"), str)
+    try:
+        return jinja.from_string(text).render(env_var=lambda var, default: default).strip() or text
+    except Exception:
+        return text
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), _LOADER)
+    except (ValueError, yaml.YAMLError) as error:
+        # The error's whole text could quote a password.
+        cause = getattr(error, "problem", None) or getattr(error, "reason", None) or "a value is out of range"
+        cause = re.sub(r" '[^']{3,}'", "", cause)
+        if mark := getattr(error, "problem_mark", None):
+            line = path.read_bytes().splitlines()[mark.line : mark.line + 1]
+            is_tab = any(re.match(rb" *\t", text) for text in line)
+            cause = f"line {mark.line + 1} is indented with a tab" if is_tab else f"line {mark.line + 1}, {cause}"
+        raise Refused(f"{path} is not valid YAML: {cause}. Mend it and run init again.") from None
+    return content if isinstance(content, dict) else {}
 
 
 def _project(raw: RawSettings) -> Path:
@@ -83,14 +106,6 @@ def _root(project: Path) -> Path:
     around = [folder for folder in (project, *project.parents) if not home.is_relative_to(folder)]
     here = Path.cwd().resolve()
     return next((folder for folder in around if (folder / ".git").exists()), here if here in around else project)
-
-
-def _config(path: Path) -> dict[str, Any]:
-    try:
-        config = yaml.safe_load(path.read_bytes())
-    except (ValueError, yaml.YAMLError) as error:
-        raise Refused(f"{path} is not valid YAML: {error}") from None
-    return config if isinstance(config, dict) else {}
 
 
 def _profile_name(config: dict[str, Any], path: Path) -> str:

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from runner import fingerprint
+from runner.cli.init.jobs import Graph, Selector, schedule_for
 from runner.cli.init.repository import Repository
 from runner.masking import SECRET_PREFIX
 from runner.names import PER_RUN_VARIABLES
@@ -43,8 +45,7 @@ class Survey:
     read: set[str] = field(default_factory=set)
     external_files: set[str] = field(default_factory=set)
     taxonomies: set[str] = field(default_factory=set)
-    tags: set[str] = field(default_factory=set)
-    selectors: set[str] = field(default_factory=set)
+    graph: Graph = field(default_factory=Graph)
     vars: set[str] = field(default_factory=set)
 
 
@@ -70,7 +71,8 @@ class _Node(msgspec.Struct):
 class _Manifest(msgspec.Struct):
     nodes: dict[str, _Node]
     sources: dict[str, _Node]
-    selectors: dict[str, object]
+    selectors: dict[str, dict[str, Any]]
+    parent_map: dict[str, list[str]]
     child_map: dict[str, list[str]]
 
 
@@ -89,7 +91,17 @@ def survey(repository: Repository, project: str, dataset: str) -> Survey:
     found = Survey()
     if not any(any(fingerprint.source_files(repository.folder, f"{kind}-paths")) for kind in ("model", "seed")):
         return found
-    manifest = _parse(repository, {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset})
+    env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
+    with tempfile.TemporaryDirectory() as scratch:
+        dbt = partial(_dbt, repository, env, scratch)
+        dbt("parse")
+        manifest = msgspec.json.decode(Path(scratch, "manifest.json").read_bytes(), type=_Manifest)
+        selectors = {}
+        for name, selector in manifest.selectors.items():
+            if (is_default := bool(selector.get("default"))) or schedule_for(name):
+                listed = dbt("ls", f"--selector={name}", "--output=json", "--output-keys=unique_id")
+                selected = set(re.findall(r'"unique_id": "(.*)"', listed))
+                selectors[name] = Selector(selector["definition"], is_default, selected)
     sources = [source for name, source in manifest.sources.items() if manifest.child_map.get(name)]
     stored = [node for node in manifest.nodes.values() if node.is_stored]
     found.written = {f"{node.database}.{node.schema}" for node in stored}
@@ -99,8 +111,8 @@ def survey(repository: Repository, project: str, dataset: str) -> Survey:
     columns = str([node.columns for node in [*stored, *sources]])
     found.taxonomies = set(re.findall(r"(projects/[^/\s]+/locations/[^/\s]+/taxonomies/\d+)/policyTags/", columns))
     own = [node for node in manifest.nodes.values() if node.package_name == repository.config.get("name")]
-    found.tags = {tag for node in stored for tag in node.tags}
-    found.selectors = set(manifest.selectors)
+    tables = {name: node for name, node in manifest.nodes.items() if node.is_stored and node.resource_type != "test"}
+    found.graph = Graph({name: node.tags for name, node in tables.items()}, manifest.parent_map, selectors)
     found.vars = _required_vars(repository, "\n".join(node.raw_code for node in own))
     return found
 
@@ -116,28 +128,22 @@ def _required_vars(repository: Repository, code: str) -> set[str]:
     return {name for name, _ in uses} - {*declared, *scoped, *in_vars_file, *optional}
 
 
-def _parse(repository: Repository, connection: dict[str, str]) -> _Manifest:
-    profiles = repository.root / "cloudrun"
-    code = fingerprint.scan(repository.folder, profiles)
+def _environment(repository: Repository) -> dict[str, str]:
+    code = fingerprint.scan(repository.folder, repository.root / "cloudrun")
     # The jobs will have none of this shell's own settings, such as a developer's schema.
     env = {name: value for name, value in os.environ.items() if name not in code.env_names and name[:4] != "DBT_"}
     packages = [repository.folder / name for name in fingerprint.PACKAGE_FILES]
     tokens = re.findall(rf"{SECRET_PREFIX}\w*", "".join(path.read_text() for path in packages if path.is_file()))
-    required = {name: os.environ.get(name, STAND_IN) for name in [*code.required_env_names, *tokens]}
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-P", "-c", "from dbt.cli.main import cli; cli()", "parse", "--quiet"]
-        command += ["--no-version-check", "--no-send-anonymous-usage-stats", "--no-use-colors", "--no-partial-parse"]
-        command += [f"--profiles-dir={profiles}", f"--target-path={scratch}", f"--log-path={scratch}"]
-        done = subprocess.run(
-            command,
-            cwd=repository.folder,
-            env=env | required | connection,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        manifest = Path(scratch, "manifest.json")
-        if done.returncode or not manifest.is_file():
-            raise Unreadable("\n".join((done.stdout + done.stderr).strip().splitlines()[-12:]))
-        return msgspec.json.decode(manifest.read_bytes(), type=_Manifest)
+    return env | {name: os.environ.get(name, STAND_IN) for name in [*code.required_env_names, *tokens]}
+
+
+def _dbt(repository: Repository, env: dict[str, str], scratch: str, *arguments: str) -> str:
+    command = [sys.executable, "-P", "-c", "from dbt.cli.main import cli; cli()", *arguments, "--quiet"]
+    command += ["--no-version-check", "--no-send-anonymous-usage-stats", "--no-use-colors"]
+    command += [f"--profiles-dir={repository.root / 'cloudrun'}", f"--target-path={scratch}", f"--log-path={scratch}"]
+    done = subprocess.run(
+        command, cwd=repository.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    if done.returncode:
+        raise Unreadable("\n".join((done.stdout + done.stderr).strip().splitlines()[-12:]))
+    return done.stdout

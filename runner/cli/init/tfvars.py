@@ -1,21 +1,13 @@
 """terraform.tfvars, filled in with what `init` found."""
 
 import json
-import re
 from collections.abc import Iterable
 
-from runner.cli.init.profile import Profile
+from runner.cli.init.jobs import propose
+from runner.cli.init.profile import UNSET, Profile
 from runner.cli.init.survey import STAND_IN, Needs, Survey
 
 UNKNOWN_PROJECT = "YOUR_PROJECT_ID"
-_SCHEDULES = {
-    "hourly": "0 * * * *",
-    "nightly": "15 2 * * *",
-    "daily": "15 6 * * *",
-    "weekly": "30 3 * * SUN",
-    "monthly": "45 4 1 * *",
-}
-_INTERVAL = re.compile(r"(?:every_?)?(\d+)_?(m|mins?|minutes?|h|hrs?|hours?|hourly)")
 _REGIONS = {"US": "us-central1", "EU": "europe-west1"}
 _EXAMPLE_JOB = """
   # orders = {
@@ -32,7 +24,7 @@ def connection_of(profile: Profile) -> tuple[str, str]:
 def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
     project, dataset = connection_of(profile)
     location = profile.location or "US"
-    location = location.upper() if location.upper() in _REGIONS else location.lower()
+    location = location.upper() if location.upper() in (*_REGIONS, UNSET) else location.lower()
 
     def short(ids: Iterable[str]) -> list[str]:
         return sorted(name.removeprefix(f"{project}.") for name in ids if STAND_IN not in name)
@@ -64,39 +56,14 @@ def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
     return ("\n\n".join(filter(None, sections)) + "\n").encode()
 
 
-def _schedule_for(name: str) -> str | None:
-    """The schedule that a tag's or selector's name suggests."""
-    if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
-        return None
-    plain = re.sub(r"[.-]", "_", name.lower())
-    words = plain.split("_")
-    if {"no", "not", "non", "skip", "exclude", "except", "without"} & {*words}:
-        return None
-    if interval := _INTERVAL.fullmatch(plain):
-        count, is_minutes = int(interval[1]), interval[2][0] == "m"
-        # Without a word for it, 12m could be months.
-        if 0 < count < (60 if is_minutes else 24) and (interval[2] != "m" or "every" in plain):
-            return f"*/{count} * * * *" if is_minutes else f"0 */{count} * * *"
-    return next((cron for word, cron in _SCHEDULES.items() if word in words), None)
-
-
 def _jobs(found: Survey) -> str:
-    # A selector comes last and so wins, since one that is named like a tag usually refines it.
-    choices = [(tag, f"select    = {_text(f'tag:{tag}')}") for tag in sorted(found.tags)]
-    choices += [(name, f"selector  = {_text(name)}") for name in sorted(found.selectors)]
-    jobs = {
-        re.sub(r"[_.]", "-", name.lower())[:24].strip("-"): [selection, f"schedule  = {_text(schedule)}"]
-        for name, selection in choices
-        if (schedule := _schedule_for(name))
-    }
-    note = "# A job for each tag or selector that is named like a schedule. Other models are built only as ancestors.\n"
-    blocks = [
-        f"  {key if key[0].isalpha() else _text(key)} = {{\n"
-        + "".join(f"    {line}\n" for line in [*lines, 'time_zone = "Etc/UTC"'])
-        + "  }\n"
-        for key, lines in (jobs or {"daily": ['schedule  = "0 6 * * *"']}).items()
-    ]
-    return note * bool(jobs) + "jobs = {\n" + "\n".join(blocks) + _EXAMPLE_JOB + "\n}"
+    blocks = []
+    for name, job in propose(found.graph)[0].items():
+        settings = job | {"time_zone": "Etc/UTC"}
+        width = max(map(len, settings))
+        lines = "".join(f"    {key:<{width}} = {_text(value)}\n" for key, value in settings.items())
+        blocks.append(f"  {name if name[0].isalpha() else _text(name)} = {{\n{lines}  }}\n")
+    return "jobs = {\n" + "\n".join(blocks) + _EXAMPLE_JOB + "\n}"
 
 
 def _listing(variable: str, values: list[str], comment: str) -> str:
