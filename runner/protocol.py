@@ -247,6 +247,7 @@ class NodeFinished(Message):
 class Billed(Message):
     bytes_billed: int
     slot_ms: int
+    is_bound: bool = False
 
 
 class MarkAhead(Message):
@@ -314,6 +315,8 @@ class Survey(msgspec.Struct, frozen=True):
     refusal: str | None
     datasets: list[tuple[str, str]]
     sources: list[SourceTable]
+    # All that the project writes, planned or not.
+    tables: list[tuple[str, str, str]]
 
 
 class Verdict(Message):

@@ -52,7 +52,7 @@ locals {
       ],
       [
         for bucket, role in reader.buckets : format(
-          "gcloud storage buckets add-iam-policy-binding gs://%s --member %s --role roles/storage.%s",
+          "gcloud storage buckets add-iam-policy-binding gs://%s --member %s --role roles/storage.%s --condition None",
           bucket, reader.member, role,
         ) if contains(local.left_to_owners, "gs://${bucket}")
       ],

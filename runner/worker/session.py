@@ -106,7 +106,8 @@ class Session:
         except Refused as refused:
             nodes, refusal = [], str(refused)
         project = build.project
-        return Survey(build.bigquery_target, len(nodes), refusal, project.datasets_of(nodes), project.sources_of(nodes))
+        datasets, sources = project.datasets_of(nodes), project.sources_of(nodes)
+        return Survey(build.bigquery_target, len(nodes), refusal, datasets, sources, project.written_tables)
 
 
 def _kind_of_building(order: Order) -> type[Building]:

@@ -60,7 +60,8 @@ def test_one_run_names_every_denial_with_its_fix(job, gcs, bigquery):
     assert "storage.objects.delete" in found["trigger"]["message"]
     assert found["trigger"]["fix"].startswith("gcloud storage buckets add-iam-policy-binding gs://landing")
     assert found["store"]["fix"] == "gcloud storage buckets create gs://typo"
-    assert found["files of files"]["fix"].endswith(f"gs://lake --member={member} --role=roles/storage.objectViewer")
+    viewer = f"gs://lake --member={member} --role=roles/storage.objectViewer --condition=None"
+    assert found["files of files"]["fix"].endswith(viewer)
     for check, role in (("dataset", "dataOwner"), ("source", "dataViewer")):
         grant = f'GRANT `roles/bigquery.{role}` ON SCHEMA `demo-project.{bigquery.dataset}` TO "{member}"'
         assert shlex.split(found[check]["fix"])[-1] == grant
@@ -75,7 +76,7 @@ def test_a_bad_selection_a_wrong_location_and_no_right_to_query(job, bigquery):
     bigquery.fault = deny
     found = problems(job.run("doctor", DBT_SELECT="stgae"))
     assert set(found) == {"plan", "BigQuery jobs", "dataset"}
-    assert found["BigQuery jobs"]["fix"].endswith("--role=roles/bigquery.jobUser")
+    assert found["BigQuery jobs"]["fix"].endswith("--role=roles/bigquery.jobUser --condition=None")
     assert "DBT_BIGQUERY_LOCATION=EU" in found["dataset"]["message"]
 
 

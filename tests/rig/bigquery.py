@@ -36,10 +36,10 @@ class BigQuery(Server):
     """Each instance has its own `dataset`, and `env` points cloudrun/profiles.yml at it.
 
     A query that matches the pattern `hold` stays in `running` until it is cancelled. `billed` maps patterns
-    to the bytes that a matching query bills. `rewrite` may change SQL on its way to the emulator; `jobs`
-    keeps each job as it was sent. `doomed` maps patterns to lists of (reason, statement type): each matching
-    query takes one, and fails with it while it is polled. `others` holds the running jobs of other identities, and
-    `sees_others` is how they are listed: "whole", "redacted" or not at all.
+    to the bytes that a matching query bills, which a row access policy hides. `rewrite` may change SQL on its way to
+    the emulator; `jobs` keeps each job as it was sent. `doomed` maps patterns to lists of (reason, statement type):
+    each matching query takes one, and fails with it while it is polled. `others` holds the running jobs of other
+    identities, and `sees_others` is how they are listed: "whole", "redacted" or not at all.
 
     `billed` may also be a function of the SQL. `call_seconds` delays each API call and `query_seconds` each query;
     either is a number or a function of the SQL, which is "" for a call that has none. `metadata` holds what is known of
@@ -122,7 +122,7 @@ class BigQuery(Server):
     def _insert(self, request):
         job = request.json()
         if job["configuration"].get("dryRun"):
-            return Reply(200, job | {"status": {"state": "DONE"}})
+            return Reply(200, job | {"status": {"state": "DONE"}, "statistics": self.metadata.foresee(_sql(job))})
         job_id = job["jobReference"]["jobId"]
         if job_id in self.jobs:
             return error(409, f"Already Exists: Job {job_id}", "duplicate")
@@ -152,6 +152,8 @@ class BigQuery(Server):
         self.others.append(job_id)
 
     def _list(self, query):
+        if parent := query.get("parentJobId"):
+            return Reply(200, {"jobs": [self._with_bytes(job, _sql(job)) for job in self.metadata.children[parent]]})
         jobs = [self._describe(job_id) for job_id in sorted(self.running) if job_id not in self.others]
         if query.get("allUsers") != "true":
             return Reply(200, {"jobs": jobs})
@@ -191,19 +193,19 @@ class BigQuery(Server):
 
     def _bill(self, job_id, reply):
         sql = _sql(self.jobs[job_id]) if job_id in self.jobs else ""
+        if sql and self.billed and reply.status == 200 and "statistics" in (job := json.loads(reply.body)):
+            return Reply(200, json.dumps(self._with_bytes(job, sql)).encode())
+        return reply
+
+    def _with_bytes(self, job, sql):
         if callable(self.billed):
             billed = sql and self.billed(sql)
         else:
             billed = sum(size for pattern, size in self.billed.items() if re.search(pattern, sql))
-        if billed and reply.status == 200 and "statistics" in (job := json.loads(reply.body)):
-            counts = {
-                "totalBytesBilled": str(billed),
-                "totalBytesProcessed": str(billed),
-                "totalSlotMs": "1500",
-            }
+        if billed and "rowLevelSecurityStatistics" not in job["statistics"]:
+            counts = {"totalBytesBilled": str(billed), "totalBytesProcessed": str(billed), "totalSlotMs": "1500"}
             job["statistics"].setdefault("query", {}).update(counts)
-            return Reply(200, job)
-        return reply
+        return job
 
     def _delay(self, seconds, sql):
         if seconds := seconds(sql) if callable(seconds) else seconds:

@@ -45,6 +45,8 @@ class Metadata:
     def __init__(self, dataset, execute):
         self.denied = set()
         self.dataset_fields = {}
+        # By its id, the jobs of each script that read under a row access policy.
+        self.children = {}
         self._dataset = dataset
         self._execute = execute
         self._tables = {}
@@ -73,6 +75,10 @@ class Metadata:
     def thaw(self, table):
         """End `freeze` or `buffer`."""
         self._table(self._name(table)).frozen = None
+
+    def foresee(self, sql):
+        """The statistics of a dry run."""
+        return _statistics(self._read_by(statements(sql)))
 
     def answer(self, request):
         if found := _RESOURCE.fullmatch(request.path):
@@ -163,8 +169,8 @@ class Metadata:
 
     def _query(self, request, sent, query):
         script = statements(query["query"])
-        with self._lock:
-            read = self._tables_behind({name for statement in script for name in statement.names}, set())
+        read = self._read_by(script)
+        each_read = [_statistics(self._read_by([statement])) for statement in script]
         if refusal := self._refusal("bigquery.jobs.create") or (read and self._refusal("bigquery.tables.getData")):
             return refusal
         if any(table.fields.get("requirePartitionFilter") for table in read.values()) and not re.search(
@@ -185,17 +191,33 @@ class Metadata:
         if _has_failed(reply) or "configuration" not in sent:
             return reply
         job = json.loads(reply.body)
+        job_id = job["jobReference"]["jobId"]
         # As on BigQuery, a script's own job names no tables.
-        self._statistics[job["jobReference"]["jobId"]] = read if len(script) == 1 else {}
+        if len(script) == 1:
+            self._statistics[job_id] = each_read[0]
+        elif any(table.has_policy for table in read.values()):
+            self._statistics[job_id] = {"numChildJobs": str(len(script))}
+            self.children[job_id] = [
+                {
+                    "jobReference": job["jobReference"] | {"jobId": f"script_{job_id}_{number}"},
+                    "configuration": {"query": {"query": statement.sql}},
+                    "statistics": statistics,
+                }
+                for number, (statement, statistics) in enumerate(zip(script, each_read, strict=True))
+            ]
         return self._with_statistics(job)
 
     def _with_statistics(self, job):
-        if read := self._statistics.get(job["jobReference"]["jobId"]):
-            references = [dict(zip(_REFERENCE, name, strict=True)) for name in sorted(read)]
-            job["statistics"]["query"]["referencedTables"] = references
-            if any(table.has_policy for table in read.values()):
-                job["statistics"]["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
+        if added := self._statistics.get(job["jobReference"]["jobId"]):
+            query = job["statistics"]["query"] | added.get("query", {})
+            if "rowLevelSecurityStatistics" in added:
+                query = {key: value for key, value in query.items() if not key.startswith("totalBytes")}
+            job["statistics"] |= added | {"query": query}
         return _reply(job)
+
+    def _read_by(self, script):
+        with self._lock:
+            return self._tables_behind({name for statement in script for name in statement.names}, set())
 
     def _tables_behind(self, names, seen):
         read = {}
@@ -233,6 +255,15 @@ class Metadata:
             elif kind == "materialized view":
                 table.fields |= {"type": "MATERIALIZED_VIEW", "materializedView": {"query": statement.body}}
             table.reads = statement.names if kind.endswith("view") else None
+
+
+def _statistics(read):
+    if not read:
+        return {}
+    found = {"query": {"referencedTables": [dict(zip(_REFERENCE, name, strict=True)) for name in sorted(read)]}}
+    if any(table.has_policy for table in read.values()):
+        found["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
+    return found
 
 
 def _options(statement):

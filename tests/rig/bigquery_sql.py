@@ -28,6 +28,7 @@ class Statement:
     options: str = ""
     body: str = ""
     names: frozenset = frozenset()
+    sql: str = ""
 
 
 def full_name(text, kind="table"):
@@ -46,13 +47,13 @@ def _statement(sql, bare):
     start = head.end() if head else 0
     names = frozenset(full_name(name) for name in re.findall(_NAME, bare[start:]) if "." in name)
     if not head:
-        return Statement(names=names)
+        return Statement(names=names, sql=sql)
     kind = "policy" if "polic" in (head["kind"] or "").lower() else " ".join((head["kind"] or "table").lower().split())
     target, divide = full_name(head["name"], kind), _top_level_as(bare, start)
     body = sql[divide + 2 :].strip()
     verb = (head["ddl"] or head["dml"]).lower()
     names |= {target} if verb in ("merge", "update", "delete") else set()
-    return Statement(verb, kind, target, bool(head["if"]), bare[start:divide].lower(), body, names)
+    return Statement(verb, kind, target, bool(head["if"]), bare[start:divide].lower(), body, names, sql)
 
 
 def _top_level_as(bare, start):

@@ -204,7 +204,7 @@ def test_data_that_others_administer_gets_a_command_and_no_grant(tofu, plan):
     ]
     assert others == [
         f"gcloud storage buckets add-iam-policy-binding gs://partner --member {member} "
-        "--role roles/storage.objectViewer",
+        "--role roles/storage.objectViewer --condition None",
         f"{taxonomy} --member {member} --role roles/datacatalog.categoryFineGrainedReader",
         f"{taxonomy} --member {member} --role roles/datacatalog.viewer",
     ]

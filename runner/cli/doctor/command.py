@@ -174,7 +174,7 @@ def _check_project(raw: RawSettings, services: Services) -> Iterator[Finding]:
             yield from checks.dataset(project, dataset)
         for source in facts.sources:
             yield from checks.source(source)
-        yield from check_stamps(checks.api, facts.sources)
+        yield from check_stamps(checks, facts, raw.get("audit_columns", ()))
 
 
 _LOGIN = ("gcloud", "auth", "application-default", "login")

@@ -1,66 +1,109 @@
-"""What the ledger asks about a source, beyond what a build needs. Lacking it costs only a rebuild."""
+"""The sources whose readers cannot be reused, found by taking their stamps as a build would. That costs a rebuild."""
 
-import dataclasses
+import contextlib
+import functools
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import quote
 
 from runner.cli.doctor import Finding, member_of
 from runner.cli.doctor.storage import check_bucket
-from runner.protocol import SourceTable
-from runner.warehouse.bigquery import ApiError, BigQuery
-from runner.worker.reuse import bigquery_doubts as doubts
-from runner.worker.reuse.bigquery_catalog import hides_row_policies, quoted
+from runner.cli.doctor.warehouse import WarehouseChecks
+from runner.protocol import BigQueryTarget, Survey
+from runner.worker.reuse.bigquery_catalog import BigQueryCatalog, quoted
+from runner.worker.reuse.google_metadata import Doubt, GoogleMetadata, doubt_about, permission_in
+from runner.worker.reuse.reading import Name
+from runner.worker.reuse.sql import read_sql
+from runner.worker.reuse.stamp_cache import Reach, StampCache
+from runner.worker.reuse.stamps import unchecked
 
-_COST = "Builds still work, but whatever reads it is rebuilt each time."
+_SEE_DATASET, _LIST_POLICIES = "bigquery.datasets.get", "bigquery.rowAccessPolicies.list"
+_READ_TABLE = ("bigquery.tables.get", "bigquery.tables.getData")
+_ROLES = {
+    **dict.fromkeys(_READ_TABLE, "dataViewer"),
+    **dict.fromkeys([_SEE_DATASET, "bigquery.routines.get"], "metadataViewer"),
+    _LIST_POLICIES: "dataOwner",
+}
 
 
-def check_stamps(api: BigQuery, sources: Sequence[SourceTable]) -> Iterator[Finding]:
-    """A source that cannot be seen at all is left to the check of its access."""
-    datasets: set[tuple[str, ...]] = set()
-    for source in sources:
-        name = (source["project"], source["dataset"], source["table"])
-        dataset = f"projects/{quote(name[0], safe='')}/datasets/{quote(name[1], safe='')}"
-        path = f"{dataset}/tables/{quote(name[2], safe='')}"
-        if doubts.doubt_of_name(name):
-            continue
+class _Metadata(GoogleMetadata):
+    """It goes on past a dataset that it may not see, so that one pass also finds what a grant would then show."""
+
+    def __init__(self, target: BigQueryTarget, credentials: Any) -> None:
+        super().__init__(target, lambda: credentials)
+        self.unseen: dict[Name, str] = {}
+
+    def in_dataset(self, permission: str, project: str, dataset: str, *path: str) -> dict[str, Any] | None:
         try:
-            table = api.call("GET", path)
-        except ApiError:
+            return super().in_dataset(permission, project, dataset, *path)
+        except Doubt as doubt:
+            if permission_in(str(doubt)) != _SEE_DATASET:
+                raise
+            self.unseen[project, dataset] = str(doubt)
+            return {}
+
+
+def check_stamps(checks: WarehouseChecks, survey: Survey, audit_columns: Sequence[str]) -> Iterator[Finding]:
+    assert survey.bigquery
+    credentials = checks.api.credentials
+    metadata = _Metadata(survey.bigquery, credentials)
+    catalog = BigQueryCatalog(survey.bigquery["project"], metadata, functools.partial(_rehearse_count, checks))
+    owned = set(map(catalog.resolve, survey.tables))
+    stamps = StampCache(catalog, owned, lambda sql: read_sql(sql, catalog.dialect, tuple(audit_columns)))
+    sources = [catalog.resolve((source["project"], source["dataset"], source["table"])) for source in survey.sources]
+    stamps.ask_for((source, False) for source in sources)
+    for source in sources:
+        itself = stamps.of(source)
+        if itself.kind == "missing" or permission_in(itself.doubt or "") in _READ_TABLE:
+            # The check of its access tells of that.
             continue
-        if name[:2] not in datasets and _is_denied(api, dataset):
-            yield _note(api, name[:2], "bigquery.datasets.get", "metadataViewer")
-        datasets.add(name[:2])
-        if doubts.doubt_of_table(table) or doubts.doubt_of_source(table):
-            continue
-        if hides_row_policies(table) and _is_denied(api, f"{path}/rowAccessPolicies"):
-            yield _note(api, name, "bigquery.rowAccessPolicies.list", "dataOwner")
-        yield from _check_files(api, ".".join(name), table.get("externalDataConfiguration", {}))
+        for name, cause in _causes(stamps.reach([(source, False)]), owned, metadata.unseen):
+            subject = "it" if name == source else f"it reads {'.'.join(name)}, which"
+            message = f"Builds work, but whatever reads {'.'.join(source)} is rebuilt each time: {subject} {cause}."
+            permission = permission_in(cause)
+            if permission == _LIST_POLICIES:
+                message += " The role in the fix can also write the table; a custom role with that permission cannot."
+            for fix in _grants(permission, name, metadata, credentials) or [None]:
+                yield Finding("reuse", message, fix=fix)
 
 
-def _is_denied(api: BigQuery, path: str) -> bool:
-    try:
-        api.call("GET", path)
-    except ApiError as error:
-        return error.status == 403
-    return False
+def _rehearse_count(checks: WarehouseChecks, sql: str) -> tuple[int, dict[str, Any]]:
+    """Only the job's statistics matter here, and a dry run has them for nothing."""
+    if not checks.can_query:
+        return 0, {}
+    job, error = checks.dry_run(sql)
+    if error:
+        raise doubt_about(str(error), _READ_TABLE[1]) if error.status == 403 else Doubt(unchecked(error))
+    return 0, job.get("statistics", {})
 
 
-def _note(api: BigQuery, name: tuple[str, ...], permission: str, role: str) -> Finding:
-    place = f"{'SCHEMA' if len(name) == 2 else 'TABLE'} {quoted(name)}"
-    sql = f'GRANT `roles/bigquery.{role}` ON {place} TO "{member_of(api.credentials)}"'
-    message = f"Cannot tell whether {'.'.join(name)} has changed without {permission}. {_COST}"
-    if role == "dataOwner":
-        message += " The role in the fix can also write the table; a custom role with that one permission cannot."
-    fix = shlex.join(("bq", "query", f"--project_id={name[0]}", "--nouse_legacy_sql", sql))
-    return Finding("reuse", message, fix=fix)
+def _causes(reach: Reach, owned: set[Name], unseen: dict[Name, str]) -> Iterator[tuple[Name, str]]:
+    for (name, is_routine), found in reach.things.items():
+        if found.kind == "missing" and name in owned:
+            continue  # A build makes it.
+        if cause := "was not found" if found.kind == "missing" else found.doubt:
+            yield name, cause
+        if name[:2] in unseen and (is_routine or name not in owned):
+            yield name, unseen[name[:2]]
+    if reach.impurity:
+        yield reach.impurity
 
 
-def _check_files(api: BigQuery, name: str, external: dict[str, Any]) -> Iterator[Finding]:
-    """Through a connection a query needs no access to the files, but their stamp does."""
-    uris = external.get("sourceUris", []) if external.get("connectionId") else []
-    for bucket in sorted({uri.split("/")[2] for uri in uris if uri.startswith("gs://")}):
-        if (access := check_bucket("reuse", bucket, ("list",), api.credentials)).is_problem:
-            message = f"Cannot tell whether {name} has changed. {access.message} {_COST}"
-            yield dataclasses.replace(access, message=message, is_problem=False)
+def _grants(permission: str | None, name: Name, metadata: GoogleMetadata, credentials: Any) -> Sequence[str | None]:
+    if permission == "storage.objects.list":
+        accesses = (check_bucket("reuse", bucket, ("list",), credentials) for bucket in _buckets_of(name, metadata))
+        return [access.fix for access in accesses if access.fix]
+    if permission not in _ROLES:
+        return []
+    place = f"TABLE {quoted(name)}" if permission == _LIST_POLICIES else f"SCHEMA {quoted(name[:2])}"
+    sql = f'GRANT `roles/bigquery.{_ROLES[permission]}` ON {place} TO "{member_of(credentials)}"'
+    return [shlex.join(("bq", "query", f"--project_id={name[0]}", "--nouse_legacy_sql", sql))]
+
+
+def _buckets_of(name: Name, metadata: GoogleMetadata) -> list[str]:
+    table = None
+    with contextlib.suppress(Doubt):
+        table = metadata.in_dataset(_READ_TABLE[0], *name[:2], "tables", name[2])
+    return sorted(
+        {uri.split("/")[2] for uri in (table or {}).get("externalDataConfiguration", {}).get("sourceUris", [])}
+    )

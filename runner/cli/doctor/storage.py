@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.cli.doctor import Finding, member_of, problem
+from runner.cli.doctor import Finding, binding, member_of, problem
 from runner.location import Location
 from runner.outcome import RunError
 from runner.store.base import MissingBucket
@@ -23,7 +23,7 @@ def check_bucket(check: str, bucket: str, verbs: Sequence[str], credentials: Any
     if not (missing := [name for name in wanted if name not in held]):
         return Finding(check, f"Can {', '.join(verbs)} in gs://{bucket}.")
     role = "roles/storage.objectUser" if "delete" in verbs else "roles/storage.objectViewer"
-    grant = ("add-iam-policy-binding", f"gs://{bucket}", f"--member={member_of(credentials)}", f"--role={role}")
+    grant = ("add-iam-policy-binding", f"gs://{bucket}", *binding(member_of(credentials), role))
     return problem(check, f"Missing {', '.join(missing)} on gs://{bucket}.", *_GCLOUD, *grant)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from runner.cli.doctor import Finding, member_of, problem
+from runner.cli.doctor import Finding, binding, member_of, problem
 from runner.cli.doctor.storage import check_bucket
 from runner.clock import Clock
 from runner.protocol import BigQueryTarget, SourceTable
@@ -20,7 +20,7 @@ class WarehouseChecks:
         self.api = BigQuery(connection, clock)
         self._project: str = connection["project"]
         self._location: str | None = connection["location"]
-        self._can_query = True
+        self.can_query = True
         self._buckets_checked: set[str] = set()
 
     @property
@@ -28,11 +28,14 @@ class WarehouseChecks:
         return member_of(self.api.credentials)
 
     def _dry_run(self, sql: str) -> ApiError | None:
+        return self.dry_run(sql)[1]
+
+    def dry_run(self, sql: str) -> tuple[dict[str, Any], ApiError | None]:
         job = {
             "jobReference": {"projectId": self._project, "location": self._location},
             "configuration": {"dryRun": True, "query": {"query": sql, "useLegacySql": False}},
         }
-        return self._ask("POST", f"projects/{quote(self._project)}/jobs", job)[1]
+        return self._ask("POST", f"projects/{quote(self._project)}/jobs", job)
 
     def _ask(self, method: str, path: str, body: object = None) -> tuple[dict[str, Any], ApiError | None]:
         try:
@@ -47,15 +50,14 @@ class WarehouseChecks:
     def jobs(self) -> Finding:
         if not (error := self._dry_run("select 1")):
             return Finding("BigQuery jobs", f"Can run queries in {self._project}.")
-        self._can_query = False
+        self.can_query = False
         message = f"Cannot run queries in {self._project}, so table access is only partly checked: {error}"
         if "has not been used" in str(error) or "is disabled" in str(error):
             enable = ("gcloud", "services", "enable", "bigquery.googleapis.com", f"--project={self._project}")
             return problem("BigQuery jobs", message, *enable)
-        grant = ("gcloud", "projects", "add-iam-policy-binding", self._project, f"--member={self._member}")
-        return problem(
-            "BigQuery jobs", message, *((*grant, "--role=roles/bigquery.jobUser") if error.status == 403 else ())
-        )
+        flags = binding(self._member, "roles/bigquery.jobUser")
+        grant = ("gcloud", "projects", "add-iam-policy-binding", self._project, *flags)
+        return problem("BigQuery jobs", message, *(grant if error.status == 403 else ()))
 
     def dataset(self, project: str, dataset: str) -> Iterator[Finding]:
         check, name = "dataset", f"{project}.{dataset}"
@@ -71,13 +73,13 @@ class WarehouseChecks:
                 f"Set DBT_BIGQUERY_LOCATION={location}, or change the profile.",
             )
             return
-        if not error and self._can_query:
+        if not error and self.can_query:
             error = self._dry_run(f"create table {_sql_name(project, dataset, '_dbt_runner_doctor')} (x int64)")
         if error:
             fix = self._grant("dataOwner", project, dataset) if error.status == 403 else ()
             yield problem(check, f"Cannot create tables in {name}: {error}", *fix)
         else:
-            yield Finding(check, f"{name} is in {location}" + (", and can be written." if self._can_query else "."))
+            yield Finding(check, f"{name} is in {location}" + (", and can be written." if self.can_query else "."))
 
     def _unseen_dataset(self, project: str, dataset: str, error: ApiError) -> Finding:
         name = f"{project}.{dataset}"
@@ -89,7 +91,7 @@ class WarehouseChecks:
                 "to existing_datasets too if it exists. Otherwise create it if need be, and grant it.",
                 *self._grant("dataOwner", project, dataset),
             )
-        if self._can_query and not self._dry_run(f"create schema {_sql_name(project, dataset)}"):
+        if self.can_query and not self._dry_run(f"create schema {_sql_name(project, dataset)}"):
             return Finding("dataset", f"{name} does not exist yet; dbt can create it.")
         make = ("bq", "mk", "--dataset", f"--location={self._location or 'US'}", f"{project}:{dataset}")
         advice = "With Terraform, add it to extra_datasets."
@@ -99,11 +101,11 @@ class WarehouseChecks:
         project, dataset, table = source["project"], source["dataset"], source["table"]
         name, path = f"{project}.{dataset}.{table}", f"projects/{quote(project)}/datasets/{quote(dataset)}"
         found, error = ({}, None) if "*" in table else self._ask("GET", f"{path}/tables/{quote(table, safe='')}")
-        if not error and self._can_query:
+        if not error and self.can_query:
             error = self._dry_run(f"select 1 from {_sql_name(project, dataset, table)}")
         # A 400 comes after the access check, as when a table requires a partition filter.
         if error is None or error.status == 400:
-            yield Finding("source", f"{name} " + ("can be read." if self._can_query else "is there."))
+            yield Finding("source", f"{name} " + ("can be read." if self.can_query else "is there."))
         elif error.status == 404 and source["files"]:
             yield Finding("source", f"{name} is an external table that does not exist yet.")
         elif error.status == 404:

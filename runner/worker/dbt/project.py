@@ -163,6 +163,11 @@ class DbtProject:
         written = [self.resources[node] for node in nodes if getattr(self.resources[node], "relation_name", None)]
         return sorted({(place.database, place.schema) for place in written or [self._task.config.credentials]})
 
+    @property
+    def written_tables(self) -> list[tuple[str, str, str]]:
+        nodes = (node for node in self._task.manifest.nodes.values() if node.is_relational and node.relation_name)
+        return [(node.database, node.schema, node.identifier) for node in nodes if not node.is_external_node]
+
     def sources_above(self, nodes: Iterable[str]) -> set[str]:
         return {node for node in reachable(nodes, lambda node: self.nodes[node].parents) if kind_of(node) == "source"}
 

@@ -25,6 +25,7 @@ CALLS_A_SECOND = 80
 _CALL_SECONDS = 10
 _PATIENCE_SECONDS = 3
 _FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, GoogleAuthError, OSError, ValueError, RuntimeError)
+_LACKS = "cannot be checked without the permission "
 _DENIAL = re.compile(r"denied|permission|does not have", re.IGNORECASE)
 
 
@@ -35,8 +36,13 @@ class Doubt(Exception):
 def doubt_about(message: str, permission: str) -> Doubt:
     """A 403 can also be a quota or a service perimeter, which no grant would mend."""
     if _DENIAL.search(message):
-        return Doubt(f"cannot be checked without the permission {permission}")
+        return Doubt(_LACKS + permission)
     return Doubt(unchecked(message))
+
+
+def permission_in(doubt: str) -> str | None:
+    """The permission whose lack is the doubt, if that is what it is."""
+    return doubt.removeprefix(_LACKS) if doubt.startswith(_LACKS) else None
 
 
 class Pace:
