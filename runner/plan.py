@@ -117,6 +117,8 @@ class NodeResult(TypedDict):
     rows: NotRequired[int]
     bytes_processed: NotRequired[int]
     bytes_billed: NotRequired[int]
+    # BigQuery hid what a query billed, so the sizes of the tables that it read are counted.
+    bytes_billed_is_bound: NotRequired[bool]
     slot_ms: NotRequired[int]
     estimated_usd: NotRequired[float]
     job_id: NotRequired[str]
@@ -129,6 +131,10 @@ class NodeResult(TypedDict):
     saved_bytes: NotRequired[int]
     # The columns that alone kept it from being reused.
     audit_candidates: NotRequired[list[str]]
+    # It is only compiled, into its readers.
+    is_ephemeral: NotRequired[bool]
+    # In status.json, if a secret was masked in the node's id: the SHA-256 of the true one.
+    id_sha256: NotRequired[str]
 
 
 class Wait(TypedDict):
@@ -150,9 +156,14 @@ def is_failure(result: NodeResult) -> bool:
     return not is_good(result) and result["status"] not in UNDONE_STATUSES
 
 
+def is_inlined(result: NodeResult) -> bool:
+    """An ephemeral model that has compiled. It is good, and nothing was built."""
+    return result.get("is_ephemeral", False) and is_good(result)
+
+
 def has_run(result: NodeResult) -> bool:
     """Its time and its cost are those of a build."""
-    return "reused_from" not in result and result["status"] not in ("no-op", "skipped", "pending")
+    return not ("reused_from" in result or is_inlined(result) or result["status"] in ("no-op", "skipped", "pending"))
 
 
 def kind_of(unique_id: str) -> str:

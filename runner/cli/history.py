@@ -8,7 +8,7 @@ import msgspec
 from runner import settings
 from runner.cli.console import columns, mask_for, say
 from runner.coordination.liveness import is_going
-from runner.cost import dollars
+from runner.cost import at_most, dollars
 from runner.execution import Execution
 from runner.outcome import Refused, RunError
 from runner.phrases import count, duration, size, some, suggest
@@ -37,12 +37,12 @@ def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> Non
             for private in ("lease", "written_at"):
                 fields.pop(private, None)
             fields |= {"killed": True} if outcome_of(run, store, is_going) == KILLED else {}
-        say(json.dumps(listed, indent=1))
+        say(json.dumps(mask(listed), indent=1))
     elif runs:
         heads = ["STARTED (UTC)", "JOB", "RUN", "OUTCOME", "DURATION", "NODES", "BILLED", "SAVED", "FAILED"]
         say(mask("\n".join(columns([heads, *(_row(run, outcome_of(run, store, is_going)) for run in runs)]))))
     else:
-        say(f"No runs are recorded in {store.uri()}.")
+        say(mask(f"No runs are recorded in {store.uri()}."))
 
 
 def _runs_of(store: Store, typed: str, limit: int) -> dict[str, HistoryEntry]:
@@ -67,6 +67,7 @@ def _runs_of(store: Store, typed: str, limit: int) -> dict[str, HistoryEntry]:
 
 def _row(run: HistoryEntry, outcome: str) -> list[str]:
     failed = [display_name(node) for node in run.failed]
+    billed = f"{at_most(run.bytes_billed_is_bound)}{size(run.bytes_billed)} ({dollars(run.bytes_billed)})"
     return [
         run.started_at[:19].replace("T", " "),
         str(run.of_job) if run.work else run.job or "",
@@ -74,7 +75,7 @@ def _row(run: HistoryEntry, outcome: str) -> list[str]:
         f"{outcome}, {count(warnings, 'warning')}" if (warnings := run.counts.get("warn")) else outcome,
         "" if run.seconds is None else duration(run.seconds),
         f"{sum(run.counts.values()):,}" + (f" ({run.reused:,} reused)" if run.reused else ""),
-        f"{size(run.bytes_billed)} ({dollars(run.bytes_billed)})" if run.bytes_billed else "",
+        billed if run.bytes_billed else "",
         saved(run),
         ", ".join(failed[:2]) + (f" +{len(failed) - 2}" if len(failed) > 2 else ""),
     ]

@@ -35,8 +35,7 @@ class Log:
             "message": self.mask(message),
             "event": event,
             "run_id": self._run_id,
-            # Programs match on these words, which are ours and so give no secret away.
-            **{key: value if key in ("outcome", "status") else self.mask(value) for key, value in fields.items()},
+            **self.mask(fields),
         }
         with self._mutex:
             # Work that was given up on may still speak, and `run_finished` is promised to be last.

@@ -8,6 +8,7 @@ from typing import TextIO
 
 import click
 
+from runner.cost import at_most
 from runner.logs import Record
 from runner.phrases import count, duration, size
 from runner.plan import WHY_NAMED, WHY_NO_REUSE, display_name, kind_of
@@ -42,6 +43,7 @@ class Text:
 
     def _node_line(self, record: Record) -> str:
         node, status = record["node"], "reused" if record["event"] == "node_reused" else record["status"]
+        status = "inlined" if record.get("is_ephemeral") and status == "success" else status
         kind = kind_of(node).replace("operation", "hook")
         is_counted = kind not in ("hook", "step", "source")
         self._done += is_counted
@@ -49,7 +51,8 @@ class Text:
             self._failures.append(record)
         facts = [duration(record["seconds"])] if "seconds" in record and status != "skipped" else []
         facts += [count(record["rows"], "row")] if "rows" in record else []
-        facts += [f"{size(record['bytes_billed'])} billed"] if record.get("bytes_billed") else []
+        if billed := record.get("bytes_billed"):
+            facts.append(f"{at_most(record.get('bytes_billed_is_bound'))}{size(billed)} billed")
         facts += [printable(record["why"])] if record.get("why") not in (None, WHY_NAMED, WHY_NO_REUSE) else []
         position = f"{self._done}/{self._total}" if is_counted else ""
         colour = _COLOURS.get(record["severity"], None if status in ("skipped", "cancelled") else "green")

@@ -1,9 +1,9 @@
 """The files that a run leaves beside its status: its plan, dbt's artifacts and the report."""
 
+import base64
 import functools
 from collections.abc import Callable, Mapping
-
-import msgspec
+from typing import Any
 
 from runner.masking import Mask
 from runner.pull_request import Findings
@@ -28,8 +28,12 @@ class Archive:
         """Those of a pull request's last check that compared any table."""
         return load(self._store, _FINDINGS, Findings).body or Findings()
 
-    def keep(self, name: str, document: object) -> None:
-        save(self._store, run_file(self._run_id, name), self._mask(msgspec.to_builtins(document)))
+    def keep_triggers(self, request: str, copies: Mapping[str, Any]) -> None:
+        def masked(copy: Mapping[str, Any]) -> dict[str, Any]:
+            content = copy["content"] and base64.b64encode(self._mask.in_bytes(base64.b64decode(copy["content"])))
+            return {**copy, "uri": self._mask(copy["uri"]), "content": content and content.decode()}
+
+        self._keep(f"triggers/{request}.json", {"triggers": list(map(masked, copies["triggers"]))})
 
     def add_artifacts(self, files: Mapping[str, bytes]) -> None:
         """dbt's own files, by name. They are stored at the end, with the report."""
@@ -44,7 +48,7 @@ class Archive:
         from runner.reporting.report.page import render
         from runner.reporting.report.trends import Trends
 
-        plan, status = record.plan, record.status()
+        plan, status = self._mask(record.plan), record.status()
         assert plan
 
         def keep_report() -> None:
@@ -52,11 +56,14 @@ class Archive:
             self._put(REPORT, render(status, plan.parents, trends.usual).encode(errors="replace"))
             trends.add_this_run()
 
-        steps: list[Callable[[], None]] = [keep_report, lambda: self.keep(PLAN, plan)]
+        steps: list[Callable[[], None]] = [keep_report, lambda: self._keep(PLAN, plan)]
         steps += [functools.partial(self._put, name, data) for name, data in self._artifacts.items()]
         if self.findings.tables:
-            steps.append(lambda: save(self._store, _FINDINGS, self._mask(msgspec.to_builtins(self.findings))))
+            steps.append(lambda: save(self._store, _FINDINGS, self._mask(self.findings)))
         self._store.clock.each(lambda step: step(), steps)
+
+    def _keep(self, name: str, document: object) -> None:
+        save(self._store, run_file(self._run_id, name), document)
 
     def _put(self, name: str, data: bytes) -> None:
         self._store.write(run_file(self._run_id, name), data)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from runner.cost import dollars
+from runner.cost import at_most, dollars
 from runner.logs import Log
 from runner.phrases import count, size
-from runner.plan import NodeResult, Plan, display_name, is_failure, is_test
-from runner.reporting.savings import audit_advice, saved
+from runner.plan import NodeResult, Plan, display_name, is_failure, is_inlined, is_test
+from runner.reporting.savings import saved
 from runner.reporting.status import RunSummary
 
 _OF_REUSE = ("status", "why", "reused_from", "saved_seconds", "saved_bytes")
@@ -38,7 +38,7 @@ def log_node(log: Log, node: str, result: NodeResult) -> None:
         return
     severity = "ERROR" if is_failure(result) else "WARNING" if result["status"] == "warn" else "INFO"
     fields = {key: value for key, value in result.items() if key not in ("message", "compiled_sql", "started_at")}
-    message = f"{display_name(node)}: {result['status']}"
+    message = f"{display_name(node)}: {'inlined' if is_inlined(result) else result['status']}"
     if severity != "INFO":
         fields["detail"] = result.get("message", result["status"])
         message += f" in {result.get('file', 'no file')}: {fields['detail']}"
@@ -57,9 +57,9 @@ def success_message(summary: RunSummary, triggers: int) -> str:
     clauses += [f"with {count(warnings, 'warning')}"] if warnings else []
     sentences = [", ".join(clauses)]
     if billed := summary.bytes_billed:
-        sentences.append(f"Billed {size(billed)} (about {dollars(billed)})")
+        sentences.append(f"Billed {at_most(summary.bytes_billed_is_bound)}{size(billed)} (about {dollars(billed)})")
     if savings := saved(summary):
         sentences.append(f"Reuse saved {savings}")
     if triggers:
         sentences.append(f"Consumed {count(triggers, 'trigger')}")
-    return f"{'. '.join(sentences)}. {audit_advice(summary)}".rstrip()
+    return f"{'. '.join(sentences)}."

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from runner import cost, phrases
-from runner.plan import display_name, has_run, kind_of
+from runner.plan import display_name, has_run, is_inlined, kind_of
 
 _TONES = {
     "good": ("succeeded", "success", "pass"),
@@ -28,11 +28,12 @@ def template(name: str) -> jinja2.Template:
         "size": phrases.size,
         "count": phrases.count,
         "dollars": cost.dollars,
+        "at_most": cost.at_most,
         "tone": lambda status: next((tone for tone, statuses in _TONES.items() if status in statuses), "bad"),
         "href": _href,
         "minute": _minute,
     }
-    pages.tests["run"] = has_run
+    pages.tests |= {"run": has_run, "inlined": is_inlined}
     return pages.get_template(name)
 
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from runner.cost import dollars
+from runner.cost import at_most, dollars
 from runner.masking import Mask
 from runner.outcome import Ending, Outcome
 from runner.phrases import count, size
-from runner.plan import NodeResult, display_name, is_failure, is_good, is_test
+from runner.plan import NodeResult, display_name, is_failure, is_good, is_inlined, is_test
 from runner.pull_request import Findings, TableChanges
 from runner.reporting.status import RunStatus
 
@@ -18,7 +18,7 @@ _MOST_NAME, _MOST_NAMES = 200, 20
 
 
 def summary(ending: Ending, status: RunStatus | None, findings: Findings, mask: Mask) -> str:
-    return _Summary(status.nodes if status else {}, findings, mask).text(ending, status)
+    return _Summary(status.nodes if status else {}, mask(findings), mask).text(ending, status)
 
 
 class _Summary:
@@ -60,7 +60,9 @@ class _Summary:
         if findings.is_clean_up:
             yield f"Dropped {count(len(findings.datasets), 'dataset')}."
         elif nodes:
-            tables = sum(is_good(nodes[node]) for node in nodes if not is_test(node))
+            tables = sum(
+                is_good(result) and not is_inlined(result) for node, result in nodes.items() if not is_test(node)
+            )
             tests = sum(nodes[node]["status"] == "pass" for node in nodes if is_test(node))
             reused = f" {status.reused:,} of these stand from an earlier push." if status.reused else ""
             yield (
@@ -69,8 +71,10 @@ class _Summary:
             )
             here, production = sum(map(_billed, nodes.values())), sum(findings.production_bytes.values())
             yield ""
-            yield f"Their queries billed {_cost(here)}, against {_cost(production)} in production's last build of them."
-            yield f"This run billed {_cost(status.bytes_billed)} in all, with the comparisons."
+            spent = at_most(any(result.get("bytes_billed_is_bound") for result in nodes.values())) + _cost(here)
+            yield f"Their queries billed {spent}, against {_cost(production)} in production's last build of them."
+            in_all = at_most(status.bytes_billed_is_bound) + _cost(status.bytes_billed)
+            yield f"This run billed {in_all} in all, with the comparisons."
             yield from ("", f"The tables are in {self._names(findings.datasets)}.") if findings.datasets else ()
         elif ending.outcome == Outcome.SUCCEEDED:
             yield (
@@ -115,7 +119,8 @@ class _Summary:
             production = self._findings.production_bytes.get(node)
             cells = [self._code(display_name(node)).replace("|", "\\|"), ", ".join(notes)]
             cells += ["" if number is None else f"{number:,}" for number in numbers]
-            cells += [size(_billed(result)), "" if production is None else size(production)]
+            cells.append(at_most(result.get("bytes_billed_is_bound")) + size(_billed(result)))
+            cells.append("" if production is None else size(production))
             yield f"| {' | '.join(cells)} |"
 
     def _skipped(self) -> Iterator[str]:

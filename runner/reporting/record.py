@@ -1,5 +1,6 @@
 """A run's `status.json` and its line in the history, kept current while it runs."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from runner.execution import Execution
 from runner.masking import Mask
 from runner.outcome import Ending
 from runner.phrases import timestamp
-from runner.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, kind_of
+from runner.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, is_inlined, kind_of
 from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.meter import Meter
 from runner.reporting.status import DOCS_PAGE, REPORT, STATUS, RunStatus, RunSummary, run_file
@@ -30,6 +31,10 @@ def link_to(store: Store, name: str) -> str | None:
         return None
     uri = store.uri(name)
     return f"https://storage.cloud.google.com/{quote(uri[5:])}" if uri.startswith("gs://") else uri
+
+
+def _is_counted(node: str, result: NodeResult) -> bool:
+    return result["status"] == "warn" if is_around_build(node) else not is_inlined(result)
 
 
 class RunRecord:
@@ -152,7 +157,7 @@ class RunRecord:
 
     def summary(self) -> RunSummary:
         nodes, meter = self._nodes.copy(), self._meter
-        results = [result for node, result in nodes.items() if not is_around_build(node) or result["status"] == "warn"]
+        results = [result for node, result in nodes.items() if _is_counted(node, result)]
         saved_bytes = sum(result.get("saved_bytes", 0) for result in results)
         columns = Counter(column for result in results for column in result.get("audit_candidates", ()))
         running = RunSummary(
@@ -162,11 +167,13 @@ class RunRecord:
             outcome="running",
             counts=dict(Counter(result["status"] for result in results)),
             reused=sum("reused_from" in result for result in results),
-            failed=[node for node, result in nodes.items() if is_failure(result)],
+            failed=[self._mask(node) for node, result in nodes.items() if is_failure(result)],
             bytes_billed=meter.bytes_billed,
             slot_ms=meter.slot_ms,
             estimated_usd=estimated_usd(meter.bytes_billed),
             request_bytes_billed=meter.request_bytes_billed,
+            bytes_billed_is_bound=meter.is_bound,
+            request_bytes_billed_is_bound=meter.request_is_bound,
             report=self.report_link,
             saved_bytes=saved_bytes,
             saved_usd=estimated_usd(saved_bytes),
@@ -189,13 +196,22 @@ class RunRecord:
             seconds=round(at - self.started_at, 3),
         )
 
+    def _masked_nodes(self) -> dict[str, NodeResult]:
+        """A caller that knows a node's id, as Airflow does, can still find its result."""
+        nodes = self._nodes.copy()
+        masked = self._mask.keys(nodes)
+        for node, name in zip(nodes, masked, strict=True):
+            if name != node:
+                masked[name] = {**nodes[node], "id_sha256": hashlib.sha256(node.encode()).hexdigest()}
+        return masked
+
     def status(self) -> RunStatus:
         return RunStatus(
             **msgspec.structs.asdict(self.summary()),
             task_attempt=self.execution.task_attempt,
             fingerprint=self._fingerprint,
             target=self._mask(self._target),
-            nodes=self._nodes.copy(),
+            nodes=self._masked_nodes(),
             threads=self._threads,
             waits=self._waits,
         )

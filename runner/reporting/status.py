@@ -49,6 +49,9 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     sources_checked: int = 0
     # The link to dbt's docs, if this run wrote them.
     docs: str | None = None
+    # The figure is an upper bound: it holds the sizes of tables, in place of bytes that BigQuery hid.
+    bytes_billed_is_bound: bool = False
+    request_bytes_billed_is_bound: bool = False
 
 
 class RunStatus(RunSummary, frozen=True, kw_only=True, omit_defaults=True):

@@ -221,8 +221,8 @@ class Attempt(Conversation):
         self._attempts.note_suspects(news.keys)
 
     def on_billed(self, news: protocol.Billed) -> None:
-        self._context.meter.add(news.bytes_billed, news.slot_ms)
-        self._attempts.note_bytes(news.bytes_billed)
+        self._context.meter.add(news.bytes_billed, news.slot_ms, news.is_bound)
+        self._attempts.note_bytes(news.bytes_billed, news.is_bound)
 
     def on_node_started(self, news: protocol.NodeStarted) -> None:
         self._running.append(news.node)
@@ -243,7 +243,7 @@ class Attempt(Conversation):
         self._results[node] = result
         # These run in every attempt, so they are no progress.
         if kind_of(node) not in ("operation", "step", "source") and is_good(result) and has_run(result):
-            self._attempts.note_built(node)
+            self._attempts.note_built(self._log.mask(node))
         self._record.update(node, result)
         log_node(self._log, node, result)
         self._log.show_running(self._running)

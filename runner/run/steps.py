@@ -138,7 +138,7 @@ class Run:
         self._services.clock.check_stop()
         attempts = self._requests.attempts_at(part)
         self._record.note_request(self._work_id(part.triggers))
-        self._meter.add_earlier_attempts(attempts.state.bytes_billed)
+        self._meter.add_earlier_attempts(attempts.state.bytes_billed, attempts.state.bytes_billed_is_bound)
         self._meter.check_budget(self._settings.max_bytes_billed)
         if self._force:
             attempts.forgive()
@@ -192,7 +192,7 @@ class Run:
         return part
 
     def _keep_copies(self, triggers: list[Entry]) -> None:
-        self._archive.keep(f"triggers/{self._requests.of(triggers).id}.json", self._triggers.copies(triggers))
+        self._archive.keep_triggers(self._requests.of(triggers).id, self._triggers.copies(triggers))
 
     @allowing(Grace.CLEAN_UP)
     def write_next_triggers(self, built: Part, attempts: Attempts) -> None:

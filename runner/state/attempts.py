@@ -40,6 +40,7 @@ class State(msgspec.Struct):
     bytes_billed: int = 0
     # For each of the next triggers: the latest attempt whose work that marker has announced.
     announced: dict[str, int] = {}
+    bytes_billed_is_bound: bool = False
 
     @property
     def counted(self) -> list[str]:
@@ -135,7 +136,10 @@ class Attempts:
         self.state.suspects = self.state.suspects | dict.fromkeys(keys, self.state.begun)
         self._publisher.changed()
 
-    def note_bytes(self, billed: int) -> None:
+    def note_bytes(self, billed: int, is_bound: bool) -> None:
+        # Whenever the count starts again, so does the mark.
+        was_bound = self.state.bytes_billed_is_bound and self.state.bytes_billed > 0
+        self.state.bytes_billed_is_bound = was_bound or is_bound
         self.state.bytes_billed += billed
         self._publisher.changed()
 

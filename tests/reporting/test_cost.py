@@ -62,6 +62,48 @@ def test_a_budget_ends_the_run_and_a_retry_gets_no_new_one(job, bigquery):
     assert raised.finished["request_bytes_billed"] == 3 * GB + raised.finished["bytes_billed"]
 
 
+def test_under_a_row_access_policy_the_tables_sizes_count_as_a_bound(job, bigquery):
+    bigquery.rows("create schema {dataset}")
+    for table, size in (("secured", 8 * GB), ("joined", 2 * GB), ("unsized", 0)):
+        bigquery.rows(f"create table {{dataset}}.{table} (id int64)")
+        bigquery.metadata.describe_as(table, numBytes=str(size))
+    bigquery.metadata.describe_as("unsized", type="EXTERNAL")
+    bigquery.rows("create row access policy mine on {dataset}.secured filter using (true)")
+    secured, joined, unsized = (f"{bigquery.dataset}.{table}" for table in ("secured", "joined", "unsized"))
+    script = f"select 'costs 4'; select 1 from {secured}, {unsized}"
+    job.new_project(
+        {
+            "models/open.sql": "select 'costs 1' as v",
+            "models/hidden.sql": f"select 'costs 2' as v from {secured}, {joined}, {{{{ ref('open') }}}}",
+        },
+        f"models: {{+materialized: table}}\non-run-start: {script}",
+    ).drop_trigger()
+    bigquery.hold = "'never ends'"
+    job.write({"models/last.sql": "select 'never ends' as v from {{ ref('hidden') }}"})
+
+    over = job.run(DBT_RUNNER_MAX_BYTES_BILLED="30GB").expect("failed", 1)
+    hook, plain, hidden = over.events("node_finished")[:3]
+    # A table counts for 10 MiB at least.
+    assert [(each["bytes_billed"], each.get("bytes_billed_is_bound")) for each in (hook, plain, hidden)] == [
+        (12 * GB, True),
+        (GB, None),
+        (10 * GB + 10 * 2**20, True),
+    ]
+    assert f"does not tell the size of demo-project.{unsized}" in over.transcript
+    # The count that stamps `secured` is such a query too.
+    assert over.finished["message"].startswith("Over budget: billed at most 31 GB, and")
+    folder = job.store / "runs" / over.finished["run_id"]
+    assert json.loads((folder / "status.json").read_bytes())["bytes_billed_is_bound"]
+    assert all(
+        "at most 31 GB" in text for text in (job.run("history").stdout, (job.store / "overview.html").read_text())
+    )
+    assert all(words in (folder / "report.html").read_text() for words in ("<dd>at most 31 GB", "<td>at most 10 GB"))
+
+    retry = job.run(DBT_RUNNER_MAX_BYTES_BILLED="30GB").expect("failed", 1).finished
+    assert "billed at most 31 GB (at most 31 GB of it in earlier attempts)" in retry["message"]
+    assert (retry.get("bytes_billed_is_bound"), retry["request_bytes_billed_is_bound"]) == (None, True)
+
+
 def test_sizes_as_people_type_them():
     assert {byte_count(text) for text in ("500GB", "500 gb", "500G", "0.5TB", "500000000000")} == {500 * GB}
     assert byte_count("1.5TiB") == 3 * 2**39

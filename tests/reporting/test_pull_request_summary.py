@@ -10,7 +10,8 @@ from runner.worker.pull_request.causes import cause_of
 def summarised(nodes, findings):
     mask = Mask()
     mask.add(["hunter2"])
-    return summary(Failed("It failed."), SimpleNamespace(nodes=nodes, reused=0, bytes_billed=0), findings, mask)
+    status = SimpleNamespace(nodes=nodes, reused=0, bytes_billed=0, bytes_billed_is_bound=False)
+    return summary(Failed("It failed."), status, findings, mask)
 
 
 def test_a_huge_check_fits_in_a_comment_and_keeps_every_section():

@@ -5,6 +5,7 @@ import re
 
 import msgspec
 
+from runner.plan import has_run
 from runner.reporting.node_log import success_message
 from runner.reporting.status import RunSummary
 
@@ -14,7 +15,8 @@ TABLE = "{{ config(materialized='table') }} "
 def test_a_second_run_says_what_it_saved_and_which_column_kept_it_from_saving_more(job):
     job.new_project(
         {
-            "models/plain.sql": TABLE + "select 1 as id",
+            "models/part.sql": "{{ config(materialized='ephemeral') }} select 1 as id",
+            "models/plain.sql": TABLE + "select id from {{ ref('part') }}",
             "models/stamped.sql": TABLE + "select 1 as id, current_timestamp as loaded_at",
             "models/mart.sql": TABLE + "select id from {{ ref('plain') }} join {{ ref('stamped') }} using (id)",
         }
@@ -25,7 +27,8 @@ def test_a_second_run_says_what_it_saved_and_which_column_kept_it_from_saving_mo
     text = job.run(DBT_RUNNER_LOG_FORMAT="text").stdout
     assert "reused  model plain (it is current)" in text
     assert re.search(r"model stamped \(.*current_timestamp", text) and "selection names it" not in text
-    assert re.search(r"Built 2 nodes, reused 1\. Reuse saved .* loaded_at \(1 model\).*DBT_RUNNER_AUDIT_COLUMNS", text)
+    assert "Built 2 nodes, reused 1. Reuse saved" in text and "inlined model part" in text
+    assert "AUDIT_COLUMNS" not in text
 
     second = json.loads(job.run("history", "--json").stdout)[0]
     folder = job.store / "runs" / second["run_id"]
@@ -35,8 +38,17 @@ def test_a_second_run_says_what_it_saved_and_which_column_kept_it_from_saving_mo
     timed, _, rest = page.partition('id="timeline"')[2].partition('id="reused"')
     assert ("stamped" in timed, "plain" in timed) == (True, False)
     assert all(words in rest for words in (first["run_id"], "it is current", "the selection names it"))
+    columns = rest.partition('id="audit-candidates"')[2].partition('id="nodes"')[0]
+    assert all(words in columns for words in ("<td>loaded_at</td><td>1</td>", "frozen", "a ticket's age"))
+    assert (second["counts"], "part" in timed, ">inlined<" in rest) == ({"success": 3}, False, True)
+    assert "tiny.part" not in (job.store / "overview.json").read_text()
     (trends,) = job.store.glob("trends/*.json")
     assert [len(json.loads(trends.read_bytes())["nodes"][f"model.tiny.{name}"]) for name in ("plain", "mart")] == [1, 2]
+
+
+def test_an_ephemeral_model_that_compiles_has_not_run():
+    assert not has_run({"status": "success", "is_ephemeral": True})
+    assert has_run({"status": "error", "is_ephemeral": True})
 
 
 def test_only_what_ran_is_counted_as_built():

@@ -57,7 +57,8 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
         nodes=mask(nodes),
         first_error=f"{first.get('file', '')}: {first.get('message', first['status'])}" if first else None,
         logs=_logs_link(record, raw, clock),
-        report=record.report_link,
+        # A link with a part masked would lead nowhere.
+        report=None if mask.occurs_in(store.uri().encode(errors="surrogateescape")) else record.report_link,
     )
     try:
         post(url, payload_for(url, told), clock)

@@ -36,6 +36,7 @@ class PastRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str | None = None
     warnings: int = 0
     bytes_billed: int = 0
+    bytes_billed_is_bound: bool = False
     saved_bytes: int = 0
     saved_seconds: float = 0
     report: str | None = None
@@ -53,6 +54,7 @@ class PastRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             message=message and message[:_LONGEST_MESSAGE] + "..." * (len(message) > _LONGEST_MESSAGE),
             warnings=entry.counts.get("warn", 0),
             bytes_billed=entry.bytes_billed,
+            bytes_billed_is_bound=entry.bytes_billed_is_bound,
             saved_bytes=entry.saved_bytes or 0,
             saved_seconds=entry.saved_seconds or 0,
             # The page is written only when a run ends.
@@ -98,6 +100,7 @@ class Table(msgspec.Struct, omit_defaults=True):
     job: str = ""
     seconds: float = 0
     bytes_billed: int = 0
+    bytes_billed_is_bound: bool = False
     reused_at: float = 0
     failed_at: float = 0
 
@@ -126,7 +129,9 @@ class Overview(msgspec.Struct):
     def add_tables(self, entry: HistoryEntry, target: str | None, nodes: Mapping[str, NodeResult]) -> None:
         tables, run_at = self.tables.setdefault(target or "", {}), seconds_of(entry.finished_at or entry.started_at)
         for node, result in nodes.items():
-            if not is_relation(node):
+            if not is_relation(node) or result.get("is_ephemeral"):
+                # It may have been a table once.
+                tables.pop(node, None)
                 continue
             table = tables.get(node) or Table(node)
             at = round(result["started_at"] + result.get("seconds", 0), 3) if "started_at" in result else run_at
@@ -140,6 +145,7 @@ class Overview(msgspec.Struct):
             elif is_good(result) and has_run(result) and at >= table.built_at:
                 table.built_at, table.run_id, table.job = at, entry.run_id, entry.of_job.name
                 table.seconds, table.bytes_billed = result.get("seconds", 0), result.get("bytes_billed", 0)
+                table.bytes_billed_is_bound = result.get("bytes_billed_is_bound", False)
             else:
                 continue
             tables[node] = table

@@ -10,7 +10,7 @@ from runner.reporting.overview.document import RUNS_KEPT, JobRuns, Overview, sec
 from runner.reporting.pages import template
 
 _MOST_RANKED = 10
-_ADDED_UP = ("bytes_billed", "saved_bytes", "saved_seconds")
+_ADDED_UP = ("bytes_billed", "bytes_billed_is_bound", "saved_bytes", "saved_seconds")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Figures:
     usual_seconds: float | None
     longest_seconds: float
     bytes_billed: int
+    bytes_billed_is_bound: bool
     saved_bytes: int
     saved_seconds: float
 
@@ -30,6 +31,7 @@ class Figures:
             usual_seconds=statistics.median(successes) if successes else None,
             longest_seconds=max(run.seconds or 0 for run in row.runs),
             bytes_billed=sum(run.bytes_billed for run in row.runs),
+            bytes_billed_is_bound=any(run.bytes_billed_is_bound for run in row.runs),
             saved_bytes=sum(run.saved_bytes for run in row.runs),
             saved_seconds=sum(run.saved_seconds for run in row.runs),
         )

@@ -114,7 +114,7 @@ class Reader:
         return Task(self.store.clock, lambda: load(self.store, run_file(entry.run_id, STATUS), RunStatus).body)
 
     def add_tables(self, overview: Overview, entry: HistoryEntry, status: RunStatus) -> None:
-        overview.add_tables(entry, status.target, {self.mask(node): each for node, each in status.nodes.items()})
+        overview.add_tables(entry, status.target, self.mask.keys(status.nodes))
 
     def read_whole(self) -> Overview:
         """For a person who is waiting for the answer. It also looks further back for a last success."""

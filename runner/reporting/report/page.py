@@ -11,7 +11,7 @@ from runner.reporting.overview.document import PAGE
 from runner.reporting.pages import template
 from runner.reporting.report.timeline import lay_out
 from runner.reporting.report.trends import is_relation
-from runner.reporting.savings import audit_advice, saved
+from runner.reporting.savings import saved
 from runner.reporting.status import RunStatus
 
 Usual = Callable[[str], tuple[float, float] | None]
@@ -29,7 +29,6 @@ def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual
         warnings={node: result for node, result in nodes.items() if result["status"] == "warn"},
         reused={node: result for node, result in nodes.items() if "reused_from" in result},
         saved=saved(status),
-        audit_advice=audit_advice(status),
         timeline=lay_out(nodes, parents, status.waits, status.threads),
         slowest=_ranked(nodes, "seconds", lambda node: (usual(node) or (None, None))[0]),
         dearest=_ranked(nodes, "bytes_billed", lambda node: (usual(node) or (None, None))[1]),

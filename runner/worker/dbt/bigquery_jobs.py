@@ -22,7 +22,7 @@ from runner.worker.dbt.patches import patch, wrap
 
 _PATIENCE_SECONDS = 600
 _CANCEL_SECONDS = 120
-_CALL_ERRORS = (GoogleAPIError, GoogleAuthError, RequestException)
+CALL_ERRORS = (GoogleAPIError, GoogleAuthError, RequestException)
 _log = AdapterLogger("BigQuery")
 
 
@@ -87,7 +87,7 @@ class JobGuard:
             before = len(self._started)
             try:
                 return run()
-            except (DbtDatabaseError, *_CALL_ERRORS):
+            except (DbtDatabaseError, *CALL_ERRORS):
                 job = _settle(connection.handle, self._started[-1]) if self._started[before:] else None
                 if job and not job.error_result:
                     # Only its answer was lost. Failing the node would have a retry do its work twice.
@@ -113,7 +113,7 @@ def _settle(client: Any, job_id: str) -> Any:
             if time.monotonic() >= deadline:
                 return None
             time.sleep(1)
-    except _CALL_ERRORS:
+    except CALL_ERRORS:
         return None
     return job
 

@@ -49,6 +49,8 @@ class Events:
         self._batch_errors: dict[str, str] = {}
         self._batch_rows: Counter[str] = Counter()
         self._billed: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        # The sizes of the tables that were read by queries whose bytes BigQuery hid.
+        self._bounds: Counter[str | None] = Counter()
         self._referenced: defaultdict[str | None, set[tuple[str, ...]]] = defaultdict(set)
         self._counting = threading.Lock()
         wishes = [os.environ.get(f"DBT_{name}", "").lower() for name in ("DEBUG", "LOG_LEVEL")]
@@ -91,6 +93,8 @@ class Events:
         }
         if node.unique_id in self._batch_rows:
             report["rows"] = self._batch_rows[node.unique_id]
+        if getattr(node, "is_ephemeral_model", False):
+            report["is_ephemeral"] = True
         if status == "warn" or status not in GOOD_STATUSES | UNDONE_STATUSES:
             cause = self._batch_errors.get(node.unique_id) if result.batch_results else None
             report["message"] = tidy(": ".join(filter(None, [result.message, cause])))
@@ -115,23 +119,29 @@ class Events:
         self._send_result(unique_id, report)
 
     def _send_result(self, unique_id: str, report: dict[str, Any]) -> None:
+        if bound := self._bounds.pop(unique_id, 0):
+            report |= {"bytes_billed": report.get("bytes_billed", 0) + bound, "bytes_billed_is_bound": True}
         if "bytes_billed" in report:
             report["estimated_usd"] = estimated_usd(report["bytes_billed"])
         self._channel.send(protocol.NodeFinished(unique_id, cast(NodeResult, report)))
 
-    def query_finished(self, node: str | None, counts: dict[str, int | None], read: Iterable[tuple[str, ...]]) -> None:
+    def query_finished(
+        self, node: str | None, counts: dict[str, int | None], read: Iterable[tuple[str, ...]], bound: int
+    ) -> None:
+        """`bound` is the most that it billed besides what `counts` shows."""
         known = {name: value or 0 for name, value in counts.items()}
         with self._counting:
             self._billed[node].update(known)
             self._referenced[node].update(read)
-        if any(known.values()):
-            self._channel.send(protocol.Billed(known["bytes_billed"], known["slot_ms"]))
+            self._bounds[node] += bound
+        if bound or any(known.values()):
+            self._channel.send(protocol.Billed(known["bytes_billed"] + bound, known["slot_ms"], is_bound=bound > 0))
 
     def forget_references(self, node: str) -> None:
         self._referenced.pop(node, None)
 
     def spent_by(self, node: str) -> tuple[int, set[tuple[str, ...]]]:
-        """The bytes that its queries billed, and the tables that BigQuery says they read."""
+        """The bytes that its queries are known to have billed, and the tables that BigQuery says they read."""
         return self._billed.get(node, Counter())["bytes_billed"], self._referenced.pop(node, set())
 
     def batch_finished(self, result: Any) -> None:

@@ -15,7 +15,8 @@ _MOST_LABEL = 63
 
 
 def meter_queries(config: Any, labels: Mapping[str, str | None], events: Events) -> None:
-    # Imported here, since it loads the BigQuery adapter.
+    # Imported here, since they load the BigQuery adapter.
+    from runner.worker.dbt.bigquery_bill import bill_of
     from runner.worker.dbt.bigquery_jobs import JobGuard
 
     JobGuard(config).install()
@@ -32,9 +33,10 @@ def meter_queries(config: Any, labels: Mapping[str, str | None], events: Events)
         job, rows = execute(*args, **named)
         counted.calls = 1
         if not job.dry_run:
-            counts = {"bytes_billed": job.total_bytes_billed, "bytes_processed": job.total_bytes_processed}
+            billed, bound = bill_of(job, connections.get_thread_connection().handle)
+            counts = {"bytes_billed": billed, "bytes_processed": job.total_bytes_processed, "slot_ms": job.slot_millis}
             read = [(table.project, table.dataset_id, table.table_id) for table in job.referenced_tables]
-            events.query_finished(get_node_info().get("unique_id"), counts | {"slot_ms": job.slot_millis}, read)
+            events.query_finished(get_node_info().get("unique_id"), counts, read, bound)
         return job, rows
 
     def execute_if_counted(run: Callable[..., Any], *args: Any, **named: Any) -> Any:

@@ -1,0 +1,71 @@
+"""Secrets in keys and in names, and secrets so short that they occur in our own words."""
+
+import base64
+import hashlib
+import json
+
+import msgspec
+import pytest
+
+from runner.masking import Mask
+from runner.plan import Plan, PlannedNode
+from runner.pull_request import Findings, RowChanges, TableChanges
+from tests.rig.server import Recorder
+
+
+def mask_of(*secrets):
+    mask = Mask()
+    mask.add(secrets)
+    return mask
+
+
+def test_keys_that_mask_alike_keep_their_values_and_what_refers_to_them():
+    document = {
+        "columns": {"id_north": 1, "id_south": 2, "id_*****": 3},
+        "nodes": {"model.p.north": [], "model.p.south": ["model.p.north"], "model.p.all": ["model.p.south"]},
+    }
+    assert json.loads(mask_of("north", "south").in_json(json.dumps(document).encode())) == {
+        "columns": {"id_******": 1, "id_*****#2": 2, "id_*****": 3},
+        "nodes": {"model.p.*****": [], "model.p.*****#2": ["model.p.*****"], "model.p.all": ["model.p.*****#2"]},
+    }
+
+
+@pytest.mark.parametrize("secret", ["3", "status", "e", "test", "reason", "key", "success"])
+def test_a_short_secret_leaves_our_own_structure_alone(secret):
+    mask, node = mask_of(secret), f"test.p.x{secret}"
+    plan = Plan([PlannedNode(node, "test")], left_out=[{"unique_id": node, "reason": f"x{secret}"}])
+    assert msgspec.convert(msgspec.to_builtins(mask(plan)), Plan) == Plan(
+        [PlannedNode("test.p.x*****", "test")], left_out=[{"unique_id": "test.p.x*****", "reason": "x*****"}]
+    )
+    table = TableChanges(rows=RowChanges(["id"], 3, 3, 3, 3))
+    assert mask(Findings(tables={node: table})) == Findings(tables={"test.p.x*****": table})
+    own = {"status": "success", "counts": {"success": 3}, "started_at": "2033-03-03", "run_id": "test-3"}
+    assert mask(own | {"audit_candidates": {secret: 3}}) == own | {"audit_candidates": {"*****": 3}}
+
+
+def test_a_secret_in_a_column_a_node_or_a_trigger_is_nowhere_in_the_store_the_log_or_an_alert(job):
+    secret, folder = "zqtenant55", job.trigger.parent
+    column = "id_{{ var('tenant') }}"
+    job.new_project(
+        {
+            f"models/of_{secret}.sql": f"select 1 as {column}",
+            f"tests/has_{secret}.sql": f"select {column} from {{{{ ref('of_{secret}') }}}}",
+        }
+    )
+    (folder / f"{secret}.done").write_text(f"for {secret}")
+    with Recorder() as webhook:
+        job.env |= {"DBT_ENV_SECRET_TENANT": secret, "DBT_VARS": f"tenant: {secret}", "DBT_RUNNER_WEBHOOK": webhook.url}
+        job.env["DBT_RUNNER_TRIGGER"] = folder / f"{secret}*.done"
+        run = job.run("build", "--before", "docs generate").expect("failed", 1)
+        (alert,) = (request.body.decode() for request in webhook.requests)
+    assert run.finished["failed"] == ["test.tiny.has_*****"]
+    shown = [job.run(*command).stdout for command in (["status"], ["history", "--json"])]
+    assert "*****.done" in shown[0]
+    texts = [run.stdout, run.stderr, alert, *shown, *map(str, job.store.rglob("*")), *job.stored_texts()]
+    assert [text[max(text.find(secret) - 80, 0) :][:160] for text in texts if secret in text] == []
+    (status,) = job.store.glob("runs/*/status.json")
+    model = json.loads(status.read_bytes())["nodes"]["model.tiny.of_*****"]
+    assert model["id_sha256"] == hashlib.sha256(f"model.tiny.of_{secret}".encode()).hexdigest()
+    (copies,) = job.store.glob("runs/*/triggers/*.json")
+    (copy,) = json.loads(copies.read_bytes())["triggers"]
+    assert (copy["uri"], base64.b64decode(copy["content"])) == (f"{folder}/*****.done", b"for *****")
