@@ -301,7 +301,7 @@ def test_shared_variables_reach_each_job_and_the_build(tofu):
 
 
 def test_the_docs_name_each_role_and_setting(plan):
-    docs = (ROOT / "docs/deploy.md").read_text()
+    docs = (ROOT / "docs/terraform.md").read_text()
     names = {grant.split()[1] for grant in plan.grants()} | set(plan.outputs)
     names |= set(re.findall(r'variable "(\w+)"', (MODULE / "variables.tf").read_text()))
     names |= {setting for job in EVERYTHING["jobs"].values() for setting in job}
