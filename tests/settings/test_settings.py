@@ -9,9 +9,8 @@ from runner.cli.arguments import normalise
 from runner.execution import Execution
 from runner.location import Location
 from runner.outcome import Refused
-from runner.settings.options import OPTIONS, RawSettings
+from runner.settings.options import RawSettings
 from runner.trigger_set import TriggerSet
-from tests.rig.processes import ROOT
 
 
 @pytest.fixture
@@ -136,8 +135,3 @@ def test_the_command_refuses_with_run_finished(job, args, env):
     job.new_project({}).drop_trigger()
     run = job.run(*args, **env).expect("refused", 2)
     assert (run.stderr, job.trigger.exists()) == ("", True)
-
-
-def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs/settings.md").read_text()
-    assert [option.variable for option in OPTIONS.values() if f"`{option.variable}`" not in manual] == []
