@@ -175,6 +175,7 @@ class DbtNode(_Follower):
 
     def conclude(self, context: Any, watch: Watch, sight: Sight) -> Any:
         nodes, is_shared = self.step.nodes, bool(watch.nodes)
+        sight = sight.knowing(nodes)
         self.require_current_plan(sight, is_whole=is_shared)
         report = self._note_report(context, sight) if is_shared and sight.nodes else None
         # As with the shared execution, one that holds other tasks' nodes is judged by this task's alone.
@@ -244,6 +245,7 @@ class DbtFinish(_Follower):
 
     def conclude(self, context: Any, watch: Watch, sight: Sight) -> Any:
         self.require_current_plan(sight, is_whole=True)
+        sight = sight.knowing(self.step.nodes)
         shared = self.shared(context)
         is_shared = watch.execution == shared["watch"]["execution"]
         # Every node's task has succeeded by now, so what this execution left was built by another.

@@ -1,8 +1,9 @@
 """From the output of `dbt-runner plan --json` to tasks and their edges."""
 
+import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,13 @@ def is_dbt_command(node: str) -> bool:
     return node.startswith("step.")
 
 
-def digest_of(nodes: Iterable[str]) -> str:
-    return digest(sorted(filter(has_task, nodes)))
+def sha256_of(node: str) -> str:
+    return hashlib.sha256(node.encode()).hexdigest()
+
+
+def digest_of(nodes: Mapping[str, Mapping[str, Any]]) -> str:
+    """The same whether or not the runner has masked a secret in an id."""
+    return digest(sorted(facts.get("id_sha256") or sha256_of(node) for node, facts in nodes.items() if has_task(node)))
 
 
 def read(path: Path) -> PlanFile:
@@ -64,7 +70,7 @@ def read(path: Path) -> PlanFile:
         selection["nodes"] = json.dumps(selection["nodes"])
     if not selection.keys() & {"select", "selector", "nodes"}:
         selection["select"] = "fqn:*"
-    return PlanFile(selection, fingerprint, digest_of(node["unique_id"] for node in nodes), _steps(nodes))
+    return PlanFile(selection, fingerprint, digest_of({node["unique_id"]: node for node in nodes}), _steps(nodes))
 
 
 def _steps(nodes: list[dict[str, Any]]) -> dict[str, Step]:

@@ -1,9 +1,10 @@
 """What an execution and its status.json mean for a task. Nothing here calls out."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from .plan_file import sha256_of
 from .versions import AirflowException, AirflowFailException, AirflowSkipException
 
 _GOOD = ("success", "pass", "warn", "no-op")
@@ -37,6 +38,13 @@ class Sight:
     def summary(self) -> dict[str, Any]:
         return {key: self.status.get(key) for key in (*_SUMMARY, *_SAVINGS)}
 
+    def knowing(self, nodes: Iterable[str]) -> "Sight":
+        """With these nodes under their true ids, if the runner has masked a secret in them."""
+        if not (ids := {sha256_of(node): node for node in nodes if node not in self.nodes}):
+            return self
+        named = {ids.get(result.get("id_sha256", ""), node): result for node, result in self.nodes.items()}
+        return replace(self, status=self.status | {"nodes": named})
+
     def status_of(self, node: str) -> str:
         return str(self.nodes.get(node, {}).get("status", "pending"))
 
@@ -50,11 +58,12 @@ class Sight:
         """Whether there is no more to wait for. With no `nodes`, the wait is for the execution's end."""
         if self.ended or not (nodes and self.nodes):
             return self.ended
-        if not self.unbuilt(nodes) or any(node not in self.nodes for node in nodes):
+        seen = self.knowing(nodes)
+        if not seen.unbuilt(nodes) or any(node not in seen.nodes for node in nodes):
             return True
         # Cloud Run's next attempt may yet build what this one did not.
         is_last_attempt = self.status["task_attempt"] >= self.max_retries
-        return is_last_attempt and bool(self.failed(nodes)) and all(self.status_of(n) not in _OPEN for n in nodes)
+        return is_last_attempt and bool(seen.failed(nodes)) and all(seen.status_of(n) not in _OPEN for n in nodes)
 
     def explain(self, nodes: Iterable[str]) -> str:
         """Why the run did not succeed, with the failures among `nodes`."""

@@ -176,3 +176,12 @@ def test_edges_and_names(site):
         "report": {"joined"},
         "finish": {"report"},
     }
+
+
+def test_a_secret_in_a_nodes_id_does_not_hide_its_result(site):
+    site.job.new_project({"models/north.sql": "select 1 as id", "models/south.sql": "select nothing"})
+    site.plan()
+    site.job.env |= {"DBT_ENV_SECRET_A": "north", "DBT_ENV_SECRET_B": "south"}
+    run = site.test("group()")
+    assert site.executions[0].run.finished["failed"][0].startswith("model.tiny.*****")
+    assert run.states == states(start="success", north="success", south="failed", finish="upstream_failed")

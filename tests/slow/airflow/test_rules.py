@@ -88,7 +88,7 @@ def test_the_same_code_with_other_nodes_is_out_of_date():
     from dbt_runner_airflow.plan_file import digest_of
 
     task = DbtNode(task_id="a")
-    task.start_id, task.expected = "start", ("f", digest_of(["model.p.a"]))
+    task.start_id, task.expected = "start", ("f", digest_of({"model.p.a": {}}))
     task.require_current_plan(sight({"fingerprint": "f", "nodes": {"model.p.a": {}, "operation.p.h": {}}}), True)
     with pytest.raises(AirflowFailException, match="other nodes"):
         task.require_current_plan(sight({"fingerprint": "f", "nodes": {"model.p.a": {}, "test.p.t": {}}}), True)
