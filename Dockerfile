@@ -23,7 +23,7 @@ RUN python /opt/image/steps.py packages "$DBT_VERSION" "$DBT_ADAPTER"
 
 
 FROM packages AS project
-# These three are folders of the build context.
+# These three are folders of the build context. The first holds the runner's wheel, or its source.
 ARG RUNNER_SOURCE=runner
 ARG PROJECT_DIR=dbt_project
 ARG PROFILES_DIR=cloudrun

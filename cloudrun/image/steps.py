@@ -1,12 +1,15 @@
 """The steps that build and check the image. In Python, not shell, so that a checkout with CRLF line ends works."""
 
+import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -47,6 +50,7 @@ def project(project_dir: str, profiles_dir: str, adapter: str, python_models: st
                 "Move it out of the repository, or add it to this image's .dockerignore and .gcloudignore."
             )
 
+    unpack_wheel(RUNNER / "runner")
     compile_bytecode(RUNNER)
     prepare(root, profiles)
     # The job's user must read files that were private to their author.
@@ -54,6 +58,19 @@ def project(project_dir: str, profiles_dir: str, adapter: str, python_models: st
 
     wanted = prepared(root, "python_models") if python_models == "auto" else python_models == "true"
     PYTHON_MODELS_LOCK.write_text((LOCKS / f"{adapter}-python.txt").read_text() if wanted else "")
+
+
+def unpack_wheel(source: Path) -> None:
+    """A checkout has the runner's source in this folder, and a repository that init set up has its wheel."""
+    wheels = sorted(path.name for path in source.glob("*.whl"))
+    if len(wheels) > 1:
+        sys.exit(f"The folder RUNNER_SOURCE has several wheels: {', '.join(wheels)}. Delete the older ones.")
+    if wheels:
+        with zipfile.ZipFile(io.BytesIO((source / wheels[0]).read_bytes())) as wheel:
+            shutil.rmtree(source)
+            wheel.extractall(source.parent)
+    if not (source / "__init__.py").is_file():
+        sys.exit("The folder RUNNER_SOURCE has no wheel. Check that it is committed, or run dbt-runner init again.")
 
 
 def python_models() -> None:

@@ -34,6 +34,7 @@ KEPT_OUT = [
         "own-store/.dbt-runner-mutex",
         "own-store/docs/index.html",
         "own-store/cache/0123.gz",
+        "cloudrun/init-base/hashes.txt",
         "report.html",
         "overview.html",
         "dbt_packages/utils/dbt_project.yml",
@@ -55,7 +56,9 @@ LET_THROUGH = [
     "cloudrun/profiles.yml",
     "cloudrun/image/common.txt",
     "runner/logs/text.py",
-    "cloudrun/runner/logs/text.py",
+    "runner/reporting/head.html",
+    "runner/reporting/report/page.html",
+    "cloudrun/runner/dbt_job_runner-1.0-py3-none-any.whl",
     *(
         f"{folder}{name}"
         for folder in ("", "dbt_project/")

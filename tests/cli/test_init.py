@@ -1,12 +1,16 @@
 """`dbt-runner init`. tests/slow/test_install.py runs it from the wheel, and builds and runs the result."""
 
+import importlib.metadata
 import re
+import runpy
+import zipfile
 from pathlib import Path
 
 import jinja2
 import pytest
 import yaml
 
+from runner import __version__
 from runner.outcome import Refused
 from runner.settings.options import OPTIONS
 from tests.rig.processes import ROOT
@@ -25,17 +29,47 @@ def test_the_command_writes_this_repositorys_own_files(job):
     assert (done.code, done.stderr) == (0, "")
     written = {name: content for name, content in snapshot(job.folder).items() if not name.startswith("output-")}
     adapted = {"Dockerfile", "cloudrun/profiles.yml", "cloudrun/terraform/terraform.tfvars", "project/dbt_project.yml"}
-    adapted |= {"cloudrun/init-base.zip"}
+    adapted |= {name for name in written if name.startswith(("cloudrun/init-base/", "cloudrun/runner/"))}
     moved = {".github/workflows/dbt-pull-request.yml": "cloudrun/ci/github.yml"}
     for name in set(written) - adapted:
-        assert written[name] == (ROOT / moved.get(name, name.replace("cloudrun/runner/", "runner/"))).read_bytes(), name
-    tracked = git(ROOT, "ls-files", "cloudrun/image", "cloudrun/terraform", "runner")
+        assert written[name] == (ROOT / moved.get(name, name)).read_bytes(), name
+    tracked = git(ROOT, "ls-files", "cloudrun/image", "cloudrun/terraform")
     needed = {name for name in tracked if not re.search(r"/tests/|/\.|\.md$", name)}
-    assert {re.sub("^runner/", "cloudrun/runner/", name) for name in needed} <= set(written)
+    assert needed <= set(written) and len(written.keys() - {"project/dbt_project.yml"}) <= 60
     assert [name for name in written if re.search(r"/tests/|__pycache__|\.terraform|tfstate", name)] == []
     assert arguments(job.folder / "Dockerfile") == {"PROJECT_DIR=project", "RUNNER_SOURCE=cloudrun/runner"}
-    submit = '"$(terraform -chdir=cloudrun/terraform output -raw build_command)"'
-    assert f"eval {submit}" in done.stdout and f"Invoke-Expression {submit}" in done.stdout
+
+
+def test_the_wheel_has_all_of_the_runner_and_the_image_unpacks_it(repo, run):
+    run()
+    folder = repo / "cloudrun/runner"
+    (wheel,) = folder.iterdir()
+    distribution = next(importlib.metadata.distributions(path=[str(wheel)]))
+    assert (distribution.name, distribution.version) == ("dbt-job-runner", __version__)
+    assert {str(path) for path in distribution.files} == set(zipfile.ZipFile(wheel).namelist())
+    unpack = runpy.run_path(ROOT / "cloudrun/image/steps.py")["unpack_wheel"]
+    write(folder, {"left_by_an_upgrade.py": "", "older.whl": ""})
+    with pytest.raises(SystemExit, match="several wheels"):
+        unpack(folder)
+    (folder / "older.whl").unlink()
+
+    unpack(folder)
+
+    assert snapshot(folder) == {name: code for name, code in snapshot(ROOT / "runner").items() if ".pyc" not in name}
+
+
+@pytest.mark.parametrize(
+    ("system", "env", "command"),
+    [("Linux", {}, "eval"), ("Windows", {}, "Invoke-Expression"), ("Windows", {"MSYSTEM": "MINGW64"}, "eval")],
+)
+def test_the_next_steps_are_for_the_users_own_shell(repo, run, monkeypatch, system, env, command):
+    monkeypatch.setattr("platform.system", lambda: system)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+
+    assert re.findall(r'(\S+) "\$\(terraform -chdir=cloudrun/terraform output -raw build_command\)"', run()) == [
+        command
+    ]
 
 
 @pytest.mark.parametrize("start", [".", "data/my shop", "data/my shop/models"])
@@ -123,7 +157,7 @@ def test_a_file_in_the_way_is_named(repo, run):
 
 def test_a_second_run_changes_nothing_even_after_a_checkout_on_windows(repo, run):
     run()
-    texts = {name: content for name, content in snapshot(repo).items() if not name.endswith(".zip")}
+    texts = {name: content for name, content in snapshot(repo).items() if not name.endswith(".whl")}
     write(repo, {name: content.replace(b"\n", b"\r\n") for name, content in texts.items()})
     before = snapshot(repo)
 
@@ -180,7 +214,7 @@ def test_git_takes_all_that_a_build_needs_and_no_state(repo, run):
     write(
         repo,
         {
-            ".gitignore": "logs/\nstate\n*.txt\n*.zip\nprofiles.yml\n.env\n",
+            ".gitignore": "logs/\nstate\n*.txt\n*.whl\nprofiles.yml\n.env\n",
             "profiles.yml": "password",
             ".env": "password",
         },

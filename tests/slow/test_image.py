@@ -1,12 +1,16 @@
 """The image, built by buildah and run by podman as Cloud Run would run it."""
 
 import json
+import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.example.test_example import EVERYTHING, FIRST_BUILD, contents
+from tests.example.test_example import EVERYTHING, EXAMPLE, FIRST_BUILD, contents
 from tests.rig.bigquery import write_key_file
-from tests.rig.processes import ROOT, wait_for
+from tests.rig.processes import ROOT, clean_environment, wait_for
+from tests.rig.repository import snapshot
 from tests.rig.storage import BUCKET
 from tests.slow import images
 from tests.slow.images import Container
@@ -32,14 +36,27 @@ def own_repository(job, files):
     return images.add_image_files(job.new_project(files).project, "cloudrun/runner")
 
 
-def test_the_main_job_on_bigquery(example, job, gcs, bigquery, triggered):
-    with Container(job, example) as run:
+@pytest.fixture(scope="module")
+def from_init(tmp_path_factory):
+    """The example in a repository of its own, with only what init writes."""
+    repository = tmp_path_factory.mktemp("init") / "shop"
+    shutil.copytree(EXAMPLE, repository, ignore=shutil.ignore_patterns("profiles.yml", "target", "logs"))
+    before = snapshot(repository)
+    subprocess.run([sys.executable, "-m", "runner", "init"], cwd=repository, env=clean_environment(), check=True)
+    assert len(snapshot(repository)) - len(before) <= 60
+    return images.build(repository, "from-init")
+
+
+@pytest.mark.parametrize("source", ["example", "from_init"])
+def test_the_main_job_on_bigquery(source, request, job, gcs, bigquery, triggered):
+    image = request.getfixturevalue(source)
+    with Container(job, image) as run:
         assert run.expect("succeeded", 0).statuses == EVERYTHING
 
     assert contents(bigquery.rows, bigquery.dataset) == FIRST_BUILD
     assert gcs.names("inbox/") == []
     assert run.stderr == ""
-    with Container(job, example) as run:
+    with Container(job, image) as run:
         run.expect("idle", 0)
 
 

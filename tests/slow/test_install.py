@@ -96,8 +96,9 @@ def test_the_installed_command_builds_a_project_in_another_folder(source, script
     init(job.command, installed)
     init([scripts / "python", "-m", "runner"], checkout, pythonpath=repository)
     assert snapshot(installed) == snapshot(checkout)
+    tool(scripts / "pip", "install", "--no-index", "--target", job.folder / "site", *installed.glob("cloudrun/*/*.whl"))
     # Version 0.1 left no record, so the package must carry one.
-    (installed / "cloudrun/init-base.zip").unlink()
+    shutil.rmtree(installed / "cloudrun/init-base")
     assert b"init --upgrade" in subprocess.check_output([*job.command, "init"], cwd=installed)
 
 

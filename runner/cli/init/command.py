@@ -10,21 +10,12 @@ from pathlib import Path
 from runner import __version__
 from runner.cli.console import mask_for, say
 from runner.cli.init import ignores, jobs, next_steps, upgrade
+from runner.cli.init.base import earlier_template, record
 from runner.cli.init.layout import GIT_IGNORE, IMAGE, PROFILES, RUNNER, TERRAFORM, TFVARS, Layout, layout_for
 from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
 from runner.cli.init.survey import Survey, Unreadable, needs_of, survey
-from runner.cli.init.template import (
-    BASE,
-    Files,
-    adapt,
-    current_template,
-    earlier_template,
-    older_dbt_version,
-    read,
-    record,
-    template_folder,
-)
+from runner.cli.init.template import Files, adapt, current_template, older_dbt_version, read, template_folder
 from runner.cli.init.tfvars import connection_of, tfvars
 from runner.outcome import Failed, Refused
 from runner.phrases import some
@@ -43,7 +34,7 @@ def init(raw: RawSettings, is_upgrade: bool = False) -> None:
 
 def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
     root, template = repository.root, current_template()
-    earlier = earlier_template(root)
+    earlier = earlier_template(root, template)
     if earlier not in (None, template):
         say(f"The files in {root} are from another version. To upgrade them, run: dbt-runner init --upgrade")
         return
@@ -58,7 +49,6 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
     missing = [name for name in files if not os.path.lexists(root / name)]
     if not earlier:
         # First, so that an init that is cut short is not taken for version 0.1.
-        (root / BASE).parent.mkdir(exist_ok=True)
         record(root, template)
     for name in missing:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +68,7 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
 
 def _upgrade(raw: RawSettings, repository: Repository, layout: Layout) -> None:
     root, template = repository.root, current_template()
-    earlier = earlier_template(root)
+    earlier = earlier_template(root, template)
     if not earlier:
         raise Refused(f"{root} has no files of an earlier init. Run init without --upgrade.")
     dbt_version = older_dbt_version(template, repository)

@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.cli.init.repository import NOT_OWN_CODE
 
 RUNNER = "cloudrun/runner"
+BASE = "cloudrun/init-base"
 IMAGE = "cloudrun/image"
 TERRAFORM = "cloudrun/terraform"
 TFVARS = f"{TERRAFORM}/terraform.tfvars"
@@ -61,7 +62,7 @@ def _is_ours(path: Path, usual_name: str) -> bool:
 def _has_other_builds(root: Path, ours: set[str]) -> bool:
     for parent, folders, files in os.walk(root):
         here = Path(parent)
-        if "pyvenv.cfg" in files or here == root / RUNNER:
+        if "pyvenv.cfg" in files or here in (root / RUNNER, root / BASE):
             folders.clear()
             continue
         folders[:] = [name for name in folders if name not in (*NOT_OWN_CODE, ".git", ".terraform")]

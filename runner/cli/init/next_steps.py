@@ -1,5 +1,7 @@
 """The commands that `init` leaves for the user."""
 
+import os
+import platform
 import shlex
 from pathlib import Path
 
@@ -28,12 +30,12 @@ Next:
 
 
 def _commands(root: Path, terraform_init: str) -> str:
-    def lines(enter: str, terraform: str, evaluate: str) -> str:
-        commands = [enter, "gcloud auth login --update-adc", f"{terraform} {terraform_init}", f"{terraform} apply"]
-        commands.append(f'{evaluate} "$({terraform} output -raw build_command)"')
-        return "".join(f"     {command}\n" for command in commands)
-
-    terraform, quoted_root = f"terraform -chdir={TERRAFORM}", str(root).replace("'", "''")
-    bash = lines(f"cd {shlex.quote(str(root))}", terraform, "eval")
-    powershell = lines(f"Set-Location -LiteralPath '{quoted_root}'", terraform, "Invoke-Expression")
-    return f"\n   bash:\n{bash}\n   PowerShell:\n{powershell}"
+    terraform = f"terraform -chdir={TERRAFORM}"
+    enter, evaluate = f"cd {shlex.quote(str(root))}", "eval"
+    # Git Bash sets MSYSTEM.
+    if platform.system() == "Windows" and "MSYSTEM" not in os.environ:
+        quoted = str(root).replace("'", "''")
+        enter, evaluate = f"Set-Location -LiteralPath '{quoted}'  # in PowerShell", "Invoke-Expression"
+    commands = [enter, "gcloud auth login --update-adc", f"{terraform} {terraform_init}", f"{terraform} apply"]
+    commands.append(f'{evaluate} "$({terraform} output -raw build_command)"')
+    return "\n" + "".join(f"     {command}\n" for command in commands)

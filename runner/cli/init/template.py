@@ -1,8 +1,11 @@
 """The files that `init` writes: this project's own, adapted to another repository."""
 
+import io
 import json
 import re
 import zipfile
+from base64 import urlsafe_b64encode
+from hashlib import sha256
 from pathlib import Path
 
 import yaml
@@ -26,16 +29,12 @@ from runner.outcome import Refused
 # By their path, with forward slashes.
 Files = dict[str, bytes]
 
-# The template of the last init or upgrade, which the next upgrade merges from.
-BASE = "cloudrun/init-base.zip"
-# Version 0.1 left no such record in a repository, so the package carries it.
-_FIRST_BASE = "cloudrun/init-base-0.1.zip"
-
 _PACKAGE = Path(runner.__file__).parent
 # pyproject.toml puts the same files in the wheel.
 _SUFFIXES = {IMAGE: (".py", ".txt"), TERRAFORM: (".tf", ".tftpl", ".yaml", ".example")}
-_IN_OWN_FOLDERS = re.compile(r"(runner|cloudrun)(/\w[\w.-]*)+")
-_SINGLE = (*Layout().places, PROFILES, GIT_IGNORE, "cloudrun/job.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK)
+# The files outside those folders, which are the ones that users edit.
+EDITED = (*Layout().places, PROFILES, GIT_IGNORE, "cloudrun/job.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK)
+_RELEASE = f"dbt_job_runner-{runner.__version__}"
 
 
 def template_folder() -> Path:
@@ -48,26 +47,10 @@ def template_folder() -> Path:
 
 def current_template() -> Files:
     source = template_folder()
-    files = {name: read(source / name) for name in _SINGLE} | _folder("runner", _PACKAGE)
+    files = {name: read(source / name) for name in EDITED} | {f"{RUNNER}/{_RELEASE}-py3-none-any.whl": _wheel()}
     for name, suffixes in _SUFFIXES.items():
         files |= _folder(name, source / name, suffixes)
     return files
-
-
-def earlier_template(root: Path) -> Files | None:
-    """What the last init in this repository wrote from, if there was one."""
-    if (root / BASE).exists():
-        return _unpack(root / BASE)
-    if (root / IMAGE / "steps.py").exists() or (root / TERRAFORM / "job_settings.tf").exists():
-        return _unpack(template_folder() / _FIRST_BASE)
-    return None
-
-
-def record(root: Path, template: Files) -> None:
-    with zipfile.ZipFile(root / BASE, "w") as archive:
-        for name in sorted(template):
-            # A bare ZipInfo has a fixed date, so the same template makes the same file.
-            archive.writestr(zipfile.ZipInfo(name), template[name], zipfile.ZIP_DEFLATED)
 
 
 def adapt(template: Files, repository: Repository, layout: Layout, dbt_version: str | None) -> Files:
@@ -82,7 +65,7 @@ def adapt(template: Files, repository: Repository, layout: Layout, dbt_version: 
         files[name] = _replace(files[name], "(?<=DOCKERFILE: ).*", layout.dockerfile)
     files[PROFILES] = _replace(files[PROFILES], r"^\w+:", f"{yaml_word(repository.profile)}:")
     places = layout.places | {GITHUB_CHECK: WORKFLOW}
-    return {places.get(name, re.sub("^runner/", f"{RUNNER}/", name)): content for name, content in files.items()}
+    return {places.get(name, name): content for name, content in files.items()}
 
 
 def older_dbt_version(template: Files, repository: Repository) -> str | None:
@@ -101,7 +84,7 @@ def older_dbt_version(template: Files, repository: Repository) -> str | None:
 
 def read(path: Path) -> bytes:
     """Git on Windows changes line ends, which makes no other file."""
-    return path.read_bytes().replace(b"\r\n", b"\n")
+    return path.read_bytes() if path.suffix == ".whl" else path.read_bytes().replace(b"\r\n", b"\n")
 
 
 def yaml_word(name: str) -> str:
@@ -109,17 +92,23 @@ def yaml_word(name: str) -> str:
     return name if is_plain else json.dumps(name, ensure_ascii=False)
 
 
-def _unpack(path: Path) -> Files:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            files = {entry.filename: archive.read(entry) for entry in archive.infolist() if not entry.is_dir()}
-    except zipfile.BadZipFile:
-        files = {}
-    # An upgrade deletes files by these names, so none may lead out of init's own folders.
-    strays = [name for name in files if name not in _SINGLE and not _IN_OWN_FOLDERS.fullmatch(name)]
-    if strays or not files.keys() >= {"Dockerfile", "cloudbuild.yaml", PROFILES}:
-        raise Refused(f"{path} is damaged. Restore it from git, and run init again.")
-    return files
+def _wheel() -> bytes:
+    """This copy of the runner, without the template. It requires nothing, since the image installs from its locks."""
+    info = f"{_RELEASE}.dist-info"
+    files = _folder("runner", _PACKAGE) | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: dbt-job-runner\nVersion: {runner.__version__}\n".encode(),
+        f"{info}/WHEEL": b"Wheel-Version: 1.0\nGenerator: dbt-runner\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    digests = {name: urlsafe_b64encode(sha256(content).digest()).rstrip(b"=") for name, content in files.items()}
+    lines = [f"{name},sha256={digests[name].decode()},{len(files[name])}\n" for name in sorted(files)]
+    files[f"{info}/RECORD"] = "".join([*lines, f"{info}/RECORD,,\n"]).encode()
+    with zipfile.ZipFile(wheel := io.BytesIO(), "w") as archive:
+        for name in sorted(files):
+            # With a bare entry's fixed date, and one system, the same code makes the same file.
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            archive.writestr(entry, files[name], zipfile.ZIP_DEFLATED)
+    return wheel.getvalue()
 
 
 def _folder(name: str, source: Path, suffixes: tuple[str, ...] = ()) -> Files:

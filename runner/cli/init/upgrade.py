@@ -53,12 +53,15 @@ def apply(root: Path, change: Change) -> None:
             for folder in path.parents:
                 folder.rmdir()
     elif change.content is not None:
-        has_windows_line_ends = path.exists() and b"\r\n" in path.read_bytes()
+        has_windows_line_ends = path.exists() and read(path) != path.read_bytes()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(change.content.replace(b"\n", b"\r\n") if has_windows_line_ends else change.content)
 
 
 def _change(name: str, yours: bytes, base: bytes | None, new: bytes | None) -> Change | None:
+    if name.endswith(".whl"):
+        # Nobody edits it, and it cannot be merged.
+        return None if yours == new else Change(name, "updated" if new else "removed", new)
     if new is None:
         return Change(name, "removed" if yours == base else "obsolete")
     if _MARKER.search(yours):
