@@ -29,6 +29,7 @@ class Selection:
     selector: str | None = None
     nodes: tuple[str, ...] = ()
     upstream: bool = True
+    upstream_stop: tuple[str, ...] = ()
     # The variable or flag that each part came from, for messages.
     sources: Mapping[str, str] = field(default_factory=dict)
     command: str = "build"
@@ -36,7 +37,9 @@ class Selection:
     @property
     def identity(self) -> list[object]:
         parts: list[object] = [sorted(self.select), sorted(self.exclude), self.selector, sorted(self.nodes)]
-        return [*parts, self.upstream if self.command == "build" else self.command]
+        if self.command != "build":
+            return [*parts, self.command]
+        return [*parts, self.upstream, *sorted(self.upstream_stop if self.upstream and not self.nodes else ())]
 
     def as_arguments(self) -> list[str]:
         """For dbt to show in Jinja and in its artifacts. The plan alone decides what is built."""
@@ -72,12 +75,14 @@ class PlannedNode:
     full_refresh: bool = False
     # Running it twice would double its rows.
     appends: bool = False
-    # It depends on DBT_RUN_TRIGGERS, so each part of a backlog needs it. Worked out only for a run with triggers.
+    # It depends on DBT_RUN_TRIGGERS. Worked out only for a run with triggers.
     reads_triggers: bool = False
     # The selection itself brings it, as opposed to its being added for an ancestor.
     is_named: bool = True
     # A seed that is added only because a source has its table's name.
     is_behind_source: bool = False
+    # The walk upstream would have stopped at it, but its table was missing.
+    is_stop: bool = False
 
 
 class LeftOut(TypedDict):
@@ -101,6 +106,8 @@ class Plan:
     steps: list[str] = field(default_factory=list)
     # The run has --empty or --sample, and so builds no real data.
     is_sampled: bool = False
+    # The ancestors at which the walk upstream stopped.
+    stops: list[str] = field(default_factory=list)
 
     @property
     def parents(self) -> dict[str, list[str]]:

@@ -31,6 +31,8 @@ class Claims(msgspec.Struct, frozen=True):
     reads: list[str] = []
     # It shares nothing with any other run.
     is_exclusive: bool = False
+    # Those that it only adds rows to, which other runs may do at the same time.
+    inserts: list[str] = []
 
 
 class Message(msgspec.Struct, tag=True):
@@ -64,14 +66,14 @@ class BigQueryTarget(TypedDict, total=False):
 
 class BuildOrder(msgspec.Struct, frozen=True):
     run_id: str
-    # For DBT_RUN_TRIGGERS.
-    triggers: list[str]
-    # A token for each of them and then for each other trigger of the request.
+    # For each address in DBT_RUN_TRIGGERS: the tokens that it stands for.
+    triggers: dict[str, list[str]]
+    # Those, and the tokens of the triggers that were set aside.
     pending: Tokens
     # One for whoever asked, and one for their asking with these vars.
     caller: list[str]
-    # An earlier part of this backlog is done, and a second full refresh would lose its rows.
-    follows_another: bool
+    # The vars in which the run differs from its job.
+    one_off_vars: list[str]
     request: str
     attempt: int
     first_attempt_at: float
@@ -119,6 +121,7 @@ class Others(Message):
     writes: list[str] = []
     reads: list[str] = []
     wanted: list[str] = []
+    inserts: list[str] = []
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -276,9 +279,10 @@ class HooksDone(Message):
 
 
 class ClaimsChanged(Message):
-    # The run has finished writing these, and reading those.
+    # What the run has finished with, in each way.
     written: list[str] = []
     read: list[str] = []
+    inserted: list[str] = []
     also_reads: list[str] = []
 
 

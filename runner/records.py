@@ -11,10 +11,20 @@ Batch = tuple[str, str]
 # For each trigger setting, or for the callers that have no trigger: a token for each thing to be served.
 Tokens = dict[str, list[str]]
 CALLERS = "callers"
+# The first letter of a token that stands for an earlier job's request. Unlike an upload, that can come twice.
+ANNOUNCED = "r"
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def trigger_token(uri: str, generation: str) -> str:
+    return digest([uri, generation])[:16]
+
+
+def request_token(*parts: object) -> str:
+    return ANNOUNCED + digest(parts)[:15]
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -96,7 +106,7 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     batches: Batches | None = None
     # An earlier record was damaged, and what it owed is not known.
     is_damaged: bool = False
-    # The runner made the table for --empty or --sample, unasked. Its first real build must start from nothing.
+    # The runner made it unasked, for --empty, --sample or one-off vars. Its first real build must start from nothing.
     is_sample: bool = False
 
 
@@ -104,5 +114,5 @@ class Record(msgspec.Struct, frozen=True):
     FORMAT: ClassVar[int] = 2
 
     table: TableRecord = TableRecord()
-    # The tests that passed, by a digest of their ids.
+    # The tests that passed, by a digest of their ids. Under "failed", the latest build of the table to fail one.
     tests: dict[str, Built] = {}

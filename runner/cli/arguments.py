@@ -21,7 +21,7 @@ _STEP_LISTS = ("before", "after")
 _VALUED_FLAGS = {
     flag for each in OPTIONS.values() if each.parse is not values.boolean for flag in (each.flag, *each.aliases)
 } | {"--profile"}
-_LISTS = ("select", "exclude", "nodes")
+_LISTS = ("select", "exclude", "nodes", "upstream_stop")
 _LIST_FLAGS = {flag for name in _LISTS for flag in (OPTIONS[name].flag, *OPTIONS[name].aliases)}
 _SELECTION_FLAGS = _LIST_FLAGS | {"--selector"}
 

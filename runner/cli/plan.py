@@ -46,6 +46,9 @@ def describe(plan: Plan) -> str:
     width = min(60, max((len(display_name(node.unique_id)) for node in plan.nodes), default=0))
     lines = [plan_headline(plan), ""]
     lines += [f"  {kind_of(n.unique_id):<10} {display_name(n.unique_id):<{width}}  {why(n)}" for n in plan.nodes]
+    if plan.stops:
+        lines += ["", "Stops at these, each of which is built, with what it needs, only if its table is missing:"]
+        lines += [f"  {kind_of(node):<10} {display_name(node)}" for node in plan.stops]
     if plan.steps:
         lines += [
             "",

@@ -55,7 +55,7 @@ def status(raw: RawSettings) -> None:
             lines += [f"Missing:  {trigger}" for trigger in missing]
             advice = "Nothing to do until all of its triggers are there."
         elif unserved:
-            attempts, advice = _describe_attempts(requests.attempts_at(requests.next_part(unserved)), checked)
+            attempts, advice = _describe_attempts(requests.attempts_at(requests.serving(unserved)), checked)
             lines += attempts
         elif pending:
             advice = "These are already served. The next execution only deletes them."
@@ -87,7 +87,9 @@ def _describe_claims(store: Store) -> list[str]:
             if has_lapsed(holder, store.clock.wall()):
                 lines.append(f"Claims:   {_run(holder)} has ended; the next build clears what it left")
                 continue
-            left = f"{count(len(claims.writes), 'table')} to write and {len(claims.reads):,} to read"
+            left = (
+                f"{count(len({*claims.writes, *claims.inserts}), 'table')} to write and {len(claims.reads):,} to read"
+            )
             lines.append(f"Claims:   {_run(holder)} has {'the whole warehouse' if claims.is_exclusive else left}")
             lines += [f"            it waits for {what}, which run {run} has" for what, run in holder.awaiting.values()]
     return lines

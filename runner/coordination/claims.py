@@ -54,6 +54,7 @@ class OwnTurn:
         self._is_exclusive = False
         self._writes: set[str] = set()
         self._reads: set[str] = set()
+        self._inserts: set[str] = set()
         self._earlier: list[_Earlier] = []
         self._later: dict[Ticket, list[str]] = {}
         self._awaited: dict[str, str] = {}
@@ -66,6 +67,7 @@ class OwnTurn:
     def claim(self, claims: Claims) -> Turn:
         """Take a ticket. A second call narrows a claim on everything, and keeps the ticket."""
         self._is_exclusive, self._writes, self._reads = claims.is_exclusive, set(claims.writes), set(claims.reads)
+        self._inserts = set(claims.inserts)
         if self._number:
             return Turn(self._told, is_alone=True)
         lease, turn = self._lock.lease, uuid.uuid4().hex
@@ -84,6 +86,7 @@ class OwnTurn:
     def change(self, change: ClaimsChanged) -> None:
         self._writes.difference_update(change.written)
         self._reads.difference_update(change.read)
+        self._inserts.difference_update(change.inserted)
         self._reads.update(change.also_reads)
 
     def await_tables(self, news: Awaiting) -> None:
@@ -134,8 +137,12 @@ class OwnTurn:
     def _conflicts(self, claims: Claims) -> bool:
         if self._is_exclusive or claims.is_exclusive:
             return True
-        writes, reads = self._writes.copy(), self._reads.copy()
-        return not (writes.isdisjoint(claims.reads) and writes.union(reads).isdisjoint(claims.writes))
+        writes, reads, inserts = self._writes.copy(), self._reads.copy(), self._inserts.copy()
+        return not (
+            (writes | inserts).isdisjoint(claims.reads)
+            and (writes | reads).isdisjoint(claims.inserts)
+            and (writes | reads | inserts).isdisjoint(claims.writes)
+        )
 
     def _look_at(self, other: _Earlier) -> None:
         seen = other.lease.look()
@@ -179,6 +186,7 @@ class OwnTurn:
             is_blocked=bool(claims) if self._is_exclusive else any(each.is_exclusive for each in claims),
             writes=sorted({key for each in claims for key in each.writes}),
             reads=sorted({key for each in claims for key in each.reads}),
+            inserts=sorted({key for each in claims for key in each.inserts}),
             wanted=sorted({key for keys in self._later.values() for key in keys}),
         )
 
@@ -191,7 +199,8 @@ class OwnTurn:
     def _note_waits(self) -> None:
         def has(other: _Earlier, key: str) -> bool:
             claims = other.claims
-            return key == EVERYTHING or claims.is_exclusive or key in claims.writes or key in claims.reads
+            is_claimed = any(key in keys for keys in (claims.writes, claims.reads, claims.inserts))
+            return key == EVERYTHING or claims.is_exclusive or is_claimed
 
         earlier, awaited = self._earlier.copy(), self._awaited
         writers_first = sorted(earlier, key=lambda other: awaited.keys().isdisjoint(other.claims.writes))
@@ -203,7 +212,8 @@ class OwnTurn:
     def _publish(self) -> bool:
         lease = self._lock.lease
         before = lease.holder
-        claims = Claims(sorted(self._writes.copy()), sorted(self._reads.copy()), self._is_exclusive)
+        writes, reads, inserts = (sorted(keys.copy()) for keys in (self._writes, self._reads, self._inserts))
+        claims = Claims(writes, reads, self._is_exclusive, inserts)
         if (claims, self._held_by) == (before.claims, before.awaiting):
             return False
         # The next run must find the record of a table that it is let at.

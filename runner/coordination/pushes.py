@@ -1,5 +1,6 @@
 """Of the checks of one pull request, only the newest goes on."""
 
+import contextlib
 import signal
 
 import msgspec
@@ -8,6 +9,7 @@ from runner.clock import Task
 from runner.execution import Execution
 from runner.outcome import Ending
 from runner.store import Store
+from runner.store.base import Conflict
 from runner.store.documents import load, save
 
 _NEWEST = "newest.json"
@@ -27,7 +29,9 @@ class Push:
 
     def supersede_others(self) -> None:
         """From now on, a later check stops this one as a signal would."""
-        save(self._store, _NEWEST, self._own)
+        # A check that gets in between began no earlier than this one.
+        with contextlib.suppress(Conflict):
+            save(self._store, _NEWEST, self._own, load(self._store, _NEWEST, Newest).generation)
         Task(self._store.clock, self._watch)
 
     def _watch(self) -> None:

@@ -60,13 +60,18 @@ class Tickets:
     def open(self, wait_for: Callable[[Holder | None], None]) -> None:
         """Put a board in the store, once no execution of format 1 holds the lock there."""
         while not self.read():
+            # Before the look at the old lock, so that a run which has moved on since is not written over.
+            left_before = self._store.generation_of(_FORMAT1_LEASE) if self._generation != ABSENT else ABSENT
             if not (seen := self._format1_lock.look()).is_free:
                 wait_for(seen.holder)
                 continue
             if seen.holder and seen.holder.jobs:
                 # As a dead run that claims everything, so that whoever comes first cancels its jobs.
                 left = {"released": True, "turn": seen.document.generation, "claims": Claims(is_exclusive=True)}
-                save(self._store, _FORMAT1_LEASE, msgspec.structs.replace(seen.holder, **left))
+                try:
+                    save(self._store, _FORMAT1_LEASE, msgspec.structs.replace(seen.holder, **left), left_before)
+                except Conflict:
+                    continue
             if seen.document.generation == self._generation and self._write(self._from_leases()):
                 # From now, the second that must pass before the next write can be counted.
                 self.read()

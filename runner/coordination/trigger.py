@@ -1,20 +1,18 @@
 """Finding, copying and consuming triggers."""
 
 import base64
-import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
 
 from runner.location import Location
-from runner.markers import sign_of_data
+from runner.markers import may_list_tokens, sign_of_data, tokens_in
 from runner.outcome import Refused
+from runner.records import trigger_token
 from runner.store import Store
 from runner.store.base import Entry
 from runner.trigger_set import TriggerSet, is_exact, matches
 
-# Linux starts no process with a variable over 128 KiB.
-MOST_LIST_BYTES = 100_000
+MOST_TRIGGERS = 100_000
 
 
 class TriggerCopy(TypedDict):
@@ -32,6 +30,12 @@ def find(folder: Store, name: str) -> Entry | None:
     # A listing tells a missing bucket from a missing object, which a read does not.
     first = next(folder.list(name, page_size=1), None)
     return first if first and first.name == name else None
+
+
+def announced_by(folder: Store, entry: Entry) -> list[str]:
+    """The tokens in a marker that another job wrote. If it has been replaced since, the new one has them too."""
+    stored = folder.read(entry.name) if may_list_tokens(entry.size) else None
+    return tokens_in(stored.data) if stored else []
 
 
 class Triggers:
@@ -53,17 +57,34 @@ class Triggers:
 
     def pending(self) -> list[Entry]:
         """In name order. An object that two triggers match is listed once."""
-        found = {entry.name: entry for trigger in self._folders for entry in self._list(trigger)}
+        found: dict[str, Entry] = {}
+        for entry in (entry for trigger in self._folders for entry in self._list(trigger)):
+            found[entry.name] = entry
+            if len(found) > MOST_TRIGGERS:
+                raise Refused(
+                    f"More than {MOST_TRIGGERS:,} objects match DBT_RUNNER_TRIGGER, and one run serves at most that "
+                    "many. Move the newest aside, and move them back once the others are served."
+                )
         return sorted(found.values())
 
     def missing(self, entries: Sequence[Entry]) -> list[Location]:
         uris = self.uris(entries)
         return [each for each in self._folders if not any(matches(each, uri, self._own_store) for uri in uris)]
 
-    def first_part(self, entries: Sequence[Entry]) -> list[Entry]:
-        """As many as fit in DBT_RUN_TRIGGERS."""
-        sizes = itertools.accumulate(len(json.dumps([self.uri(entry)])) for entry in entries)
-        return list(entries[: sum(1 for _ in itertools.takewhile(lambda size: size <= MOST_LIST_BYTES, sizes))])
+    def announcements(self, entries: Sequence[Entry]) -> dict[str, list[str]]:
+        """For each marker that another job wrote, by its own token: those of the requests that it announces."""
+        found = {}
+
+        def read(entry: Entry) -> None:
+            folder, name = self._place_of(entry)
+            if tokens := announced_by(folder, entry._replace(name=name)):
+                found[self.token(entry)] = tokens
+
+        self._for_each(read, (entry for entry in entries if may_list_tokens(entry.size)))
+        return found
+
+    def token(self, entry: Entry) -> str:
+        return trigger_token(self.uri(entry), entry.generation)
 
     def copies(self, entries: Sequence[Entry]) -> TriggerCopies:
         contents: dict[Entry, str | None] = {entry: None if entry.size else "" for entry in entries}
@@ -105,7 +126,10 @@ class Triggers:
         for entry in listed:
             if not matches(trigger, uri := folder.uri(entry.name), self._own_store):
                 continue
-            if sign := sign_of_data(entry.name, entry.size, is_named_exactly=is_exact(trigger)):
+            sign = sign_of_data(entry.name, entry.size, is_named_exactly=is_exact(trigger))
+            if sign and not announced_by(folder, entry):
+                if may_list_tokens(entry.size) and not find(folder, entry.name):
+                    continue  # Another run has just consumed it.
                 raise Refused(
                     f"DBT_RUNNER_TRIGGER={str(trigger)!r} matches {uri}, which looks like data: {sign}. Triggers are "
                     "deleted, so match only markers: empty objects, or small ones named like _READY or *.done."

@@ -1,8 +1,9 @@
 """The files that a run leaves beside its status: its plan, dbt's artifacts and the report."""
 
 import base64
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from runner.masking import Mask
@@ -11,6 +12,7 @@ from runner.reporting.docs_page import docs_page
 from runner.reporting.record import RunRecord
 from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file
 from runner.store import Store
+from runner.store.base import ABSENT, Conflict
 from runner.store.documents import load, save
 
 _FINDINGS = "findings.json"
@@ -23,10 +25,13 @@ class Archive:
         self._mask = mask
         self._artifacts: dict[str, bytes] = {}
         self.findings = Findings()
+        self._findings_generation = ABSENT
 
     def earlier_findings(self) -> Findings:
         """Those of a pull request's last check that compared any table."""
-        return load(self._store, _FINDINGS, Findings).body or Findings()
+        found = load(self._store, _FINDINGS, Findings)
+        self._findings_generation = found.generation
+        return found.body or Findings()
 
     def keep_triggers(self, request: str, copies: Mapping[str, Any]) -> None:
         def masked(copy: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,9 +44,13 @@ class Archive:
         """dbt's own files, by name. They are stored at the end, with the report."""
         self._artifacts = {name: self._mask.in_json(data) for name, data in files.items()}
 
-    def keep_docs(self, *parts: bytes) -> None:
+    def keep_docs(self, parts: Iterable[bytes], check_turn: Callable[[], None]) -> None:
+        """`check_turn` fails if a later run may have begun. One that begins after it has the newer page."""
         index, manifest, catalog = parts
-        self._store.write(DOCS_PAGE, docs_page(index, manifest, catalog, self._mask))
+        generation = self._store.generation_of(DOCS_PAGE)
+        check_turn()
+        with contextlib.suppress(Conflict):
+            self._store.write(DOCS_PAGE, docs_page(index, manifest, catalog, self._mask), generation)
 
     def finish(self, record: RunRecord) -> None:
         # Imported here, since an idle run has no report.
@@ -59,11 +68,15 @@ class Archive:
         steps: list[Callable[[], None]] = [keep_report, lambda: self._keep(PLAN, plan)]
         steps += [functools.partial(self._put, name, data) for name, data in self._artifacts.items()]
         if self.findings.tables:
-            steps.append(lambda: save(self._store, _FINDINGS, self._mask(self.findings)))
+            steps.append(self._keep_findings)
         self._store.clock.each(lambda step: step(), steps)
 
     def _keep(self, name: str, document: object) -> None:
-        save(self._store, run_file(self._run_id, name), document)
+        save(self._store, run_file(self._run_id, name), document, None)
+
+    def _keep_findings(self) -> None:
+        with contextlib.suppress(Conflict):
+            save(self._store, _FINDINGS, self._mask(self.findings), self._findings_generation)
 
     def _put(self, name: str, data: bytes) -> None:
-        self._store.write(run_file(self._run_id, name), data)
+        self._store.write(run_file(self._run_id, name), data, None)

@@ -37,7 +37,7 @@ class Arrival:
 
     def _missing(self, found: list[Entry]) -> str:
         requests = self._requests
-        # Some without the others may be what a killed run left: served already, or the rest of its backlog.
+        # Some without the others may be what a killed run left: served already, or set aside.
         if found and requests.triggers.missing(found) and requests.already_served(found)[1]:
             return ""
         return " or ".join(map(str, requests.awaited(found)))

@@ -23,7 +23,7 @@ from runner.reporting.record import RunRecord
 from runner.run.cache_exchange import CacheExchange
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
-from runner.run.requests import Part, Requests
+from runner.run.requests import Requests, Serving
 from runner.run.services import Services, Worker
 from runner.run.stored_state import state_arguments
 from runner.settings import Settings
@@ -65,13 +65,13 @@ class ServeFirst(Exception):
 
 
 class Attempt(Conversation):
-    def __init__(self, context: Context, worker: Worker, part: Part, attempts: Attempts) -> None:
+    def __init__(self, context: Context, worker: Worker, serving: Serving, attempts: Attempts) -> None:
         super().__init__(worker, context.ledger, context.log)
         self._context = context
         self._clock = context.services.clock
         self._record = context.record
         self._lease = context.lock.lease
-        self._part = part
+        self._serving = serving
         self._attempts = attempts
         self._jobs = WarehouseJobs(self._lease, context.services.bigquery, self._clock, context.log)
         self._turn = OwnTurn(context.store, context.lock, self._jobs, context.log, context.ledger.settle, worker.send)
@@ -85,7 +85,7 @@ class Attempt(Conversation):
         self._interrupted = False
         self._all_good = True
 
-    def run(self) -> Plan:
+    def run(self) -> None:
         """Return only when every planned node and hook has a good status."""
         lease = self._lease
         with contextlib.closing(self.worker):
@@ -100,20 +100,20 @@ class Attempt(Conversation):
             with allowing(Grace.CLEAN_UP):
                 self._cache.finish()
                 self._collect_artifacts()
-                return self._judge()
+                self._judge()
 
     def _order(self) -> BuildOrder:
-        context, part, state, execution = self._context, self._part, self._attempts.state, self._record.execution
+        context, serving, state, execution = self._context, self._serving, self._attempts.state, self._record.execution
         return BuildOrder(
             run_id=execution.run_id,
-            triggers=context.requests.triggers.uris(part.listed),
-            pending=context.requests.tokens_of(part.triggers),
+            triggers=context.requests.tokens_by_uri(serving.triggers),
+            pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
-            follows_another=part.follows_another,
+            one_off_vars=list(context.settings.override.vars),
             request=self._attempts.request_id,
             attempt=state.begun,
             first_attempt_at=state.started_at,
-            was_complete=part.was_complete,
+            was_complete=serving.was_complete,
             suspects=state.suspects,
             matched=state.matched,
             reuse=context.settings.reuse,
@@ -162,7 +162,7 @@ class Attempt(Conversation):
         return format1.baseline(context.store, job, context.settings, context.requests.setup, self.worker.give_file)
 
     def open_warehouse(self, question: protocol.Ready) -> None:
-        # An earlier part of a backlog is about to give up its claims.
+        # An earlier build of this run is about to give up its claims.
         self._ledger.settle()
         self._jobs.take_over(question.bigquery, question.invocation_id)
         self._context.lock.tickets.look_around()
@@ -198,7 +198,8 @@ class Attempt(Conversation):
         self._ledger.settle([question.key])
 
     def keep_docs(self, question: protocol.KeepDocs) -> None:
-        self._context.archive.keep_docs(*(self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES))
+        parts = (self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES)
+        self._context.archive.keep_docs(parts, self._lease.check)
         self._record.note_docs()
 
     def offer_production(self, question: protocol.WantProduction) -> protocol.Production:
@@ -289,7 +290,7 @@ class Attempt(Conversation):
             if (message := self.worker.receive(left)) and not isinstance(message, Question):
                 self.hear(message)
 
-    def _judge(self) -> Plan:
+    def _judge(self) -> None:
         if self.exit_code == LAPSED_EXIT_CODE:
             raise self._lease.lapsed()
         if self.verdict and self.verdict.serve_first:
@@ -311,4 +312,3 @@ class Attempt(Conversation):
             raise trouble
         if undone or self._plan is None:
             raise Failed(f"dbt ended without building all of the plan. Not built: {some(undone)}.")
-        return self._plan

@@ -13,12 +13,13 @@ def run_job(run: Run) -> Ending:
         # Another run may have served them, or some of them, while this one waited.
         pending = run.list_unserved_triggers()
 
-    # There is more than one part only when one list in DBT_RUN_TRIGGERS cannot serve them all.
-    for part in run.parts_of(pending):
-        with run.counting_attempt(part) as attempts:
-            built = run.build(part, attempts)
+    while True:
+        serving = run.serving(pending)
+        with run.counting_attempt(serving) as attempts:
+            served = run.build(serving, attempts)
             # In this order, so that no crash can lose the next job.
-            run.write_next_triggers(built, attempts)
-            served = run.record_success(built, attempts)
+            run.write_next_triggers(served, attempts)
+            run.record_success(served)
         run.consume(served)
-    return run.success()
+        if not (pending := served.set_aside):
+            return run.success()

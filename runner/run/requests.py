@@ -1,6 +1,7 @@
 """What a run is asked to do, and how much of that is already done. `status` asks the same questions as `build`."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
@@ -10,32 +11,34 @@ from runner.execution import Execution
 from runner.fingerprint import Code
 from runner.location import Location
 from runner.logs import Log
-from runner.records import CALLERS, Tokens, digest
+from runner.masking import SECRET_PREFIX
+from runner.records import ANNOUNCED, CALLERS, Tokens, digest, request_token
 from runner.run.services import Services
 from runner.settings import Settings
 from runner.state import format1
 from runner.state.attempts import Attempts
 from runner.state.completion import Completion, CompletionNote
-from runner.state.request import Request, Setup, caller_folder, caller_of, setup_of, trigger_folder, trigger_token
+from runner.state.request import Request, Setup, caller_folder, caller_of, setup_of, trigger_folder
 from runner.store import Store
 from runner.store.base import Entry
+from runner.store.documents import TakenOver
+
+# A marker that would list more requests than this lists one for them all.
+_MOST_PASSED_ON = 50
 
 
 @dataclass(frozen=True)
-class Part:
-    """One build's share of the pending triggers. Only a backlog has more than one."""
+class Serving:
+    """What one build is for."""
 
     request: Request
-    # Those that go in DBT_RUN_TRIGGERS, and the request's others.
-    listed: list[Entry]
-    rest: list[Entry]
-    follows_another: bool = False
+    triggers: list[Entry]
+    # Others of the request, which a blind append needs to see in a build of their own.
+    set_aside: list[Entry] = field(default_factory=list)
+    # It serves such triggers, and a second full refresh would lose the rows of the build before.
+    keeps_rows: bool = False
     # The request is complete, and is run again only to check that its tables still stand.
     was_complete: bool = False
-
-    @property
-    def triggers(self) -> list[Entry]:
-        return [*self.listed, *self.rest]
 
 
 class Requests:
@@ -49,9 +52,14 @@ class Requests:
         self._store = store
         self._log = log
         self._folders = trigger_folder(settings.trigger), caller_folder(settings, execution)
-        self._by_trigger, self._by_caller = (CompletionNote(store, folder, log) for folder in self._folders)
+        named = ((name, str(value).strip()) for name, value in {**settings.env, **settings.vars}.items())
+        secrets = {name: value for name, value in named if name.startswith(SECRET_PREFIX) and value}
+        self._by_trigger, self._by_caller = (
+            CompletionNote(store, folder, execution.token, secrets, log) for folder in self._folders
+        )
         self._trigger_id = settings.trigger.id if settings.trigger else None
         self._last: Completion | None = None
+        self._announcements: dict[str, list[str]] = {}
 
     @cached_property
     def code(self) -> Code:
@@ -77,52 +85,72 @@ class Requests:
 
     def already_served(self, pending: list[Entry]) -> tuple[Completion | None, list[Entry]]:
         """The trigger's last complete build, and the triggers that it served but did not get to delete."""
-        self._last = self._by_trigger.load()
-        served = set(self._last.triggers if self._last else ())
-        return self._last, [entry for entry in pending if entry in served]
+        self._by_caller.load(will_save=True)
+        last = self._last = self._by_trigger.load(will_save=True)
+        self._announcements |= last.announcements if last else {}
+        served = set(last.triggers if last else ())
+        if last and last.announcements and self._settings.trigger and len(self._settings.trigger.locations) > 1:
+            # A marker that was written again must not make up a set with another feed's next upload.
+            known = {token for tokens in last.announcements.values() for token in tokens}
+            again = {marker for marker, tokens in self.read_markers(pending).items() if known.issuperset(tokens)}
+            served.update(entry for entry in pending if self.triggers.token(entry) in again)
+        return last, [entry for entry in pending if entry in served]
+
+    def read_markers(self, pending: list[Entry]) -> dict[str, list[str]]:
+        self._announcements |= (found := self.triggers.announcements(pending))
+        return found
 
     def awaited(self, unserved: list[Entry]) -> list[Location]:
-        """The triggers that must still come before these are built. A backlog that was begun had them all."""
-        begun = {entry.name for entry in self._last.backlog} if self._last else set()
-        return [] if any(entry.name in begun for entry in unserved) else self.triggers.missing(unserved)
+        """The triggers that must still come before these are built. Those that were set aside had them all."""
+        return [] if self._set_aside_among(unserved) else self.triggers.missing(unserved)
+
+    def _set_aside_among(self, pending: list[Entry]) -> list[Entry]:
+        names = {entry.name for entry in self._last.set_aside} if self._last else set()
+        return [entry for entry in pending if entry.name in names]
 
     def credit_to_caller(self, done: Completion) -> None:
-        self._by_caller.save(done)
+        # Jobs with different triggers share this note if they have one run key, and either one's will do.
+        with contextlib.suppress(TakenOver):
+            self._by_caller.save(done)
 
-    def next_part(self, pending: list[Entry]) -> Part:
-        """A backlog that was begun is finished before anything newer is served."""
+    def serving(self, pending: list[Entry]) -> Serving:
         last = self._last
         if not pending:
             # An older list of triggers would undo what later ones have built.
             served = last.triggers if last else []
-            request = self._carried_on(last) if last and last.request else self.of(served)
-            listed, follows_another = self.triggers.first_part(served), bool(last and last.followed_another)
-            return Part(request, listed, served[len(listed) :], follows_another, self.has_caller_completed())
-        backlog = set(last.backlog if last else ())
-        rest = [entry for entry in pending if entry in backlog]
-        listed = self.triggers.first_part(rest or pending)
-        request = self._carried_on(last) if rest and last else self.of(pending)
-        return Part(request, listed, (rest or pending)[len(listed) :], follows_another=bool(rest))
+            request = Request.of(self.setup, last.request.trigger) if last and last.request else self.of(served)
+            return Serving(request, served, [], bool(last and last.kept_rows), self.has_caller_completed())
+        set_aside = self._set_aside_among(pending)
+        triggers = set_aside if set_aside and self.triggers.missing(pending) else pending
+        return Serving(self.of(triggers), triggers, keeps_rows=bool(set_aside and last and last.was_refresh))
 
-    def _carried_on(self, last: Completion) -> Request:
-        assert last.request
-        return Request.of(self.setup, last.request.trigger)
+    def tokens_by_uri(self, triggers: list[Entry]) -> dict[str, list[str]]:
+        """What a blind append knows each trigger by: its upload, or the requests that it announces."""
+        own = ((self.triggers.uri(entry), self.triggers.token(entry)) for entry in triggers)
+        return {uri: self._announcements.get(token, [token]) for uri, token in own}
 
     def tokens_of(self, triggers: list[Entry]) -> Tokens:
-        tokens = [
-            trigger_token(uri, each.generation)
-            for uri, each in zip(self.triggers.uris(triggers), triggers, strict=True)
-        ]
+        tokens = [token for each in self.tokens_by_uri(triggers).values() for token in each]
         return {self._origin: tokens} if self._origin and tokens else {}
+
+    def tokens_to_announce(self, triggers: list[Entry], attempts: Attempts) -> list[str]:
+        """They are the same however often a request is completed, all along a chain of jobs."""
+        tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})
+        if not tokens:
+            return [request_token(attempts.request_id)]
+        job = self._origin, self.setup.selection, self.setup.vars
+        if len(tokens) <= _MOST_PASSED_ON and all(token.startswith(ANNOUNCED) for token in tokens):
+            return [request_token(job, token) for token in tokens]
+        return [request_token(job, tokens)]
 
     @property
     def _origin(self) -> str | None:
         return digest(self._trigger_id) if self._trigger_id else None
 
-    def attempts_at(self, part: Part) -> Attempts:
+    def attempts_at(self, serving: Serving) -> Attempts:
         folder = self._folders[0] or self._folders[1]
         store = self._store if folder else self._store.nowhere()
-        return Attempts(store, str(folder), part.request, self.setup.id, self._execution, self._log)
+        return Attempts(store, str(folder), serving.request, self.setup.id, self._execution, self._log)
 
     def appended_in_format1(self) -> dict[str, Tokens]:
         if not (folder := self._folders[0] or self._folders[1]):
@@ -131,11 +159,19 @@ class Requests:
         tokens = self.tokens_of(done.triggers) if done and self._origin else {CALLERS: self.caller}
         return format1.completed(done, tokens) | format1.appended(self._store, folder, self._origin, self.caller)
 
-    def record_success(self, part: Part, statuses: dict[str, str], is_last: bool) -> None:
-        run = self._execution.run_id
+    def record_success(self, serving: Serving, statuses: dict[str, str]) -> None:
+        markers = self._announcements.keys() & set(map(self.triggers.token, serving.triggers))
         self._last = Completion(
-            run, self.setup_id, part.listed, statuses, part.rest, part.request, part.follows_another
+            self._execution.run_id,
+            self.setup_id,
+            serving.triggers,
+            statuses,
+            serving.set_aside,
+            serving.request,
+            serving.keeps_rows,
+            self._settings.full_refresh,
+            {marker: self._announcements[marker] for marker in sorted(markers)},
         )
-        if is_last:
-            self._by_caller.save(self._last)
+        if not serving.set_aside:
+            self.credit_to_caller(self._last)
         self._by_trigger.save(self._last)

@@ -1,6 +1,5 @@
 """All that a run needs from outside, in one place, so that a simulation can stand in for it."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,15 +63,15 @@ class Services:
 class Workers:
     """Importing dbt takes over a second, which a worker can spend while the supervisor takes the lock."""
 
-    def __init__(self, services: Services, settings: Settings) -> None:
-        self._launch = functools.partial(services.launch, settings)
+    def __init__(self, services: Services) -> None:
+        self._launch = services.launch
         self._ready: list[Worker] = []
 
-    def start_early(self) -> None:
-        self._ready.append(self._launch())
+    def start_early(self, settings: Settings) -> None:
+        self._ready.append(self._launch(settings))
 
-    def take(self) -> Worker:
-        return self._ready.pop() if self._ready else self._launch()
+    def take(self, settings: Settings) -> Worker:
+        return self._ready.pop() if self._ready else self._launch(settings)
 
     def dismiss(self) -> None:
         while self._ready:

@@ -12,6 +12,7 @@ from runner.execution import Execution
 from runner.logs import Log
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
+from runner.plan import is_inlined
 from runner.records import digest
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
@@ -20,7 +21,7 @@ from runner.reporting.record import RunRecord
 from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
 from runner.run.handover import hand_over
-from runner.run.requests import Part, Requests
+from runner.run.requests import Requests, Serving
 from runner.run.services import Services, Workers
 from runner.settings import Settings
 from runner.state.attempts import Attempts
@@ -29,6 +30,9 @@ from runner.state.ledger import Ledger
 from runner.state.parse_cache import ParseCache, cache_key
 from runner.store import Store
 from runner.store.base import Entry
+
+# A log record holds about 100 KB. The run's copy of its triggers has them all.
+_MOST_LOGGED = 1000
 
 
 class Run:
@@ -46,7 +50,7 @@ class Run:
     ) -> None:
         self.lock = Lock(store, settings, execution, Waits(store.clock, settings.lock_wait, log, record.note_waits))
         self._hooks = HooksLock(self.lock, store.clock)
-        self.workers = Workers(services, settings)
+        self.workers = Workers(services)
         self._ledger = Ledger(store, execution.token)
         self._settings = settings
         self._execution = execution
@@ -60,7 +64,7 @@ class Run:
         self._requests = Requests(settings, execution, services, store, log)
         self._triggers = self._requests.triggers
         self._arrival = Arrival(self._requests, store.clock, settings.wait)
-        self._unserved: list[Entry] = []
+        self._has_triggers = False
         self._consumed = 0
 
     def leave_to_first_task(self) -> None:
@@ -76,8 +80,8 @@ class Run:
         if left_alone := self._settings.trigger_left_alone:
             self._log.warning(
                 "trigger",
-                f"This is not the job's own selection, so it builds at once and leaves {left_alone} alone. "
-                "If the job's selection has changed for good, change DBT_RUNNER_DEPLOYED too.",
+                f"{self._settings.override}, so it builds at once and leaves {left_alone} alone. "
+                "If the job has changed for good, record that in DBT_RUNNER_DEPLOYED.",
             )
         if not self._requests.has_caller_completed():
             return self._arrival.wait()
@@ -89,7 +93,7 @@ class Run:
 
     def take_lock(self, seen: list[Entry]) -> None:
         requests = self._requests
-        self.workers.start_early()
+        self.workers.start_early(self._settings)
         self._record.note_project(requests.code.fingerprint, self._settings.target)
         # Leaving the work to another run is safe only if a trigger stays behind when that run fails.
         queue = digest([requests.setup_id, self._settings.run_key]) if seen else None
@@ -126,23 +130,22 @@ class Run:
         self.lock.lease.note_later(serving=self._work_id(ready))
         return ready
 
-    def parts_of(self, pending: list[Entry]) -> Iterator[Part]:
-        self._unserved = pending
-        yield self._requests.next_part(self._unserved)
-        while self._unserved:
-            yield self._requests.next_part(self._unserved)
+    def serving(self, pending: list[Entry]) -> Serving:
+        self._requests.read_markers(pending)
+        self._has_triggers = bool(pending)
+        return self._requests.serving(pending)
 
     @contextlib.contextmanager
-    def counting_attempt(self, part: Part) -> Iterator[Attempts]:
+    def counting_attempt(self, serving: Serving) -> Iterator[Attempts]:
         """Count an attempt, unless the request is held, and save how it ended."""
         self._services.clock.check_stop()
-        attempts = self._requests.attempts_at(part)
-        self._record.note_request(self._work_id(part.triggers))
+        attempts = self._requests.attempts_at(serving)
+        self._record.note_request(self._work_id(serving.triggers))
         self._meter.add_earlier_attempts(attempts.state.bytes_billed, attempts.state.bytes_billed_is_bound)
         self._meter.check_budget(self._settings.max_bytes_billed)
         if self._force:
             attempts.forgive()
-        if self._unserved and attempts.are_used_up(self._settings.max_attempts):
+        if self._has_triggers and attempts.are_used_up(self._settings.max_attempts):
             raise Held(attempts.held_message)
         try:
             self._record.enter_in_history()
@@ -158,13 +161,16 @@ class Run:
         finally:
             attempts.close()
 
-    def build(self, part: Part, attempts: Attempts) -> Part:
-        """Give the part as it was built: `listed` are the triggers that it has served."""
-        settings, requests, uris = self._settings, self._requests, self._triggers.uris(part.listed)
-        if self._unserved:
+    def build(self, serving: Serving, attempts: Attempts) -> Serving:
+        """Give what it has served, which is all unless a blind append needs some of the triggers set aside."""
+        settings, requests, uris = self._settings, self._requests, self._triggers.uris(serving.triggers)
+        if self._has_triggers:
             message = f"Serving {count(len(uris), 'trigger')}: {some(uris, 3)}"
-            self._log.info("trigger", message, triggers=uris, request=part.request.id)
-            self._keep_copies(part.listed)
+            self._log.info("trigger", message, triggers=uris[:_MOST_LOGGED], request=serving.request.id)
+            self._archive.keep_triggers(requests.of(serving.triggers).id, self._triggers.copies(serving.triggers))
+        if serving.keeps_rows and settings.full_refresh:
+            settings = replace(settings, full_refresh=False)
+            self.workers.dismiss()
         cache = ParseCache(settings.project_dir, cache_key(settings, requests.setup), self._store)
         reporting = self._log, self._record, self._meter, self._archive
         context = Context(
@@ -180,44 +186,31 @@ class Run:
             self._force,
         )
         try:
-            plan = Attempt(context, self.workers.take(), part, attempts).run()
+            Attempt(context, self.workers.take(settings), serving, attempts).run()
         except ServeFirst as first:
             self._log.info("trigger", "A model has already appended for some of them, so those are finished first.")
-            listed = [entry for entry, uri in zip(part.listed, uris, strict=True) if uri in first.uris]
-            return self.build(replace(part, listed=listed, rest=_without(part.triggers, listed)), attempts)
-        if part.rest and not plan.reads_triggers:
-            # Nothing reads their list, so this build has served them all.
-            self._keep_copies(part.rest)
-            return replace(part, listed=part.triggers, rest=[])
-        return part
-
-    def _keep_copies(self, triggers: list[Entry]) -> None:
-        self._archive.keep_triggers(self._requests.of(triggers).id, self._triggers.copies(triggers))
+            now = [entry for entry, uri in zip(serving.triggers, uris, strict=True) if uri in first.uris]
+            later = [*serving.set_aside, *_without(serving.triggers, now)]
+            return self.build(replace(serving, triggers=now, set_aside=sorted(later)), attempts)
+        return serving
 
     @allowing(Grace.CLEAN_UP)
-    def write_next_triggers(self, built: Part, attempts: Attempts) -> None:
-        """A backlog writes them once, after its last part."""
-        if built.was_complete or not built.rest:
-            hand_over(self._settings, self._services, self._record, attempts, self._log)
+    def write_next_triggers(self, served: Serving, attempts: Attempts) -> None:
+        if (self._settings.next_triggers or self._settings.next_left_alone) and not served.set_aside:
+            tokens = self._requests.tokens_to_announce(served.triggers, attempts)
+            hand_over(self._settings, self._services, self._record, attempts, tokens, self._log)
 
     @allowing(Grace.CLEAN_UP)
-    def record_success(self, built: Part, attempts: Attempts) -> list[Entry]:
-        """Give the triggers that may now be deleted."""
-        if built.was_complete and not self._unserved:
-            return []
-        left = _without(self._unserved, built.listed)
-        # What came after a backlog began is a request of its own, which needs all of the job's triggers.
-        self._unserved = left if built.rest or not self._triggers.missing(left) else []
-        statuses = {node: result["status"] for node, result in self._record.nodes.items()}
-        self._requests.record_success(built, statuses, is_last=not self._unserved)
-        if built.rest:
-            attempts.start_next_part()
-        return built.listed
+    def record_success(self, served: Serving) -> None:
+        if not served.was_complete:
+            statuses = {node: result["status"] for node, result in self._record.nodes.items() if not is_inlined(result)}
+            self._requests.record_success(served, self._log.mask.keys(statuses))
 
     @allowing(Grace.CLEAN_UP)
-    def consume(self, served: list[Entry]) -> None:
-        self._triggers.consume(served)
-        self._consumed += len(served)
+    def consume(self, served: Serving) -> None:
+        if self._has_triggers:
+            self._triggers.consume(served.triggers)
+            self._consumed += len(served.triggers)
 
     def release(self) -> None:
         """The records go first, since the next run reads them as soon as the claims are gone."""

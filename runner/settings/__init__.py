@@ -1,6 +1,6 @@
 """The checked settings of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from runner.outcome import Refused
 from runner.plan import STEP_COMMANDS, Selection, Step
 from runner.protocol import Reuse
 from runner.pull_request import PullRequest
+from runner.settings.job import Override, has_jobs_trigger, override_of
 from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
 from runner.settings.states import defers_to_store, stored_states
 from runner.settings.steps import step_alone
-from runner.settings.values import FILTERS, SELECTION_SETTINGS, tidy
+from runner.settings.values import tidy
 from runner.trigger_set import DEFAULT_STORE, TriggerSet, is_in_store, matches
 
 
@@ -30,10 +31,11 @@ class Settings:
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
     trigger: TriggerSet | None = None
-    # The job's trigger, when this run has another selection than the job and so must not serve it.
+    override: Override = field(default_factory=Override)
+    # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
     next_triggers: tuple[Location, ...] = ()
-    # Likewise, the markers that only the job's own selection writes.
+    # Likewise, the markers that only the job's own run writes.
     next_left_alone: tuple[Location, ...] = ()
     wait: float = 0
     store: Location | None = None
@@ -75,11 +77,12 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     # Alerts read these for themselves, to be able to tell of a refusal. A mistake in them is one all the same.
     raw.get("webhook")
     raw.get("alert_on_warnings")
+    fields["override"] = override_of(raw, fields["selection"])
     settings = Settings(**fields, next_triggers=raw.get("next_trigger", ()), store=store_location(raw, execution))
     _check_next_triggers(raw, settings)
-    if settings.next_triggers and _overrides_selection(raw, settings, "next_trigger"):
+    if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):
         settings = replace(settings, next_triggers=(), next_left_alone=settings.next_triggers)
-    if settings.trigger and _overrides_selection(raw, settings, "trigger") and _has_jobs_trigger(raw, settings.trigger):
+    if settings.trigger and _must_leave(raw, settings.override, "trigger") and has_jobs_trigger(raw, settings.trigger):
         return replace(settings, trigger=None, trigger_left_alone=settings.trigger)
     for trigger in settings.trigger.locations if settings.trigger else ():
         _check_trigger(raw, settings, trigger)
@@ -190,64 +193,22 @@ def _selection(raw: RawSettings) -> Selection:
         nodes=raw.get("nodes", ()),
         # Whoever defers to production wants its ancestors read from there.
         upstream=raw.get("upstream", not defers_to_store(raw)),
-        sources={name: raw.source(name) for name in ("select", "exclude", "selector", "nodes")},
+        upstream_stop=raw.get("upstream_stop", ()),
+        sources={name: raw.source(name) for name in ("select", "exclude", "selector", "nodes", "upstream_stop")},
     )
 
 
-def _has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
-    """One of several is enough, since the job would wait for it in vain once it was consumed."""
-    record = raw.get("deployed")
-    job = RawSettings(record, {}) if record else RawSettings({}, raw.env)
-    own: TriggerSet | None = job.get("trigger", trigger if record else None)
-    return bool(own and set(own.locations) & set(trigger.locations))
-
-
-def _overrides_selection(raw: RawSettings, settings: Settings, at_stake: str) -> bool:
-    """Whether the run has another selection than the job. `at_stake` is the setting that only the job may act on."""
-    if record := raw.get("deployed"):
-        job = RawSettings(record, {})
-    elif raw.command != "build":
-        if at_stake in raw.flags:
-            return False
-        verb, flag = "consume" if at_stake == "trigger" else "write", OPTIONS[at_stake].flag
-        raise Refused(
-            f"{raw.label(at_stake)} is set, and `{raw.command}` would {verb} it without a whole build. If this is "
-            f"the job's own command, give the trigger as {flag} among its arguments. If not, blank the variable."
-        )
-    else:
-        job = RawSettings({}, raw.env)
-        # With no selection in the variables, the container's arguments are the job's own.
-        if not any(job.text(name) for name in ("select", "selector", "nodes")):
-            return False
-    select, exclude, selector, nodes, upstream = (job.get(name) for name in SELECTION_SETTINGS)
-    selection = Selection(select or (), exclude or (), selector, nodes or (), upstream is not False)
-    selection = replace(selection, command=record.get("command", "build") if record else "build")
-    own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
-    return (selection.identity, own_filters) != (settings.selection.identity, filters_of(raw))
-
-
-def filters_of(raw: RawSettings) -> dict[str, set[str]]:
-    """dbt's own flags and variables that narrow a selection."""
-    return {
-        name: _words(*_values_of(name, raw.dbt_args))
-        or _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}")))
-        for name in FILTERS
-    }
-
-
-def _words(*texts: str) -> set[str]:
-    return {word for text in texts for word in tidy(text).split()}
-
-
-def _values_of(name: str, dbt_args: Sequence[str]) -> list[str]:
-    """The words that follow one of dbt's flags, in the singular or the plural."""
-    flag, values, is_inside = "--" + name.replace("_", "-").removesuffix("s"), [], False
-    for word in dbt_args:
-        if word.startswith("-"):
-            typed, _, word = word.partition("=")
-            is_inside = typed.removesuffix("s") == flag
-        values += [word] if is_inside else []
-    return values
+def _must_leave(raw: RawSettings, override: Override, at_stake: str) -> bool:
+    """`at_stake` is a setting that only the job's own run may act on."""
+    if raw.command == "build" or raw.text("deployed"):
+        return bool(override)
+    if at_stake in raw.flags:
+        return False
+    verb, flag = "consume" if at_stake == "trigger" else "write", OPTIONS[at_stake].flag
+    raise Refused(
+        f"{raw.label(at_stake)} is set, and `{raw.command}` would {verb} it without a whole build. If this is "
+        f"the job's own command, give the trigger as {flag} among its arguments. If not, blank the variable."
+    )
 
 
 def _check_next_triggers(raw: RawSettings, settings: Settings) -> None:

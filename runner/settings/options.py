@@ -51,6 +51,7 @@ OPTIONS = {
         Option("DBT_PROJECT_DIR", values.folder, "The folder with dbt_project.yml."),
         Option("DBT_PROFILES_DIR", values.folder, "The folder with profiles.yml."),
         Option("DBT_RUNNER_UPSTREAM", values.boolean, "Add all that the selection needs. On by default."),
+        Option("DBT_RUNNER_UPSTREAM_STOP", values.terms, "Ancestors to build only if their tables are missing."),
         Option(
             "DBT_RUNNER_REUSE", values.one_of("upstream", "all", "none"), "Who may be reused: upstream, all or none."
         ),
@@ -64,7 +65,7 @@ OPTIONS = {
             "Build only when this object, prefix or pattern exists. Of several, all must.",
         ),
         Option("DBT_RUNNER_NEXT_TRIGGER", triggers.next_triggers, "A marker to write on success, or several."),
-        Option("DBT_RUNNER_DEPLOYED", values.deployed, "The job's own trigger and selection, to tell an override."),
+        Option("DBT_RUNNER_DEPLOYED", values.deployed, "The job's own settings, to tell an override."),
         Option("DBT_RUNNER_WAIT", values.seconds, "How long to wait for a trigger."),
         Option("DBT_RUNNER_STORE", values.store, "Where the lock, the ledger and run records go, or none."),
         Option("DBT_RUNNER_PRODUCTION_STORE", values.store, "For `ci`: production's store, which it only reads."),

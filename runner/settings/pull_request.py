@@ -12,7 +12,10 @@ from runner.settings.options import RawSettings
 from runner.settings.values import tidy
 
 _MOST_CHARACTERS = 50
-_OF_PRODUCTION = ("trigger", "next_trigger", "deployed", "wait", "run_key", "webhook", "before", "after", "upstream")
+_OF_PRODUCTION = (
+    *("trigger", "next_trigger", "deployed", "wait", "run_key", "webhook"),
+    *("before", "after", "upstream", "upstream_stop"),
+)
 
 
 def production_store(raw: RawSettings) -> Location:

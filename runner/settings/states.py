@@ -13,7 +13,7 @@ def stored_states(raw: RawSettings) -> dict[str, Location]:
     """By dbt's flag."""
     found = {}
     for flag in ("--state", "--defer-state"):
-        text = _value_of(flag, raw)
+        text = value_of(flag, raw)
         is_local_store = (Path(text) / "history").is_dir() and not (Path(text) / "manifest.json").exists()
         if text and ("://" in text or is_local_store):
             try:
@@ -23,14 +23,17 @@ def stored_states(raw: RawSettings) -> dict[str, Location]:
     return found
 
 
+def defers(raw: RawSettings) -> bool:
+    flags = [word for word in raw.dbt_args if word in ("--defer", "--no-defer")]
+    return flags[-1] == "--defer" if flags else _from_variable("--defer", raw).lower() in values.YES
+
+
 def defers_to_store(raw: RawSettings) -> bool:
-    is_variable = _from_variable("--defer", raw).lower() in values.YES
-    return ("--defer" in raw.dbt_args or (is_variable and "--no-defer" not in raw.dbt_args)) and bool(
-        stored_states(raw)
-    )
+    return defers(raw) and bool(stored_states(raw))
 
 
-def _value_of(flag: str, raw: RawSettings) -> str:
+def value_of(flag: str, raw: RawSettings) -> str:
+    """Of one of dbt's own flags, or else of its variable."""
     words = [part for word in raw.dbt_args for part in (word.split("=", 1) if word.startswith("--") else [word])]
     given = [value for name, value in itertools.pairwise(words) if name == flag]
     return given[-1] if given else _from_variable(flag, raw)

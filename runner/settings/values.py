@@ -14,7 +14,7 @@ _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*"
 _SHORTEST_LEASE = 5
 _DEPLOYED = '{"trigger": "gs://BUCKET/ready", "select": "tag:daily"}'
 YES = ("true", "t", "yes", "y", "on", "1")
-SELECTION_SETTINGS = ("select", "exclude", "selector", "nodes", "upstream")
+_OF_A_JOB = ("trigger", "command", "select", "exclude", "selector", "nodes", "upstream", "upstream_stop")
 # These are dbt's own, and leave out part of what a selection would build.
 FILTERS = ("resource_types", "exclude_resource_types", "event_time_start")
 
@@ -134,11 +134,15 @@ def deployed(text: str) -> dict[str, str]:
         record = json.loads(text)
     except ValueError:
         record = dbt_vars(text)
-    known = ("trigger", "command", *SELECTION_SETTINGS, *FILTERS)
+    known = (*_OF_A_JOB, "target", "vars", "defer", *FILTERS)
     if not isinstance(record, dict) or not record.keys() <= set(known):
         raise ValueError(f"is not a mapping of {', '.join(known)}. Write it like {_DEPLOYED}")
     if isinstance(record.get("trigger"), list):
         record["trigger"] = json.dumps(record["trigger"], default=str) if record["trigger"] else None
+    if isinstance(record.get("vars"), dict):
+        record["vars"] = json.dumps(record["vars"], default=str, ensure_ascii=False) if record["vars"] else ""
+    if record.get("defer") is not None:
+        boolean(str(record["defer"]))
     return {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in record.items()

@@ -5,7 +5,7 @@ from runner.masking import Mask
 from runner.outcome import Refused
 from runner.plan import OPERATION, STEP_COMMANDS, display_name
 from runner.records import digest
-from runner.settings import filters_of
+from runner.settings.job import filters_of, has_other_values
 from runner.settings.options import OPTIONS, RawSettings
 from runner.settings.steps import step_alone
 
@@ -23,6 +23,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
             return sorted((raw.text(name) or "").split())
         return sorted(set(map(str, value))) if isinstance(value, tuple | list) else [str(value)]
 
+    is_one_off = has_other_values(raw)
     # Masked first, since a secret with a space in it would be taken apart.
     raw = RawSettings(mask(dict(raw.flags)), mask(dict(raw.env)), tuple(mask(raw.dbt_args)), raw.command)
     if raw.command in STEP_COMMANDS:
@@ -43,6 +44,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     head = chosen if raw.command == "build" else ["dbt", command_of(raw), *chosen]
     parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
     parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
+    parts += ["one-off"] * is_one_off
     parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
     text: str = mask(", ".join(parts)).encode(errors="replace").decode()
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"

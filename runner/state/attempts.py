@@ -166,11 +166,6 @@ class Attempts:
         self.state.last_failure = self._log.mask(str(ending))
         self._publisher.flush()
 
-    def start_next_part(self) -> None:
-        """The rest of a backlog has attempts and a budget of its own."""
-        self.state.attempts, self.state.ever_built, self.state.bytes_billed = {}, [], 0
-        self._publisher.flush()
-
     def close(self) -> None:
         self._publisher.close()
 

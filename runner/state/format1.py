@@ -11,10 +11,10 @@ import msgspec
 from runner.logs import Log
 from runner.plan import NodeResult
 from runner.protocol import BaselineOffer
-from runner.records import CALLERS, Batch, Tokens, digest
+from runner.records import CALLERS, Batch, Tokens, digest, trigger_token
 from runner.settings import Settings
 from runner.state.completion import Completion
-from runner.state.request import Marks, Setup, trigger_token
+from runner.state.request import Marks, Setup
 from runner.store import Store
 from runner.store.documents import load
 

@@ -17,6 +17,7 @@ from runner.records import digest
 from runner.settings import Settings
 from runner.state.request import Setup, differences, flags_digest
 from runner.store import Store
+from runner.store.base import ABSENT, Conflict
 from runner.store.documents import FORMAT
 
 PREPARED_FACTS = "prepared.json"
@@ -79,6 +80,7 @@ class ParseCache:
         self.can_keep = store.remembers
         # New code replaces the cache of the old.
         self._name = f"cache/{digest(key | {'code': None})}.gz"
+        self._generation = ABSENT
         self._header = json.dumps({"format": FORMAT, "key": digest(key)}).encode() + b"\n"
 
     def find(self) -> Lookup:
@@ -86,11 +88,13 @@ class ParseCache:
         if prepared.path or not self.can_keep:
             return prepared
         with contextlib.suppress(RunError, OSError, EOFError, zlib.error):
-            if (stored := self._store.read(self._name)) and stored.data.startswith(self._header):
+            stored = self._store.read(self._name)
+            self._generation = stored.generation if stored else ABSENT
+            if stored and stored.data.startswith(self._header):
                 return Lookup("the store", data=gzip.decompress(stored.data[len(self._header) :]))
         return Lookup(f"{prepared.origin}, and the store has none for this code and these settings")
 
     def keep(self, data: bytes, mask: Mask) -> None:
         if not mask.occurs_in(data):
-            with contextlib.suppress(RunError):
-                self._store.write(self._name, self._header + gzip.compress(data, compresslevel=1))
+            with contextlib.suppress(RunError, Conflict):
+                self._store.write(self._name, self._header + gzip.compress(data, compresslevel=1), self._generation)

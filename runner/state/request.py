@@ -64,10 +64,6 @@ class Marks(msgspec.Struct, frozen=True):
     advanced: bool = False
 
 
-def trigger_token(uri: str, generation: str) -> str:
-    return digest([uri, generation])[:16]
-
-
 def differences(before: dict[str, str], now: dict[str, str]) -> str:
     """The parts of a `Setup` that differ, in words. Empty if none does."""
     changed = [part for part, value in now.items() if before.get(part) != value]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from runner.clock import Clock, Task
 from runner.location import Location
-from runner.store.base import Backend, Conflict, Entry, Stored, Unavailable
+from runner.store.base import ABSENT, Backend, Conflict, Entry, MissingFolder, Stored, Unavailable
 from runner.store.nowhere import Nowhere
 
 T = TypeVar("T")
@@ -48,8 +48,19 @@ class Store:
     def read(self, name: str) -> Stored | None:
         return self._call(name, lambda: self.backend.read(name))
 
-    def write(self, name: str, data: bytes, if_generation: str | None = None) -> str:
-        """A Conflict may come from this very write, when its first reply was lost: see `OwnedDocument`."""
+    def generation_of(self, name: str) -> str:
+        """Without reading the object."""
+        try:
+            first = next(self.list(name, page_size=1, recursive=False), None)
+        except MissingFolder:
+            return ABSENT
+        return first.generation if first and first.name == name else ABSENT
+
+    def write(self, name: str, data: bytes, if_generation: str | None) -> str:
+        """Only a run's own files, which no other run writes, go without a generation.
+
+        A Conflict may come from this very write, when its first reply was lost: see `OwnedDocument`.
+        """
         self.await_turn(name)
         try:
             return self._call(name, lambda: self.backend.write(name, data, if_generation), len(data))

@@ -67,7 +67,7 @@ def load(store: Store, name: str, kind: type[T]) -> Document[T]:
     return Document(None, stored.generation)
 
 
-def save(store: Store, name: str, body: object, if_generation: str | None = None) -> None:
+def save(store: Store, name: str, body: object, if_generation: str | None) -> None:
     store.write(name, _encode(body), if_generation)
 
 

@@ -44,10 +44,19 @@ class Building:
     def plan(self) -> Plan:
         project, compare = self._build.project, functools.partial(self._ledger.comparison, self._steps.freshness_of)
         comparison = project.answer_states_with(compare)
-        plan = make_plan(project, self._order.selection, comparison)
+        plan = make_plan(project, self._order.selection, comparison, missing_among=self._ledger.missing_among)
         self._matched = comparison.matched
         self._steps.note_plan(plan)
-        return replace(plan, steps=self._steps.ids)
+        return replace(plan, steps=self._steps.ids, warnings=plan.warnings + self._check_window(plan))
+
+    def _check_window(self, plan: Plan) -> list[str]:
+        if not (plan.nodes and self._build.has_window) or self._ledger.is_window_read(plan, self._steps.hooks):
+            return []
+        idle = "--event-time-start would backfill nothing: no named model is a microbatch model or reads the window."
+        if self._order.selection.nodes:
+            # It may be one task of a group, all of which are given the window.
+            return [idle]
+        raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
     def _outline(self) -> Plan:
         project = self._build.project
@@ -75,6 +84,7 @@ class Building:
         plan = ledger.mark_trigger_readers(plan, steps.hooks) if order.triggers else plan
         self._get_ready()
         ledger.open(plan, steps.hooks_to_come)
+        ledger.keep_one_off_vars_from_ancestors(plan, steps.hooks)
         if first := ledger.triggers_to_serve_first(plan):
             return Verdict(serve_first=first)
         self._announce(plan)
@@ -106,9 +116,8 @@ class Building:
         assert order
         if not plan.nodes:
             return True
-        keep_rows = [node.unique_id for node in plan.nodes if node.reads_triggers and order.follows_another]
         hooks = self._hooks(build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries())
-        build.run(plan, keep_rows, order.first_attempt_at, self._events, hooks, ledger.turns)
+        build.run(plan, order.first_attempt_at, self._events, hooks, ledger.turns)
         return build.has_succeeded
 
     def _hooks(self, *parts: Any) -> LedgerHooks:

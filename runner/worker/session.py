@@ -18,6 +18,9 @@ from runner.worker.dbt.errors import explain
 from runner.worker.dbt.events import Events
 from runner.worker.dbt.packages import adapt_packages
 
+# Linux starts no process with a variable over 128 KiB.
+_MOST_INHERITED = 100_000
+
 
 class Session:
     def __init__(self, channel: Channel, order: Order, scratch: Path) -> None:
@@ -41,7 +44,7 @@ class Session:
             USE_COLORS="false",
         )
         if order.build:
-            os.environ[TRIGGERS_VARIABLE] = json.dumps(order.build.triggers)
+            _show_triggers(list(order.build.triggers))
         # Importing dbt 1.12 has loaded `.env`, of which the supervisor knows nothing.
         self._channel.send(Secrets([value for name, value in os.environ.items() if name.startswith(SECRET_PREFIX)]))
         self._watch = manage_parse_cache(self._channel, self._scratch, order.per_run_variables)
@@ -116,6 +119,13 @@ def _kind_of_building(order: Order) -> type[Building]:
     from runner.worker.pull_request.check import Check
 
     return Check
+
+
+def _show_triggers(uris: list[str]) -> None:
+    text = os.environ[TRIGGERS_VARIABLE] = json.dumps(uris)
+    if len(text) > _MOST_INHERITED:
+        # Jinja and Python models read `os.environ`, which keeps it.
+        os.unsetenv(TRIGGERS_VARIABLE)
 
 
 def _own_value(name: str) -> str | None:

@@ -109,7 +109,7 @@ class Turns:
 
     def have_finished_with(self, key: str) -> bool:
         others = self._others or Others()
-        return not (others.is_blocked or key in others.writes or key in others.reads)
+        return not (others.is_blocked or key in others.writes or key in others.reads or key in others.inserts)
 
     def await_inputs(self, node: str, labels: Mapping[str, str]) -> bool:
         """Claim what a node has turned out to read. Give whether any of it was not claimed before."""

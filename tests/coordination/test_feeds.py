@@ -98,7 +98,7 @@ def test_two_feeds_in_two_buckets_start_a_job_that_starts_another(job, gcs):
     gcs.put("next/a.done", b"from yesterday")
     job.run("build", *flags, *markers).expect("succeeded", 0)
     assert json.loads(job.rows("from one")[0][0]) == [A, "gs://partner/b/1.done"]
-    assert (gcs.names(), gcs.get("next/a.done"), gcs.names(bucket="partner")) == (["next/a.done"], b"", [])
+    assert (gcs.names(), gcs.names(bucket="partner")) == (["next/a.done"], [])
     assert job.trigger.read_bytes() == b""
 
 

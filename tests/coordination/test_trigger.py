@@ -29,7 +29,7 @@ def place(request, gcs, tmp_path, monkeypatch):
 
     def pending(setting, objects):
         for name, data in objects.items():
-            Services().store(Location.parse(root)).write(name, data)
+            Services().store(Location.parse(root)).write(name, data, None)
         triggers = Triggers(
             TriggerSet((Location.parse(root + setting),)), Services().store, Location.parse(root + "in/state/")
         )
@@ -58,9 +58,9 @@ def test_what_matches(place, setting, expected):
     [
         *[(name, 16 * 1024, True, True) for name in ("rows.csv.done", "_SUCCESS", "_READY-1", "ready", "done.txt")],
         *[(name, 0, True, True) for name in ("part-00000", "rows.json")],
-        *[(name, 1, False, True) for name in ("tasks_done", "rows.bin")],
+        *[(name, 1, False, True) for name in ("tasks_done", "rows.bin", "execute.txt")],
         *[(name, 1, False, False) for name in ("part-00000", "rows.tab", "rows.db", "rows.csv.1")],
-        *[(f"rows.{end}", 1, False, False) for end in ("CSV", "json", "tsv", "txt", "xlsx", "xml", "csv.zst", "zip")],
+        *[(f"rows.{end}", 1, False, False) for end in ("CSV", "json", "tsv", "xlsx", "xml", "csv.zst", "zip")],
         ("rows.json.gz", 0, False, False),
         ("big.done", 16 * 1024 + 1, False, False),
     ],

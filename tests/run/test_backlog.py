@@ -1,44 +1,53 @@
-"""More triggers than DBT_RUN_TRIGGERS can hold."""
+"""A backlog is served whole, though no process could be started with its list in a variable."""
 
 import pytest
 
-LOADS = """{{ config(materialized='incremental') }}
-select unnest({{ files() }}::text[]) as file where (select count(*) from gate) > {{ is_incremental() | int }} or error('shut')
-"""  # noqa: E501
-APPEND = "{{ config(materialized='incremental') }} select 1 as id"
-COUNT = 600
+from tests.worker.tables import APPEND, FILES, TABLES, counts, models, pending, ref, source, sources, upload
+
+COUNT = 700
+LIST = "env_var('DBT_RUN_TRIGGERS', '[]')"
+PYTHON = """
+import json, os, subprocess
+def model(dbt, session):
+    subprocess.run(["true"], check=True)
+    return session.sql(f"from range({len(json.loads(os.environ['DBT_RUN_TRIGGERS']))})")
+"""
 
 
-@pytest.fixture
-def job(job):
-    for number in range(COUNT):
-        (job.trigger.parent / f"{number:0200}.done").touch()
-    job.env["DBT_RUNNER_TRIGGER"] = f"{job.trigger.parent}/*.done"
-    return job
-
-
-def test_a_project_that_does_not_read_the_list_is_built_once(job):
-    run = job.new_project({"models/log.sql": APPEND}).run().expect("succeeded", 0)
-    assert (job.rows("from log"), len(run.events("plan")), list(job.trigger.parent.iterdir())) == ([(1,)], 1, [])
-
-
-def test_a_full_refresh_loses_no_part_even_when_a_later_one_fails(job):
-    files = "{% macro files() %}{% if execute %}{{ fromjson(env_var('DBT_RUN_TRIGGERS')) }}{% endif %}{% endmacro %}"
-    job.rows("create table gate as select 1 as open")
-    job.new_project(
-        {
-            "macros/files.sql": files,
-            "models/loads.sql": LOADS,
-            "models/total.sql": "{{ config(materialized='table') }} select count(*) from {{ ref('loads') }}",
-            "models/apart.sql": "{{ config(materialized='table', post_hook='insert into builds select 1') }} select 1",
-        }
+def test_every_way_to_read_the_list_sees_all_of_it_in_one_build(job):
+    upload(job, *(f"{number:0200}" for number in range(COUNT)))
+    bodies = models(
+        files=FILES,
+        newer="{{ config(materialized='incremental', unique_key='file') }} from " + ref("files"),
+        computed=APPEND + "select unnest({{ fromjson(env_var('DBT_RUN_' ~ 'TRIGGERS')) }}::text[]) as file",
+        by_var=APPEND + "select unnest({{ fromjson(render(var('files')) or '[]') }}::text[]) as file",
+        landed="from " + source("landing"),
+        unrelated=APPEND + "select 1 as id",
     )
-    job.rows("create table builds (one int)")
-    job.env["DBT_FULL_REFRESH"] = "true"
-    job.run().expect("failed", 1)
-    assert 0 < len(list(job.trigger.parent.iterdir())) < COUNT
+    settings = f'vars: {{files: "{{{{ {LIST} }}}}"}}\non-run-start: "create or replace table landing as {FILES}"\n'
+    job.new_project(sources("landing") | bodies | {"models/python.py": PYTHON}, TABLES + settings)
+    assert len(job.run().expect("succeeded", 0).events("plan")) == 1
+    assert counts(job, "files", "newer", "computed", "by_var", "landed", "python") == [COUNT] * 6
+    assert (counts(job, "unrelated"), pending(job)) == ([1], [])
 
-    job.rows("insert into gate values (1)")
+
+@pytest.mark.thorough
+def test_triggers_that_are_set_aside_for_an_append_are_served_with_no_second_full_refresh(job):
+    bodies = models(
+        files=FILES,
+        log="{{ config(materialized='incremental', full_refresh=false) }} from " + ref("files"),
+        keyed="{{ config(materialized='incremental', unique_key='file') }} from " + ref("files"),
+        last=f"select * from {ref('log')}, {ref('keyed')} k(other)",
+    )
+    bodies["tests/shut.sql"] = f"select * from {ref('last')}, shut where file like name"
+    job.rows("create table shut as select '%a.done' as name")
+    job.new_project(bodies, TABLES).env["DBT_FULL_REFRESH"] = "true"
+    upload(job, "a")
+    job.run().expect("failed", 1)
+    upload(job, "b")
+    job.rows("update shut set name = '%b.done'")
+    job.run().expect("failed", 1)
+    assert pending(job) == ["b"]
+    job.rows("delete from shut")
     job.run().expect("succeeded", 0)
-    assert job.rows("select count(*), count(distinct file) from loads") == [(COUNT, COUNT)]
-    assert (job.rows("from total"), job.rows("from builds")) == ([(COUNT,)], [(1,)])
+    assert (counts(job, "log", "keyed"), pending(job)) == ([2, 2], [])

@@ -113,6 +113,57 @@ def test_a_run_with_other_filters_than_the_job_leaves_its_trigger(load, args, en
     assert (bool(loaded.trigger), bool(loaded.trigger_left_alone)) == (serves, not serves)
 
 
+RECORDED = {"target": "prod", "vars": {"day": "2026-01-31", "n": 1}}
+OWN = {"DBT_TARGET": "prod", "DBT_VARS": "{n: 1, day: 2026-01-31}"}
+
+
+@pytest.mark.parametrize(
+    ("record", "flags", "args", "env", "differs", "changed"),
+    [
+        (RECORDED, {}, (), OWN, (), ()),
+        (RECORDED, {"target": "prod", "vars": OWN["DBT_VARS"]}, (), {}, (), ()),
+        (RECORDED, {"vars": "{n: 1, day: 2025-03-01}"}, (), OWN, ("vars",), ("day",)),
+        (RECORDED, {}, (), OWN | {"DBT_VARS": "{n: 1, more: 2}"}, ("vars",), ("day", "more")),
+        (RECORDED, {}, (), OWN | {"DBT_TARGET": "dev"}, ("target",), ()),
+        (RECORDED, {}, ("--profile", "other"), OWN, ("target",), ()),
+        (RECORDED, {}, ("--defer",), OWN, ("deferral",), ()),
+        (RECORDED, {}, (), OWN | {"DBT_DEFER": "true"}, ("deferral",), ()),
+        (RECORDED | {"defer": True}, {}, (), OWN | {"DBT_DEFER": "true"}, (), ()),
+        (RECORDED, {"upstream_stop": "tag:daily"}, (), OWN, ("selection",), ()),
+        ({"target": "", "vars": {}}, {}, (), OWN, ("target", "vars"), ("day", "n")),
+        # Where nothing is recorded, the variables are the job's own.
+        *(
+            row
+            for record in ({}, None)
+            for row in [
+                (record, {}, (), OWN | {"DBT_DEFER": "true"}, (), ()),
+                (record, {"target": "prod"}, (), OWN, (), ()),
+                (
+                    record,
+                    {"target": "dev", "vars": "n: 1"},
+                    ("--defer",),
+                    OWN,
+                    ("target", "vars", "deferral"),
+                    ("day",),
+                ),
+            ]
+        ),
+    ],
+)
+def test_a_run_with_other_values_than_the_job_is_an_override(load, record, flags, args, env, differs, changed):
+    trigger = "gs://bucket/ready"
+    deployed = "" if record is None else json.dumps({"trigger": trigger, "select": "a", **record})
+    job = {"DBT_RUNNER_TRIGGER": trigger, "DBT_RUNNER_NEXT_TRIGGER": "gs://bucket/next", "DBT_SELECT": "a"}
+    loaded = load(flags, args, DBT_RUNNER_DEPLOYED=deployed, **job, **env)
+    assert (loaded.override.settings, loaded.override.vars) == (differs, changed)
+    assert (bool(loaded.trigger), bool(loaded.next_triggers)) == (not differs, not differs)
+
+
+def test_a_job_that_is_all_in_its_arguments_serves_its_trigger(load):
+    flags = {"select": "a", "target": "prod", "vars": "n: 1"}
+    assert load(flags, ("--defer",), DBT_RUNNER_TRIGGER="gs://bucket/ready").trigger
+
+
 def test_the_flag_wins(load):
     assert load({"target": "flag"}, DBT_TARGET="variable").target == "flag"
 

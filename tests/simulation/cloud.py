@@ -10,10 +10,10 @@ from runner.execution import Execution
 from runner.fingerprint import Code
 from runner.logs import Log
 from runner.masking import Mask
+from runner.records import trigger_token
 from runner.run.services import Services
 from runner.run.supervisor import supervise
 from runner.settings.options import RawSettings
-from runner.state.request import trigger_token
 from runner.store.base import ABSENT, Conflict, Entry, Page, Stored, Unavailable
 from tests.rig.processes import ROOT
 from tests.simulation.dbt import SimulatedDbt
@@ -219,7 +219,7 @@ class Cloud:
 
     def check_order(self, run, order):
         """A build for the feeds has them all, and none that an earlier build has begun to consume."""
-        if run.env["DBT_RUNNER_TRIGGER"].count("gs://") < len(FEEDS) or order.was_complete or order.follows_another:
+        if not all(feed in run.env["DBT_RUNNER_TRIGGER"] for feed in FEEDS) or order.was_complete:
             return
         tokens = set(*order.pending.values()) - run.spent_at_listing
         names = [upload.name for upload in self.uploads.values() if upload.token in tokens]
@@ -229,7 +229,7 @@ class Cloud:
     def note_complete(self, uploads, order):
         self.warehouse.complete.append((uploads, frozenset(order.triggers)))
         if any(uri.removeprefix("gs://sim/").startswith(FEEDS) for uri in order.triggers):
-            self._served_together.append(set(next(iter(order.pending.values()))[: len(order.triggers)]))
+            self._served_together.append(set(next(iter(order.pending.values()))))
 
     def write_marker(self, name, data):
         if not self.warehouse.complete:
@@ -242,9 +242,7 @@ class Cloud:
         if not self.warehouse.has_served(upload):
             self.violations.append(f"deleted without a complete build: {upload}")
         self.spent |= next((tokens for tokens in reversed(self._served_together) if upload.token in tokens), set())
-        # The earlier parts of a backlog are consumed while the rest still stands for the marker.
-        is_owed = run.env.get("DBT_RUNNER_NEXT_TRIGGER") and not (run.workers and run.workers[-1].has_more_parts)
-        if is_owed and not self.warehouse.has_served(upload, within=self._announced):
+        if run.env.get("DBT_RUNNER_NEXT_TRIGGER") and not self.warehouse.has_served(upload, within=self._announced):
             self.violations.append(f"consumed before the next job was started: {upload}")
 
 
@@ -288,6 +286,8 @@ class Bucket:
 
     def write(self, name, data, if_generation):
         def effect(name):
+            if if_generation is None and not name.startswith(f"_dbt_runner/runs/{self._run.execution.run_id}/"):
+                self._cloud.violations.append(f"{name} was written with no precondition")
             self._require(name, if_generation)
             self._cloud.check_write_rate(name)
             if name.startswith(LEASES) or name.endswith("/hooks.json"):

@@ -84,7 +84,6 @@ class SimulatedDbt:
             case protocol.Order(build=order):
                 self.order, self._hard_stop = order, order.hard_stop
                 self._invocation = f"{self._run.execution.token}-{len(self._run.workers)}"
-                self.has_more_parts = sum(map(len, order.pending.values())) > len(order.triggers)
                 self._cloud.check_order(self._run, order)
                 self._run.workers.append(self)
                 self._process.spawn(self._work)
@@ -199,17 +198,19 @@ class SimulatedDbt:
         keeper.recall(node)
         visit, status = keeper.begin(node, is_batched=False, is_refresh=False), "success"
         began = self._cloud.time
-        visible = visit.visible_triggers()
-        tokens = next(iter(self.order.pending.values()), [])
-        rows = [
-            token for uri, token in zip(self.order.triggers, tokens, strict=False) if node == LOG and uri in visible
-        ]
+        visible = visit.unserved_triggers() or self.order.triggers
+        rows = [row for uri in visible if node == LOG for row in self._rows_for(self.order.triggers[uri])]
         try:
             if (action := visit.decide(Rendering())) != "reuse":
                 status = self._query(node, rows if action == "build" else [])
         except CannotSay:
             status = "error"
         return keeper.end(visit, NodeRun(status, self._cloud.time - began))
+
+    def _rows_for(self, tokens):
+        """A row for each piece of news in a trigger. If it holds none, running the append doubles them."""
+        table = self._cloud.warehouse.tables.get(LOG)
+        return [token for token in tokens if not (table and token in table.rows)] or tokens
 
     def _query(self, node, rows=()):
         self._check_lease()
@@ -226,7 +227,7 @@ class SimulatedDbt:
         table = warehouse.tables.get(name)
         warehouse.note_use(name, self.ticket)
         if node == LOG:
-            if not set(next(iter(self.order.pending.values()), [])[: len(self.order.triggers)]) <= set(table.rows):
+            if not {token for tokens in self.order.triggers.values() for token in tokens} <= set(table.rows):
                 cloud.violations.append("an append was lost")
             return float("inf")
         if table is None or table.vars != {self._vars} or (node == CHECK and table not in warehouse.tested):

@@ -160,29 +160,47 @@ def test_the_order_of_the_list_does_not_make_another_request(cloud):
     assert (cloud.run(**CHAINED).outcome, rows(cloud), pending(cloud)) == ("succeeded", 3, [])
 
 
-@pytest.mark.parametrize("is_replaced", [False, True])
-def test_a_backlog_is_finished_without_the_feed_that_its_first_part_consumed(cloud, monkeypatch, is_replaced):
-    monkeypatch.setattr(trigger, "MOST_LIST_BYTES", 50)
-    upload(cloud, ORDERS, "d/a.done", "d/b.done")
-    cloud.start(**CHAINED)
-    cloud.until(lambda: pending(cloud) == ["d/b.done"])
-    cloud.kill(cloud.runs[0])
-    assert not cloud.markers
-    if is_replaced:
-        upload(cloud, "d/b.done")
-        # It stands in for the rest of the backlog, so it rightly has no other feed beside it.
-        monkeypatch.setattr(cloud, "check_order", lambda *_: None)
-    assert (cloud.run(**CHAINED).outcome, pending(cloud), rows(cloud), len(cloud.markers)) == ("succeeded", [], 3, 1)
+def kill_after_marker(cloud):
+    upload(cloud)
+    assert run_with_fault(cloud, "crash after", "write", NEXT).outcome == "killed"
 
 
-def test_a_feed_that_comes_behind_a_backlog_waits_for_the_other(cloud, monkeypatch):
-    monkeypatch.setattr(trigger, "MOST_LIST_BYTES", 50)
-    upload(cloud, ORDERS, "d/a.done", "d/b.done")
-    cloud.start(**CHAINED)
-    cloud.until(lambda: pending(cloud) == ["d/b.done"])
-    cloud.kill(cloud.runs[0])
-    upload(cloud, "d/c.done")
-    assert (cloud.run(**CHAINED).outcome, pending(cloud), rows(cloud)) == ("succeeded", ["d/c.done"], 3)
+def appended_by_next_job(cloud):
+    """How many rows its blind append gains from the pending marker."""
+    before = rows(cloud)
+    assert (cloud.run(NEXT, DBT_SELECT="log").outcome, cloud.pending(NEXT)) == ("succeeded", [])
+    return rows(cloud) - before
+
+
+def test_a_marker_that_is_written_twice_is_one_trigger_to_the_next_jobs_append(cloud):
+    kill_after_marker(cloud)
+    assert appended_by_next_job(cloud) == 1
+    # Whatever comes between.
+    cloud.upload(NEXT)
+    assert appended_by_next_job(cloud) == 1
+    assert (cloud.run(**CHAINED).outcome, len(cloud.markers)) == ("succeeded", 2)
+    assert appended_by_next_job(cloud) == 0
+    upload(cloud)
+    cloud.run(**CHAINED)
+    assert appended_by_next_job(cloud) == 1
+
+
+def test_a_marker_that_is_written_again_keeps_the_news_of_the_one_that_it_replaces(cloud):
+    kill_after_marker(cloud)
+    assert appended_by_next_job(cloud) == 1
+    cloud.upload(NEXT)
+    cloud.run(**CHAINED)
+    assert appended_by_next_job(cloud) == 1
+
+
+def test_a_marker_that_is_written_again_makes_up_no_set_with_another_feed(cloud):
+    both = {"trigger": [NEXT, "b/"], "DBT_SELECT": "apart"}
+    kill_after_marker(cloud)
+    cloud.upload("b/x.done")
+    assert cloud.run(**both).outcome == "succeeded"
+    cloud.run(**CHAINED)
+    cloud.upload("b/y.done")
+    assert (cloud.run(**both).outcome, cloud.pending(NEXT), len(cloud.pending("b/"))) == ("idle", [], 1)
 
 
 def test_a_next_job_that_is_building_runs_again(cloud):

@@ -130,6 +130,7 @@ def test_no_run_begins_while_the_released_version_holds_its_lock(cloud):
                 store,
                 "lock.json",
                 Holder("old", 0, None, "", TTL, jobs=[{"id": "old", "project": "p", "location": None}]),
+                None,
             )
             process.sleep(2)
 

@@ -71,7 +71,7 @@ def test_without_a_trigger_every_caller_waits_its_turn(cloud):
 
 def test_another_selection_builds_and_leaves_the_trigger(cloud):
     run = cloud.run(DBT_SELECT="mart", DBT_RUNNER_DEPLOYED='{"trigger": "gs://sim/a/ready", "select": "b"}')
-    assert (run.built, run.workers[0].order.triggers, len(cloud.pending("a/ready"))) == (EVERYTHING, [], 1)
+    assert (run.built, run.workers[0].order.triggers, len(cloud.pending("a/ready"))) == (EVERYTHING, {}, 1)
 
 
 def test_waiting_for_the_lock_ends_in_time(cloud):
@@ -216,7 +216,7 @@ def test_leftover_triggers_are_only_deleted_whatever_their_age(cloud):
     cloud.advance(72 * 3600)
     cloud.upload("b/y.done")
     run = cloud.run("b/")
-    assert ([worker.order.triggers for worker in run.workers], cloud.pending("b/")) == ([["gs://sim/b/y.done"]], [])
+    assert ([[*worker.order.triggers] for worker in run.workers], cloud.pending("b/")) == ([["gs://sim/b/y.done"]], [])
 
 
 def test_a_completed_run_key_checks_its_tables_and_serves_a_new_trigger(cloud):
@@ -295,13 +295,37 @@ def test_a_backlog_drains_in_calls_proportional_to_its_size():
             names = [f"b/{number:06}.ready" for number in range(size)]
             for name in names:
                 cloud.upload(name)
-            lists = [worker.order.triggers for worker in cloud.run("b/").workers]
-            assert [uri for uris in lists for uri in uris] == [f"gs://sim/{name}" for name in names]
-            assert max(len(json.dumps(uris)) for uris in lists) <= 100_000
+            (worker,) = cloud.run("b/").workers
+            assert list(worker.order.triggers) == [f"gs://sim/{name}" for name in names]
             copies = [json.loads(cloud.objects[n].data) for n in cloud.names("_dbt_runner/runs/run-0/triggers/")]
             assert (sum(len(copy["triggers"]) for copy in copies), cloud.pending("b/")) == (size, [])
             calls[size] = cloud.calls
     assert calls[10_000] <= 10 * calls[1_000]
+
+
+def test_a_backlog_past_the_limit_is_refused_whole(cloud, monkeypatch):
+    monkeypatch.setattr("runner.coordination.trigger.MOST_TRIGGERS", 3)
+    for number in range(4):
+        cloud.upload(f"b/{number}.ready")
+    run = cloud.run("b/")
+    assert (run.outcome, run.workers, len(cloud.pending("b/"))) == ("refused", [], 4)
+    assert "More than 3 objects" in str(run.ending)
+
+
+def test_a_paused_run_cannot_write_over_its_successors_completion(cloud):
+    def pause(run, verb, name):
+        if (verb, run) == ("write", first) and name.endswith("complete.json"):
+            run.process.paused_until = cloud.time + 100
+
+    cloud.upload("b/x.done")
+    cloud.fault, first = pause, cloud.start("b/", DBT_RUNNER_RUN_KEY="one")
+    cloud.until(lambda: first.process.paused_until > cloud.time)
+    cloud.fault = lambda *_: None
+    cloud.upload("b/y.done")
+    second = cloud.run("b/", DBT_RUNNER_RUN_KEY="two")
+    again = cloud.run("b/", DBT_RUNNER_RUN_KEY="two")
+    assert (first.outcome, second.outcome) == ("error", "succeeded")
+    assert list(again.workers[0].order.triggers) == ["gs://sim/b/x.done", "gs://sim/b/y.done"]
 
 
 @pytest.mark.parametrize("tenths", range(10, 40, 2))

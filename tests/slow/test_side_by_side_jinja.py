@@ -19,7 +19,7 @@ def overlap(job, bigquery, files, settings, first, second):
     job.new_project(
         {"models/gate.sql": "select 'is gate' as name", "models/apart.sql": "select 1 as id"}
         | {f"models/{name}": text for name, text in files.items()},
-        "models: {+materialized: table}\n" + settings,
+        "models:\n  +materialized: table\n" + settings,
     )
     bigquery.rows("create schema {dataset}")
     bigquery.rows("create table {dataset}.marks as select 'old' as region")
@@ -90,3 +90,43 @@ def test_jinja_that_writes_waits_for_the_earlier_reader(job, bigquery):
         "writer.sql": "{% do run_query('insert into ' ~ source('raw', 'marks') ~ ' (region) select null') %} select 1",
     }
     assert overlap(job, bigquery, files, "", "seen", "writer") == ["old"]
+
+
+PARAMS = "create or replace table {{ target.schema }}.params as " + STAGE
+AUDIT = "{{ source('raw', 'marks') }}"
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        PARAMS,
+        "{% set one = run_query('select 1').rows[0][0] + 0 %}" + PARAMS,
+        "create table if not exists {{ target.schema }}.params (region string); "
+        "insert into {{ target.schema }}.params " + STAGE,
+    ],
+    ids=["replaced", "after a query", "added to"],
+)
+def test_a_job_builds_with_the_parameters_that_its_own_hook_wrote(job, bigquery, hook):
+    files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params"}
+    settings = f'on-run-start: "{{% if execute %}}{hook}{{% endif %}}"'
+    assert overlap(job, bigquery, files, settings, "seen", "apart") == ["us"]
+
+
+def test_a_hook_waits_for_an_earlier_reader_of_a_table_that_the_project_does_not_know(job, bigquery):
+    files = {
+        "seen.sql": AFTER_GATE + "select region from (select 1) as one, {{ target.schema }}.{{ 'skram' | reverse }}"
+    }
+    change = "{% if var('region') == 'eu' %}update {{ target.schema }}.marks set region = 'eu' where true{% endif %}"
+    assert overlap(job, bigquery, files, f'on-run-start: "{change}"', "seen", "apart") == ["old"]
+
+
+@pytest.mark.parametrize("log", [AUDIT, "{{ target.schema }}.marks"], ids=["a source", "by name"])
+def test_an_audit_log_does_not_make_jobs_take_turns(job, bigquery, log):
+    note = f"insert into {log} (region) values ('{{{{ var('region') }}}}')"
+    settings = f'  +post-hook: "{note}"\non-run-start: "{note}"\non-run-end: "{note}"'
+    files = {"seen.sql": "select 'done' as region from {{ ref('gate') }}", "raw.yml": MARKS if log == AUDIT else ""}
+    overlap(job, bigquery, files, settings, "seen", "apart")
+    assert ([run.events("lock") for run in job._runs], bigquery.rows("select count(*) from {dataset}.marks")) == (
+        [[], []],
+        [("8",)],
+    )

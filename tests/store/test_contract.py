@@ -66,7 +66,9 @@ def test_one_of_many_racing_creates_wins(store):
 
 def test_a_listing_is_whole_and_in_order(store, gcs):
     gcs.page_size = 2
-    generations = {name: store.write(name, b"12") for name in ["in/c", "in/a", "in/sub/b", "in/b", "inside", "out"]}
+    generations = {
+        name: store.write(name, b"12", None) for name in ["in/c", "in/a", "in/sub/b", "in/b", "inside", "out"]
+    }
     listed = [(entry.name, entry.generation, entry.size) for entry in store.list("in/")]
     assert listed == [(name, generations[name], 2) for name in ["in/a", "in/b", "in/c", "in/sub/b"]]
 
@@ -139,7 +141,7 @@ def test_a_read_outlasts_passing_faults(fake, gcs):
 )
 def test_a_role_is_advised_only_where_it_would_help(fake, gcs, reason, message, advises_role):
     gcs.fault = lambda *_: error(403, message, reason)
-    for call in (lambda: fake.write("x", b""), lambda: fake.delete_if_unchanged("x", "1")):
+    for call in (lambda: fake.write("x", b"", None), lambda: fake.delete_if_unchanged("x", "1")):
         with pytest.raises(RunError, match=message) as raised:
             call()
         assert ("roles/" in str(raised.value)) == advises_role
@@ -147,7 +149,7 @@ def test_a_role_is_advised_only_where_it_would_help(fake, gcs, reason, message, 
 
 def test_a_local_copy_with_the_same_times_is_another_generation(tmp_path):
     store, path = store_at(str(tmp_path)), tmp_path / "ready"
-    seen = store.write("ready", b"go")
+    seen = store.write("ready", b"go", None)
     times = path.stat()
     while path.stat().st_ctime_ns == times.st_ctime_ns:
         path.write_bytes(b"go")

@@ -124,7 +124,7 @@ def test_jobs_that_dbt_lost_sight_of_end_before_the_lock_goes(job, bigquery):
     )
     # A lock as the released version leaves it, with neither account nor time.
     left = [{"id": "dead", "project": PROJECT, "location": "US"}]
-    save(lock_store(job), "lock.json", Holder("x", 0, None, "", 60, released=True, jobs=left))
+    save(lock_store(job), "lock.json", Holder("x", 0, None, "", 60, released=True, jobs=left), None)
     bigquery.start_as_other("orphan", OTHER, "dead")
     bigquery.hold, bigquery.sees_others, locks = "held", "whole", {}
 

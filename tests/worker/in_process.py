@@ -33,7 +33,7 @@ class Results(dict):
         assert node.unique_id not in self
 
     def build(self, build, plan):
-        build.run(plan, [], 0, self, self, Turns(mock.Mock(), mock.Mock()))
+        build.run(plan, 0, self, self, Turns(mock.Mock(), mock.Mock()))
 
     def usual_seconds(self, nodes):
         return dict.fromkeys(nodes, 1)

@@ -15,6 +15,7 @@ from runner.reporting.alerts.message import Alert, payload_for
 from runner.reporting.alerts.webhook import post
 from runner.reporting.record import RunRecord
 from runner.settings import triggers
+from runner.settings.job import has_other_values
 from runner.settings.options import RawSettings
 from runner.settings.work import command_of
 from runner.store import Store
@@ -31,6 +32,7 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
     # mended by changing the selection, so it is remembered for the job as a whole.
     trigger = _trigger_of(raw)
     selection = [trigger, *(raw.text(name) or None for name in ("target", "select", "exclude", "selector", "nodes"))]
+    selection += ["one-off"] * has_other_values(raw)
     nodes = [node for node, result in record.nodes.items() if is_failure(result)]
     if ending.outcome == Outcome.SUCCEEDED:
         claimed = [each for each in (memory(selection), memory()) if each.claim_recovery()]

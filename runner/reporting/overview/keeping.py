@@ -13,7 +13,7 @@ from runner.reporting.overview.document import DOCUMENT, PAGE, Overview
 from runner.reporting.overview.reading import IsGoing, Reader
 from runner.reporting.record import RunRecord
 from runner.store import Store
-from runner.store.base import ABSENT, Conflict, MissingFolder, Unavailable
+from runner.store.base import ABSENT, Conflict, Unavailable
 from runner.store.documents import load, save
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def keep_overview(store: Store, record: RunRecord, is_going: IsGoing, mask: Mask
 
     def look_at_page() -> str | None:
         try:
-            return _page_generation(store)
+            return store.generation_of(PAGE)
         except Unavailable:
             return None
 
@@ -78,10 +78,3 @@ def keep_overview(store: Store, record: RunRecord, is_going: IsGoing, mask: Mask
     generation = page_before.result()
     first = partial(write_page, generation, written) if written and generation else write_page_unless_current
     persist(first, write_page_unless_current)
-
-
-def _page_generation(store: Store) -> str:
-    try:
-        return next((each.generation for each in store.list(PAGE, recursive=False) if each.name == PAGE), ABSENT)
-    except MissingFolder:
-        return ABSENT

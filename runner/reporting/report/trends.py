@@ -1,5 +1,6 @@
 """How long each model took, and what it billed, in a job's recent runs."""
 
+import contextlib
 import statistics
 
 import msgspec
@@ -8,6 +9,7 @@ from runner.plan import has_run, is_good, kind_of
 from runner.records import digest
 from runner.reporting.status import RunStatus
 from runner.store import Store
+from runner.store.base import Conflict
 from runner.store.documents import load, save
 
 _RUNS_KEPT = 10
@@ -27,7 +29,8 @@ class Trends:
         self._store = store
         self._name = f"trends/{digest([status.job, status.target])}.json"
         self._nodes = status.nodes
-        self._samples = (load(store, self._name, Samples).body or Samples({})).nodes
+        found = load(store, self._name, Samples)
+        self._samples, self._generation = (found.body or Samples({})).nodes, found.generation
 
     def usual(self, node: str) -> tuple[float, float] | None:
         """The median seconds and bytes."""
@@ -42,4 +45,6 @@ class Trends:
             if is_relation(node) and is_good(result) and has_run(result) and "seconds" in result
         }
         if added:
-            save(self._store, self._name, Samples(self._samples | added))
+            # If another run has just added its own samples, a median can do without these.
+            with contextlib.suppress(Conflict):
+                save(self._store, self._name, Samples(self._samples | added), self._generation)

@@ -13,6 +13,7 @@ from typing import Any
 from dbt.adapters.factory import get_adapter_package_names
 
 from runner.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
+from runner.outcome import Refused
 from runner.plan import is_test, kind_of, reachable
 from runner.records import Recipe, digest
 from runner.worker.dbt.project import DbtProject
@@ -29,6 +30,7 @@ _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "inser
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
 _NAMING_MACROS = ("generate_schema_name", "generate_alias_name", "generate_database_name")
 _CLOCKS = frozenset({"run_started_at", "now", "utcnow", "today"})
+_ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 
@@ -79,6 +81,27 @@ class Blueprints(Mapping[str, Blueprint]):
 
     def table_words(self, template: str) -> TableWords:
         return self._mentions.table_words(template)
+
+    def code_reached_by(self, template: str) -> str:
+        return self._mentions.code_reached_by(template)
+
+    def code_behind(self, unique_id: str) -> str:
+        """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
+        project = self._project
+        inlined = reachable([unique_id], lambda node: filter(self._is_ephemeral, project.nodes[node].parents))
+        sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
+        nodes = [project.resources[node] for node in (*inlined, *sources)]
+        written = [(_own_code(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
+        config = project.resources[unique_id].config
+        return self.code_reached_by(f"{written} {config.to_dict()} {self._implied_by(config)} {self._replacing}")
+
+    def _yaml_of(self, node: Any) -> list[object]:
+        """Its entries, less what describes or tests it."""
+        file = self._manifest.files.get(getattr(node, "patch_path", None) or node.file_id)
+        kind, name = str(node.resource_type), getattr(node, "source_name", node.name)
+        entries = [each for each in getattr(file, "dfy", {}).get(f"{kind}s") or () if each.get("name") == name]
+        entries += [table for each in entries for table in each.get("tables") or () if table.get("name") == node.name]
+        return [value for each in entries for key, value in each.items() if key not in _ABOUT_A_NODE]
 
     def holds_triggers(self, unique_id: str) -> bool:
         """The list was rendered into its config or into a var before the build began."""
@@ -131,7 +154,6 @@ class Blueprints(Mapping[str, Blueprint]):
             self._sample,
         ]
         is_python = getattr(node, "language", None) == "python"
-        after = getattr(getattr(node.config, "freshness", None), "build_after", None)
         return Blueprint(
             unique_id=unique_id,
             shape=_shape(kind, node),
@@ -144,17 +166,15 @@ class Blueprints(Mapping[str, Blueprint]):
             never="it is a Python model" if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             reads_clock=is_python or bool(signals & _CLOCKS),
-            stands_for=after.count * _PERIODS[str(after.period)] if after and after.count and after.period else 0,
+            stands_for=_may_lag_for(node),
         )
 
     def _code_of(self, unique_id: str) -> tuple[str, str, Mentioned]:
         """Digests of a node's body and of its config, and what the two reach."""
         node = self._project.resources[unique_id]
         config = {name: value for name, value in node.config.to_dict().items() if name not in _NO_EFFECT}
-        body = getattr(node, "raw_code", "")
-        if metadata := getattr(node, "test_metadata", None):
-            body += f" test_{metadata.name} {metadata.kwargs}"
-        elif kind_of(unique_id) == "unit_test":
+        body = _own_code(node)
+        if kind_of(unique_id) == "unit_test":
             body = repr([node.given, node.expect, node.overrides])
         elif kind_of(unique_id) == "seed":
             # dbt's own checksum of a large seed is only its path.
@@ -162,10 +182,14 @@ class Blueprints(Mapping[str, Blueprint]):
                 body = hashlib.file_digest(file, "sha256").hexdigest()
         elif kind_of(unique_id) == "function":
             body += repr([node.arguments, node.returns])
-        materialized = node.config.get("materialized")
-        implied = [f"materialization_{materialized}_{each}" for each in ("default", self._config.credentials.type)]
-        implied.append(f"get_incremental_{node.config.get('incremental_strategy')}_sql")
-        return digest(body), digest(config), self._mentions.of(f"{body} {config} {' '.join(implied)}")
+        return digest(body), digest(config), self._mentions.of(f"{body} {config} {self._implied_by(node.config)}")
+
+    def _implied_by(self, config: Any) -> str:
+        """The macros that dbt calls for a node's config."""
+        adapters = "default", self._config.credentials.type
+        implied = [f"materialization_{config.get('materialized')}_{adapter}" for adapter in adapters]
+        implied.append(f"get_incremental_{config.get('incremental_strategy')}_sql")
+        return " ".join(implied)
 
     def _variables(self, mentioned: list[Mentioned], signals: frozenset[str]) -> object:
         strings = frozenset().union(*(each.strings for each in mentioned))
@@ -241,11 +265,15 @@ class Blueprints(Mapping[str, Blueprint]):
 
     @functools.cached_property
     def _overriding(self) -> Mentioned:
-        """Macros that replace one of dbt's own, which any materialization may call."""
+        return self._mentions.of(self._replacing)
+
+    @functools.cached_property
+    def _replacing(self) -> str:
+        """The names of the macros that replace one of dbt's own, which any materialization may call."""
         own = {macro.unique_id for macro in self._own_macros}
         dbts = {_undispatched(macro.name) for key, macro in self._manifest.macros.items() if key not in own}
         names = sorted({_undispatched(macro.name) for macro in self._own_macros} & dbts - set(_NAMING_MACROS))
-        return self._mentions.of(" ".join(name for name in names if not name.startswith(("materialization_", "test_"))))
+        return " ".join(name for name in names if not name.startswith(("materialization_", "test_")))
 
     def _never(self, kind: str, node: Any) -> str | None:
         config = node.config
@@ -267,6 +295,26 @@ class Blueprints(Mapping[str, Blueprint]):
         macro = self._manifest.find_materialization_macro_by_name(config.project_name, name, config.credentials.type)
         internal = get_adapter_package_names(config.credentials.type)
         return name not in _KNOWN_MATERIALIZATIONS or macro is None or macro.package_name not in internal
+
+
+def _own_code(node: Any) -> str:
+    metadata = getattr(node, "test_metadata", None)
+    return getattr(node, "raw_code", "") + (f" test_{metadata.name} {metadata.kwargs}" if metadata else "")
+
+
+def _may_lag_for(node: Any) -> float:
+    """A snapshot's `build_after` is plain YAML, since dbt knows only a model's."""
+    freshness = node.config.get("freshness") if str(node.resource_type) in ("model", "snapshot") else None
+    after = (freshness if isinstance(freshness, dict) else freshness.to_dict() if freshness else {}).get("build_after")
+    if not after or (isinstance(after, dict) and not (after.get("count") and after.get("period"))):
+        return 0
+    try:
+        return float(after["count"]) * _PERIODS[str(after["period"]).lower().removesuffix("s")]
+    except (KeyError, TypeError, ValueError):
+        raise Refused(
+            f"The build_after of {node.name} cannot be read. Write it like {{count: 24, period: hour}}, with minute, "
+            "hour or day as the period."
+        ) from None
 
 
 def _may_read_triggers(mentioned: Mentioned) -> bool:

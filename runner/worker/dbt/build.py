@@ -7,7 +7,7 @@ import contextlib
 import functools
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,6 @@ from runner.worker.dbt.queue import ChosenQueue
 from runner.worker.dbt.relation_lookup import look_up_relations_by_key
 from runner.worker.dbt.scope import (
     ONE_OFF_FLAGS,
-    REFRESH,
     has_one_off_flags,
     hiding,
     scope_flags,
@@ -127,6 +126,10 @@ class Build:
         return bool(self.task.args.DEBUG or self.project.project_flags.log_level == "debug")
 
     @property
+    def has_window(self) -> bool:
+        return bool(getattr(self.task.args, "EVENT_TIME_START", None))
+
+    @property
     def has_python_models(self) -> bool:
         return any(getattr(node, "language", None) == "python" for node in self.task.manifest.nodes.values())
 
@@ -160,10 +163,7 @@ class Build:
             for node in doubtful:
                 node.config = usual.get(node.unique_id, node).config
 
-    def run(
-        self, plan: Plan, keep_rows: Collection[str], began: float, events: Events, ledger: LedgerHooks, turns: Turns
-    ) -> None:
-        """The nodes in `keep_rows` are not refreshed, since an earlier part of a backlog has filled them."""
+    def run(self, plan: Plan, began: float, events: Events, ledger: LedgerHooks, turns: Turns) -> None:
         task = self.task
         task.events, task.ledger, task.turns = events, ledger, turns
         turns.is_ending = lambda: require(task, "_raise_next_tick") is not None
@@ -174,7 +174,6 @@ class Build:
         window_end = datetime.fromtimestamp(began, UTC).replace(tzinfo=None)
         patch(dbt.task.run, "get_invocation_started_at", lambda: window_end)
         task.added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}
-        task.keep_rows = set(keep_rows)
         try:
             task.run_nodes()
         finally:
@@ -206,7 +205,6 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
     events: Events
     nodes: set[str]
     added: set[str]
-    keep_rows: set[str]
     writer_behind: Mapping[str, str]
     ledger: LedgerHooks
     turns: Turns
@@ -278,7 +276,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         # Work done after a failed on-run-start would not count, and a retry would append its rows again.
         if not self._may_build:
             return self.node_results
-        needs_twin = (self.added or self.keep_rows) and has_one_off_flags(self.args)
+        needs_twin = self.added and has_one_off_flags(self.args)
         self._manifest_for_spared = with_own_ephemerals(self.manifest) if needs_twin else self.manifest
         self.ledger.after_start_hooks()
         return super().execute_nodes()
@@ -313,9 +311,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         return self._manifest_for_spared if self._hidden_from(node) else self.manifest
 
     def _hidden_from(self, node: Any) -> Mapping[str, object]:
-        if node.is_ephemeral_model:
-            return {}
-        return ONE_OFF_FLAGS if node.unique_id in self.added else REFRESH if node.unique_id in self.keep_rows else {}
+        return ONE_OFF_FLAGS if node.unique_id in self.added and not node.is_ephemeral_model else {}
 
     def _call_and_report(self, runner: Any, call: Callable[[], Any]) -> Any:
         if isinstance(runner, MicrobatchBatchRunner):

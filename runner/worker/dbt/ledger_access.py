@@ -24,8 +24,10 @@ from runner.worker.dbt.project import DbtProject
 from runner.worker.dbt.rehearsal import rehearse
 from runner.worker.dbt.relation_cache import RelationCache
 from runner.worker.dbt.state import Search, WithLedger, WithUsersState, unmodified_since
+from runner.worker.planning.one_off import reached_by_vars, reads_window, refuse_to_rewrite
+from runner.worker.reuse.appends import unserved
 from runner.worker.reuse.blueprint import key_of, label_of
-from runner.worker.reuse.bookkeeper import Bookkeeper, Subject
+from runner.worker.reuse.bookkeeper import Bookkeeper, Subject, lacks_real_table
 from runner.worker.reuse.catalog import Catalog
 from runner.worker.reuse.currency import Circumstances, loaded
 from runner.worker.reuse.examiner import Examiner
@@ -52,6 +54,7 @@ class LedgerAccess:
         self._suspects = dict(order.suspects if order else {})
         self._steps_load_triggers = False
         self._loaders = ""
+        self._with_one_off_vars: set[str] = set()
         self._names: Mapping[str, Name] = {}
         self.starts_from: Mapping[str, Name | None] = {}
         self.relations = RelationCache(lambda: get_adapter(task.config))
@@ -59,7 +62,7 @@ class LedgerAccess:
 
     def _forget(self, keys: Collection[str] | None) -> None:
         self._memory.forget(keys)
-        self.relations.note_written([self._names[key] for key in keys or () if key in self._names])
+        self.relations.note_written([name for key in keys or () if len(name := self._names.get(key, ())) == 3])
         stamps = self.examiner.stamps
         stamps.forget_all() if keys is None else stamps.forget_keys(keys)
 
@@ -116,6 +119,46 @@ class LedgerAccess:
             return WithUsersState(self._task, search, check_alone if self._order else None)
         return WithLedger(lambda: self._changes, search, self._order.matched if self._order else {}, bool(self._order))
 
+    def missing_among(self, nodes: set[str]) -> set[str]:
+        if not (self._order and nodes):
+            return set()
+        if self._task.config.credentials.type == "bigquery":
+            self._get_ready()
+        else:
+            self.have_warehouse_alone()
+        order, tables = self._order, [self._blueprints[node] for node in nodes if node in self._blueprints]
+        self._memory.fetch(node.key for node in tables)
+        self.examiner.stamps.ask_for((node.table, node.shape == "routine") for node in tables)
+        return {
+            node.unique_id
+            for node in tables
+            if lacks_real_table(self._memory.table(node.key), self.examiner.own(node), order)
+        }
+
+    def keep_one_off_vars_from_ancestors(self, plan: Plan, steps: list[Any]) -> None:
+        """An added ancestor may be built with them only where there is nothing to lose."""
+        assert self._order
+        if not self._order.one_off_vars or self._project.is_sampled:
+            return
+        blueprints, hooks = self._blueprints, map(self._project.resources.__getitem__, plan.hooks)
+        first = [hook for hook in (*hooks, *steps) if {"on-run-start", "before"}.intersection(hook.tags)]
+        codes = [blueprints.code_reached_by(hook.raw_code) for hook in first]
+        reached = reached_by_vars(plan, self._order.one_off_vars, blueprints.code_behind, codes)
+        added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in blueprints}
+        self._with_one_off_vars = added & reached.keys()
+        existing = self._with_one_off_vars - self.missing_among(self._with_one_off_vars)
+        refuse_to_rewrite({node: reached[node] for node in existing})
+
+    def is_window_read(self, plan: Plan, steps: list[Any]) -> bool:
+        """Whether anything that sees a backfill's window acts on it."""
+        resources, named = self._project.resources, [node.unique_id for node in plan.nodes if node.is_named]
+        hooks = [*(resources[hook] for hook in plan.hooks), *steps]
+        return (
+            any(resources[node].config.get("incremental_strategy") == "microbatch" for node in named)
+            or any(reads_window(self._blueprints.code_reached_by(hook.raw_code)) for hook in hooks)
+            or any(reads_window(self._blueprints.code_behind(node)) for node in named)
+        )
+
     def mark_trigger_readers(self, plan: Plan, steps: list[Any]) -> Plan:
         reading = [step for step in steps if self._blueprints.code_may_read_triggers(step.raw_code)]
         # Such a step can carry the list to any table.
@@ -130,7 +173,7 @@ class LedgerAccess:
         """The list may reach it other than by `env_var` as it is compiled, so that it cannot be shown a shorter one."""
         if not (self._order and self._order.triggers):
             return False
-        project, blueprints, first = self._project, self._blueprints, self._order.triggers[0]
+        project, blueprints, first = self._project, self._blueprints, next(iter(self._order.triggers))
         sources = (project.resources[each] for each in project.nodes[unique_id].parents if kind_of(each) == "source")
         is_python = getattr(project.resources[unique_id], "language", None) == "python"
         is_rendered_early = blueprints.holds_triggers(unique_id) or any(first in repr(source) for source in sources)
@@ -219,12 +262,9 @@ class LedgerAccess:
             key = self._blueprints[node.unique_id].key
             inherited = self._inheritance.appends.get(node.unique_id, {})
             served = (self._memory.table(key).appends or Appends()).served
-            done = [
-                uri
-                for origin, tokens in order.pending.items()
-                for uri, token in zip(order.triggers, tokens, strict=False)
-                if token in served.get(origin, ()) or token in inherited.get(origin, ())
-            ]
+            origin = next(iter(order.pending))
+            left = set(unserved(order.triggers, {*served.get(origin, ()), *inherited.get(origin, ())}))
+            done = [uri for uri in order.triggers if uri not in left]
             is_fed = self._is_fed_triggers(node.unique_id) or not readers.isdisjoint(node.parents)
             if is_fed and 0 < len(done) < len(order.triggers) and self._project.is_blind_append(node.unique_id):
                 return done
@@ -248,13 +288,10 @@ class LedgerAccess:
             relation_of=lambda node: project.resources[node].relation_name,
             moved=self._changes.moved_so_far if "_changes" in vars(self) else (),
             is_sampled=project.is_sampled,
+            with_one_off_vars=self._with_one_off_vars,
         )
         circumstances = Circumstances(
-            order.request,
-            time.time(),
-            bool(order.triggers),
-            self._suspects,
-            order.was_complete or order.follows_another,
+            order.request, time.time(), bool(order.triggers), self._suspects, order.was_complete
         )
         around = Surroundings(order, circumstances, self._memory, self.examiner, self.turns)
         return Bookkeeper(subject, around, plan, self._inheritance, self._line)

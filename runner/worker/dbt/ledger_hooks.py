@@ -63,7 +63,8 @@ class LedgerHooks:
         is_batched = isinstance(runner, MicrobatchModelRunner)
         visit = keeper.begin(node.unique_id, is_batched, is_refresh(node, self._task.args))
         began = time.monotonic()
-        with showing({TRIGGERS_VARIABLE: json.dumps(visit.visible_triggers())}) as asked:
+        unserved = visit.unserved_triggers()
+        with showing({TRIGGERS_VARIABLE: json.dumps(unserved)} if unserved else {}) as asked:
             wrap(runner, "run", functools.partial(self._decide_and_run, runner, visit, asked))
             result = call()
         billed, referenced = self._events.spent_by(node.unique_id)

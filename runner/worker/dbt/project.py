@@ -210,7 +210,13 @@ def _place(node: Any) -> tuple[str, ...]:
 
 
 def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
-    node = Node(resource.name, parents, is_empty=bool(getattr(resource, "empty", False)))
+    node = Node(
+        resource.name,
+        parents,
+        is_empty=bool(getattr(resource, "empty", False)),
+        is_external=bool(getattr(resource, "is_external_node", False)),
+        is_ephemeral=bool(getattr(resource, "is_ephemeral_model", False)),
+    )
     materialized = getattr(resource.config, "materialized", None)
     if not hasattr(resource.config, "full_refresh") or materialized in (
         "table",

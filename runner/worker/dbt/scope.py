@@ -15,8 +15,7 @@ from dbt_common.context import _INVOCATION_CONTEXT_VAR, get_invocation_context
 from runner.worker.dbt.patches import patch
 
 # Each flag with the value that it has when it is not given.
-REFRESH: Mapping[str, object] = {"full_refresh": False}
-ONE_OFF_FLAGS = {**REFRESH, "event_time_start": None, "event_time_end": None}
+ONE_OFF_FLAGS: Mapping[str, object] = {"full_refresh": False, "event_time_start": None, "event_time_end": None}
 _hidden: ContextVar[dict[str, object] | None] = ContextVar("hidden", default=None)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.protocol import Claims, ClaimsChanged, Others
 
@@ -15,6 +15,8 @@ class Needs:
     tests: frozenset[str] = frozenset()
     # It is sure to write, as opposed to perhaps turning out to be current.
     must_write: bool = True
+    # The tables that it only adds rows to, such as an audit log. Runs need not take turns at that.
+    inserts: frozenset[str] = frozenset()
 
 
 class Gate:
@@ -23,15 +25,18 @@ class Gate:
         written = {key for each in needs.values() for key in each.writes}
         self._writers = Counter(key for each in needs.values() for key in each.writes | (each.tests & written))
         self._readers = Counter(key for each in needs.values() for key in each.reads)
+        self._inserters = Counter(key for each in needs.values() for key in each.inserts)
         self._their_writes: set[str] = set()
+        self._their_inserts: set[str] = set()
         self._their_reads: set[str] = set()
 
     def claims(self) -> Claims:
-        return Claims(sorted(+self._writers), sorted(+self._readers))
+        return Claims(sorted(+self._writers), sorted(+self._readers), inserts=sorted(+self._inserters))
 
     def hear(self, others: Others) -> set[str]:
         """Give the tables that earlier tickets have finished writing, of which this run must forget what it knew."""
-        written = self._their_writes.difference(others.writes)
+        written = self._their_writes.difference(others.writes) | self._their_inserts.difference(others.inserts)
+        self._their_inserts = set(others.inserts)
         self._their_writes, self._their_reads = set(others.writes), set(others.reads)
         return written
 
@@ -39,23 +44,26 @@ class Gate:
         """The tables that keep a node from starting."""
         if not (needs := self._needs.get(node)):
             return set()
-        return self.being_written(needs.reads | needs.writes) | (self.readers_of(node) if needs.must_write else set())
+        written = self.being_written(needs.reads | needs.writes) | (self._their_writes & needs.inserts)
+        return written | (self.readers_of(node) if needs.must_write else set())
 
     def being_written(self, keys: Collection[str]) -> set[str]:
-        return self._their_writes.intersection(keys)
+        return self._their_writes.intersection(keys) | self._their_inserts.intersection(keys)
 
     def readers_of(self, node: str) -> set[str]:
         """The node's tables that an earlier ticket has yet to read. It can be checked meanwhile, but not built."""
-        return self._their_reads.intersection(self._needs.get(node, Needs()).writes)
+        needs = self._needs.get(node, Needs())
+        return self._their_reads.intersection(needs.writes | needs.inserts)
 
     def holders_of(self, keys: Collection[str]) -> list[str]:
-        return [node for node, each in self._needs.items() if not (each.writes | each.reads).isdisjoint(keys)]
+        needs = self._needs.items()
+        return [node for node, each in needs if not (each.writes | each.reads | each.inserts).isdisjoint(keys)]
 
     def also_reads(self, node: str, keys: Collection[str]) -> ClaimsChanged:
         """For what only a node's compiled SQL has shown."""
         needs = self._needs.get(node, Needs())
-        new = sorted(set(keys) - needs.reads - needs.writes)
-        self._needs[node] = Needs(needs.writes, needs.reads.union(new), needs.tests, needs.must_write)
+        new = sorted(set(keys) - needs.reads - needs.writes - needs.inserts)
+        self._needs[node] = replace(needs, reads=needs.reads.union(new))
         self._readers.update(new)
         return ClaimsChanged(also_reads=new)
 
@@ -67,7 +75,9 @@ class Gate:
         writes = needs.writes.union(key for key in needs.tests if key in self._writers)
         self._writers.subtract(writes)
         self._readers.subtract(needs.reads)
+        self._inserters.subtract(needs.inserts)
         return ClaimsChanged(
             written=sorted(key for key in writes if not self._writers[key]),
             read=sorted(key for key in needs.reads if not self._readers[key]),
+            inserted=sorted(key for key in needs.inserts if not self._inserters[key]),
         )

@@ -11,6 +11,9 @@ class Node:
     parents: Sequence[str]
     # dbt skips a file with no code in it.
     is_empty: bool = False
+    # A plugin has put it there, for another project's model.
+    is_external: bool = False
+    is_ephemeral: bool = False
     only_appends: bool = False
     # Whether this run would rebuild it from nothing if the selection named it, and if it did not.
     refreshes_if_named: bool = False

@@ -59,6 +59,7 @@ class Mentions:
             self._vars[name].insert(0, text)
         self._scan_definition = functools.cache(self._scan_name)
         self._follow = functools.cache(self._follow_names)
+        self._code_beyond = functools.cache(self._code_reached_from)
         self._words_beyond = functools.cache(self._words_reached_from)
 
     def of(self, text: str) -> Mentioned:
@@ -68,12 +69,18 @@ class Mentions:
             beyond.macros, beyond.vars, beyond.own_vars, beyond.strings | strings, beyond.signals | signals
         )
 
+    def code_reached_by(self, text: str) -> str:
+        """The text itself, and that of every macro and var that it reaches."""
+        return f"{text} {self._code_beyond(self._scan(text)[0])}"
+
     def table_words(self, text: str) -> TableWords:
         return together([words_in(text), self._words_beyond(self._scan(text)[0])])
 
     def _words_reached_from(self, names: frozenset[str]) -> TableWords:
-        found = reachable(names, lambda name: self._scan_definition(name)[0])
-        return words_in(" ".join(map(self._text_of, found)))
+        return words_in(self._code_beyond(names))
+
+    def _code_reached_from(self, names: frozenset[str]) -> str:
+        return " ".join(map(self._text_of, sorted(reachable(names, lambda name: self._scan_definition(name)[0]))))
 
     def _text_of(self, name: str) -> str:
         return " ".join(self._vars[name[1:]] if name[0] == "$" else self._macros[name])

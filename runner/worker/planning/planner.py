@@ -1,7 +1,7 @@
 """From a selection to the exact set of nodes to build."""
 
 import graphlib
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
 
 from runner.outcome import Refused
@@ -20,7 +20,7 @@ from runner.plan import (
     reachable,
 )
 from runner.worker.planning.graph import Comparison, Expression, Project, Term
-from runner.worker.planning.selection import is_stateful, read, terms_of
+from runner.worker.planning.selection import boundary_of, is_stateful, read, terms_of
 
 # They build nothing themselves, but naming one asks for what it needs.
 _BUILT_THROUGH_UPSTREAM = ("metric", "semantic_model")
@@ -28,9 +28,16 @@ _READERS = ("model", "snapshot", "exposure", "function")
 
 
 def make_plan(
-    project: Project, selection: Selection, comparison: Comparison | None = None, is_outline: bool = False
+    project: Project,
+    selection: Selection,
+    comparison: Comparison | None = None,
+    is_outline: bool = False,
+    missing_among: Callable[[set[str]], set[str]] = lambda _: set(),
 ) -> Plan:
-    """An outline is what a selection may come to, before the warehouse has been asked what changed."""
+    """An outline is what a selection may come to, before the warehouse has been asked what changed.
+
+    `missing_among` is asked which of the nodes at the boundary have no table.
+    """
     if selection.command not in NODE_COMMANDS:
         return Plan([])
     if selection.nodes:
@@ -43,9 +50,11 @@ def make_plan(
     current = _still_current(project, comparison) if comparison else set()
     # A branch that does not ask what changed wants its ancestors run, changed or not.
     spared = current - _lineage(project, _always_selected(project, reading.included)) if current else set()
-    wanted = _with_upstream(project, selected, brings_tests, spared) if selection.upstream else selected
     barred = _barred(project, reading.included) if selection.upstream else set()
     barred = barred.union(*(project.resolve(part, buildable=False) for part in reading.excluded))
+    boundary = _boundary(project, selected, boundary_of(project, selection))
+    stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred)))
+    wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
 
     named = {node for term in terms for node in project.matches(term)}
     planned = _runnable(project, wanted - barred)
@@ -73,14 +82,16 @@ def make_plan(
             is_behind_source=kind_of(node.unique_id) == "seed"
             and node.reason == "upstream"
             and node.unique_id not in by_ref,
+            is_stop=node.unique_id in boundary,
         )
         for node in in_order(project, {node: reason(node) for node in planned})
     ]
     if not is_outline:
         _refuse_blind_appends(project, nodes, reading.label)
-    unchanged = _lineage(project, planned) & spared if spared else set()
+    unchanged = _lineage(project, planned, stops) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
-    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled)
+    stopped_at = sorted(_runnable(project, stops - barred))
+    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled, stops=stopped_at)
     if not comparison:
         return plan
     unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]
@@ -115,8 +126,34 @@ def _always_selected(project: Project, expression: Expression) -> set[str]:
     return set().union(*(_always_selected(project, part) for part in expression.parts))
 
 
-def _lineage(project: Project, nodes: Iterable[str]) -> set[str]:
-    return reachable(nodes, lambda node: project.nodes[node].parents)
+def _lineage(project: Project, nodes: Iterable[str], stops: Set[str] = frozenset()) -> set[str]:
+    return reachable(nodes, lambda node: () if node in stops else project.nodes[node].parents)
+
+
+def _boundary(project: Project, selected: set[str], matched: set[str]) -> set[str]:
+    """An ephemeral model has no table to stop at. What lies beyond a stop is one too, if only a test reads it."""
+
+    def stoppable(nodes: set[str]) -> set[str]:
+        return {node for node in nodes - selected if not (is_test(node) or project.nodes[node].is_ephemeral)}
+
+    if not (boundary := stoppable(matched)):
+        return boundary
+    within = _lineage(project, (node for node in selected if not is_test(node)), boundary)
+    beyond = _lineage(project, within & boundary) - within
+    tested = reachable(filter(is_test, selected), lambda n: project.nodes[n].parents if not stoppable({n}) else ())
+    return boundary | stoppable(beyond & tested)
+
+
+def _stops(
+    project: Project, selected: set[str], boundary: set[str], missing_among: Callable[[set[str]], set[str]]
+) -> set[str]:
+    """Where the walk ends. It goes on through a node whose table is missing, to find what that one needs."""
+    standing, stops = set(boundary), set[str]()
+    while standing and (met := (_lineage(project, selected, standing) & standing) - stops):
+        missing = missing_among(met)
+        stops |= met - missing
+        standing -= missing
+    return stops
 
 
 def _exact_plan(project: Project, selection: Selection) -> Plan:
@@ -138,10 +175,14 @@ def _runnable(project: Project, nodes: Iterable[str]) -> set[str]:
 
 
 def _with_upstream(
-    project: Project, selected: set[str], brings_tests: bool, spared: Set[str] = frozenset()
+    project: Project,
+    selected: set[str],
+    brings_tests: bool,
+    spared: Set[str] = frozenset(),
+    stops: Set[str] = frozenset(),
 ) -> set[str]:
-    lineage = _lineage(project, selected)
-    added = lineage - selected - spared
+    lineage = _lineage(project, selected, stops)
+    added = lineage - selected - spared - stops
     tests = {
         unique_id
         for unique_id, node in project.nodes.items()
@@ -201,7 +242,7 @@ def _left_out(
         elif unique_id in unchanged:
             reason = "unchanged since an earlier run built it"
         elif node.is_empty:
-            reason = "it has no code"
+            reason = "another project builds it" if node.is_external else "it has no code"
         elif kind_of(unique_id) not in project.resource_types:
             reason = "its resource type is filtered out"
         elif missing := [display_name(parent) for parent in node.parents if parent not in wanted]:

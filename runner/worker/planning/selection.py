@@ -72,6 +72,18 @@ def stateful_methods(project: Project, selection: Selection) -> set[str]:
     return set() if selection.nodes else methods.intersection(_STATEFUL_METHODS)
 
 
+def boundary_of(project: Project, selection: Selection) -> set[str]:
+    """The nodes at which the walk upstream stops. A mistyped term would take the boundary away, so it is refused."""
+    if not (selection.upstream and selection.upstream_stop):
+        return set()
+    label = f"{selection.sources.get('upstream_stop', 'upstream_stop')}={' '.join(selection.upstream_stop)!r}"
+    expression = _parse(project, selection.upstream_stop, label)
+    if is_stateful(expression):
+        raise Refused(f"{label} compares with an earlier run. Name the nodes in another way, such as tag:daily.")
+    _check(project, expression, label)
+    return project.resolve(expression, buildable=False)
+
+
 def sources_named(project: Project, selection: Selection) -> set[str]:
     sources = {name: f"source freshness --{name}" for name in ("select", "exclude", "selector")}
     reading = read(project, replace(selection, sources=sources))
@@ -104,17 +116,22 @@ def _check(project: Project, expression: Expression, label: str, excluded: bool 
             matched = project.matches(term)
         except ValueError as problem:
             raise Refused(f"{label}: {term.text} cannot be resolved: {problem}") from None
+        if any(project.nodes[node].is_external for node in matched):
+            # It is not this project's to build, but what lies around it is.
+            matched = project.resolve(term, buildable=False)
         if term.method in _STATEFUL_METHODS or any(not project.nodes[node].is_empty for node in matched):
             continue
-        complaint = f"{label}: {_why_nothing(project, term, bool(matched))}"
+        complaint = f"{label}: {_why_nothing(project, term, matched)}"
         if not in_exclusion:
             raise Refused(complaint)
         warnings.append(complaint)
     return warnings if excluded else warnings + list(_check_intersections(project, expression, label))
 
 
-def _why_nothing(project: Project, term: Term, only_empty: bool) -> str:
-    if only_empty:
+def _why_nothing(project: Project, term: Term, matched: set[str]) -> str:
+    if any(project.nodes[node].is_external for node in matched):
+        return f"{term.value} belongs to another project, and the term reaches nothing of this one. Drop the term."
+    if matched:
         return f"{term.text} has no code, so there is nothing to build. Fill in its file, or drop the term."
     if term.method == "fqn" and term.value.rpartition(".")[2] in project.disabled_names:
         return f"{term.value} is disabled. Enable it, or drop the term."

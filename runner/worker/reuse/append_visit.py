@@ -26,10 +26,12 @@ class AppendVisit(Visit):
 
     @property
     def _tokens(self) -> Tokens:
-        """A model that does not depend on the list serves the whole backlog at once."""
+        """A model that does not depend on the list also serves the triggers that were set aside."""
         order = self._around.order
-        most = len(order.triggers) if self._reads_triggers else None
-        return {origin: tokens[:most] for origin, tokens in order.pending.items()} | {CALLERS: order.caller}
+        listed = [token for tokens in order.triggers.values() for token in tokens]
+        return (dict.fromkeys(order.pending, listed) if self._reads_triggers else order.pending) | {
+            CALLERS: order.caller
+        }
 
     @cached_property
     def _now(self) -> Description:
@@ -53,13 +55,12 @@ class AppendVisit(Visit):
         origin, tokens = next(iter(self._tokens.items()))
         return [self._appends.served.get(origin, {}).get(token) for token in tokens]
 
-    def visible_triggers(self) -> list[str]:
+    def unserved_triggers(self) -> list[str]:
+        """With none left it is only compiled, and sees them all, since an empty list could trip its SQL."""
         order = self._around.order
         if self._is_refresh or not order.pending:
-            return order.triggers
-        # With none left it is only compiled, and an empty list could trip its SQL.
-        unserved = [uri for uri, state in zip(order.triggers, self._states, strict=False) if state is None]
-        return unserved or order.triggers
+            return []
+        return appends.unserved(order.triggers, self._appends.served.get(next(iter(order.pending)), {}))
 
     def decide(self, rendering: Rendering) -> Action:
         self._reads_triggers |= rendering.has_read_triggers

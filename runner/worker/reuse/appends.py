@@ -1,12 +1,15 @@
 """Has a blind append add its rows once for each trigger, by what its record and its table say. Pure functions."""
 
+from collections.abc import Container, Mapping
+
 from msgspec.structs import replace
 
-from runner.records import CALLERS, Append, Appends, Tokens
+from runner.records import ANNOUNCED, CALLERS, Append, Appends, Tokens
 from runner.worker.reuse.catalog import Description
 
 # Each caller has two.
 _MOST_CALLER_TOKENS = 1000
+_MOST_ANNOUNCED = 500
 
 
 def settle(appends: Appends, table: Description) -> Appends:
@@ -73,11 +76,17 @@ def taken_as_served(appends: Appends, tokens: Tokens, is_sure: bool = True) -> A
     return replace(appends, served=_with(appends.served, tokens, is_sure))
 
 
+def unserved(triggers: Mapping[str, list[str]], served: Container[str]) -> list[str]:
+    return [uri for uri, tokens in triggers.items() if not all(token in served for token in tokens)]
+
+
 def without_consumed(appends: Appends, pending: Tokens) -> Appends:
-    """A trigger that is no longer pending never comes back."""
+    """An upload that is no longer pending never comes back. An earlier job's request may, until its retries end."""
     served = dict(appends.served)
     for origin in pending.keys() & served.keys() - {CALLERS}:
-        served[origin] = {token: served[origin][token] for token in pending[origin] if token in served[origin]}
+        announced = [token for token in served[origin] if token.startswith(ANNOUNCED)][-_MOST_ANNOUNCED:]
+        kept = {*announced, *pending[origin]}
+        served[origin] = {token: is_sure for token, is_sure in served[origin].items() if token in kept}
     return replace(appends, served=served)
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from runner.plan import WHY_NAMED, WHY_NO_REUSE, NodeResult, Plan, is_failure, is_good, kind_of, reachable
-from runner.protocol import Inheritance, LogLine, Suspects
+from runner.protocol import BuildOrder, Inheritance, LogLine, Suspects
 from runner.records import TableRecord, digest
 from runner.worker.reuse.append_visit import AppendVisit
 from runner.worker.reuse.batch_visit import BatchVisit
 from runner.worker.reuse.blueprint import Blueprint, Rendering, key_of, label_of
+from runner.worker.reuse.catalog import Description
 from runner.worker.reuse.currency import loaded
 from runner.worker.reuse.lookahead import Lookahead
 from runner.worker.reuse.memory import Line
@@ -31,6 +32,15 @@ class Subject:
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str]
     is_sampled: bool
+    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
+    with_one_off_vars: Collection[str] = ()
+
+
+def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder) -> bool:
+    """A sample is as good as no table, and one that this request has made is still its own to finish and test."""
+    built = record.built
+    is_own = built and built.request == order.request and not order.was_complete
+    return table.kind == "missing" or bool(is_own or (record.is_sample and built and built.stamp == table.stamp))
 
 
 class Bookkeeper:
@@ -102,6 +112,10 @@ class Bookkeeper:
             why = "the table that it tests was left as it is" if self._left.intersection(node.parents) else None
         elif self._subject.is_sampled and node.shape != "routine" and examiner.own(node).kind != "missing":
             why = "it exists, and this run builds no real data"
+        elif (planned.is_stop or unique_id in self._subject.with_one_off_vars) and not lacks_real_table(
+            self._around.memory.table(node.key), examiner.own(node), self._around.order
+        ):
+            why = "it was missing when the run began, and has been built since"
         elif planned.is_behind_source and (own := examiner.own(node)).kind != "missing":
             table = self._around.memory.table(node.key)
             if not (table.is_dirty or (table.built and table.built.stamp == own.stamp)):
@@ -159,6 +173,7 @@ class Bookkeeper:
         # Under these flags an added node is built only if it is missing.
         is_unasked = not planned.is_named or around.memory.table(node.key).is_sample
         leaves_sample = self._subject.is_sampled and is_unasked and not node.is_test
+        leaves_sample |= unique_id in self._subject.with_one_off_vars
         facts = node, around, self._must_build(unique_id), revisions, unique_id in self._subject.moved, leaves_sample
         if is_batched:
             owed = self._inheritance.batches.get(digest(self._subject.relation_of(unique_id)), [])
@@ -182,6 +197,8 @@ class Bookkeeper:
         result: NodeResult = {"status": run.status}
         if is_failure(result):
             self._line.send(Suspects(self._sources_above(node.unique_id)))
+            if node.shape == "test":
+                self._end_build_after(node)
         if decision:
             result["why"] = decision.why
         if decision and decision.reuses and is_good(result):
@@ -191,6 +208,12 @@ class Bookkeeper:
         elif decision and visit.findings and visit.findings.audit_candidates and decision.why == visit.present.impurity:
             result["audit_candidates"] = visit.findings.audit_candidates
         return result
+
+    def _end_build_after(self, test: Blueprint) -> None:
+        """The tables that a failed test has read may no longer lag behind their inputs, which someone may mend."""
+        read = (self._blueprints[self._writers[key]] for key in self._inputs[test.unique_id] if key in self._writers)
+        for table in (table for table in read if table.stands_for):
+            self._around.memory.save_failure(test, table.key)
 
     def _sources_above(self, unique_id: str) -> list[str]:
         def above(node: str) -> list[str]:

@@ -46,7 +46,7 @@ class Circumstances:
     serves_trigger: bool = False
     # For each source upstream of a failure: the attempt in which that happened.
     suspects: Mapping[str, int] = field(default_factory=dict)
-    # The request, or an earlier part of its backlog, was complete. No slow run can excuse a source that has moved.
+    # The request was complete. No slow run can excuse a source that has moved.
     was_complete: bool = False
 
 

@@ -104,7 +104,7 @@ class Examiner:
             and (is_read or node.table in writes or rendering.reads_itself),
             mode="refresh" + rendering.backfill if rendering.is_refresh else rendering.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
-            stands_for=node.stands_for,
+            stands_for=0 if node.stands_for and self._memory.has_failed_a_test(node.key) else node.stands_for,
         )
         candidates = sorted(body.audit_candidates) if len(impurities) == 1 else []
         may_churn = (

@@ -12,6 +12,7 @@ from runner.records import Built, Record, TableRecord, digest
 from runner.worker.reuse.blueprint import Blueprint
 
 T = TypeVar("T")
+_FAILURE = "failed"
 
 
 class Line(Protocol):
@@ -59,6 +60,17 @@ class Memory:
         if node.is_test:
             return record.tests.get(digest(node.unique_id))
         return None if record.table.is_dirty else record.table.built
+
+    def has_failed_a_test(self, key: str) -> bool:
+        record = self._records[key]
+        failure, built = record.tests.get(_FAILURE), record.table.built
+        return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
+
+    def save_failure(self, test: Blueprint, key: str) -> None:
+        """It names the build that failed, and is kept with the passes, since any run may test a table."""
+        self.fetch([key])
+        if built := self.table(key).built:
+            self._line.send(SaveTest(key, _FAILURE, Built(recipe=test.recipe, run_id=built.run_id, at=built.at), True))
 
     def parent_revisions(self, node: Blueprint, blueprints: Mapping[str, Blueprint]) -> str:
         builds = (self._records[blueprints[parent].key].table.built for parent in node.parents)

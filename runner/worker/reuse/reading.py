@@ -15,6 +15,10 @@ class Reading:
     routines: frozenset[Name] = frozenset()
     # The tables whose rows or columns it changes. Grants, comments, labels and indexes change neither.
     writes: frozenset[Name] = frozenset()
+    # Those of them to which it only adds rows, or which it only makes if they are missing.
+    inserts: frozenset[Name] = frozenset()
+    # The lasting routines that it creates.
+    defines: frozenset[Name] = frozenset()
     # The zone of each `current_date`, with "" for the default one.
     zones: frozenset[str] = frozenset()
     # Why the same inputs can give another result, to follow a node's name: "calls current_timestamp".

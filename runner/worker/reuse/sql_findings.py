@@ -24,7 +24,9 @@ class Cause:
 class Findings:
     tables: set[Name] = field(default_factory=set)
     routines: set[Name] = field(default_factory=set)
-    writes: set[Name] = field(default_factory=set)
+    inserts: set[Name] = field(default_factory=set)
+    rewrites: set[Name] = field(default_factory=set)
+    defines: set[Name] = field(default_factory=set)
     # Each `current_date`, with its zone.
     dates: list[tuple[str, exp.Expr]] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
@@ -45,7 +47,9 @@ class Findings:
             text=text,
             tables=frozenset(self.tables),
             routines=frozenset(self.routines),
-            writes=frozenset(self.writes),
+            writes=frozenset(self.inserts | self.rewrites),
+            inserts=frozenset(self.inserts - self.rewrites),
+            defines=frozenset(self.defines),
             zones=frozenset(zone for zone, _ in self.dates),
             impurity=worst.reason if worst else None,
             reads_clock=any(cause.is_clock for cause in self.causes),

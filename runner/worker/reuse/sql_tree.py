@@ -56,13 +56,15 @@ class TreeReader:
         return _is_whole(kinds, tokens)
 
     def _define(self, create: exp.Create) -> None:
-        name = ".".join(name_of(create.this.find(exp.Table).parts, self._dialect))
+        parts = name_of(create.this.find(exp.Table).parts, self._dialect)
+        name = ".".join(parts)
         language = create.find(exp.LanguageProperty)
         if language and language.name.lower() != "sql":
             self._found.impure(f"defines {name}, which is not written in SQL")
         if create.find(exp.TemporaryProperty):
             self._temporary_functions.add(name.lower())
         else:
+            self._found.defines.add(parts)
             self._found.impure(f"creates the routine {name}")
 
     def _visit(self, node: exp.Expr) -> None:
@@ -118,7 +120,7 @@ class TreeReader:
             return
         name = name_of(table.parts, self._dialect)
         if _is_target(table):
-            self._found.writes.add(name)
+            (self._found.inserts if _only_adds(table) else self._found.rewrites).add(name)
         elif self._dialect == "duckdb" and self._is_file(table, name):
             self._found.opaque("reads a file")
         elif not (cte_named_by(table, self._dialect) or (self._dialect == "bigquery" and is_array_path(table))):
@@ -216,3 +218,10 @@ def _is_target(table: exp.Table) -> bool:
     if isinstance(node.parent, exp.TruncateTable | exp.AlterRename | exp.Into):
         return True
     return isinstance(node.parent, _ROW_CHANGES + _DEFINITIONS) and node.arg_key in ("this", "tables")
+
+
+def _only_adds(target: exp.Table) -> bool:
+    statement = target.find_ancestor(*_ROW_CHANGES, *_DEFINITIONS)
+    if isinstance(statement, exp.Insert):
+        return not any(map(statement.args.get, ("overwrite", "alternative", "conflict")))
+    return isinstance(statement, exp.Create) and bool(statement.args.get("exists"))

@@ -49,6 +49,8 @@ _MENTION = re.compile(
     re.IGNORECASE,
 )
 
+_ADDS = re.compile(r"insert(\s+into)?|create\s.*\sexists", re.IGNORECASE | re.DOTALL)
+
 
 def is_string(token: Token) -> bool:
     return token.token_type.name.endswith("STRING")
@@ -127,4 +129,5 @@ def give_up(sql: str, found: Findings) -> None:
     for mention in _MENTION.finditer(code):
         name = split_path(re.sub(r"[`\"]", "", mention["name"]))
         is_written = mention["write"] or (mention["copy"] and mention["loads"])
-        (found.writes if is_written else found.tables).add(name)
+        only_adds = _ADDS.fullmatch(mention["write"] or "")
+        (found.inserts if only_adds else found.rewrites if is_written else found.tables).add(name)

@@ -94,9 +94,9 @@ class Visit:
     def _table(self) -> TableRecord:
         return self._memory.table(self.node.key)
 
-    def visible_triggers(self) -> list[str]:
-        """What it is to see in DBT_RUN_TRIGGERS."""
-        return self._around.order.triggers
+    def unserved_triggers(self) -> list[str]:
+        """If there are any, it sees only these in DBT_RUN_TRIGGERS."""
+        return []
 
     def decide(self, rendering: Rendering) -> Action:
         self._examine(rendering)

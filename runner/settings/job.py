@@ -1,0 +1,137 @@
+"""Tells the job's own run from an override: a start with other settings, which must not pass for the job's work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.outcome import Refused
+from runner.plan import Selection
+from runner.settings.options import RawSettings, dbt_spellings
+from runner.settings.states import defers, value_of
+from runner.settings.values import FILTERS, boolean, tidy
+from runner.trigger_set import TriggerSet
+
+_WAYS_TO_SELECT = ("select", "selector", "nodes")
+_UNSET = object()
+
+
+@dataclass(frozen=True)
+class Override:
+    # What differs from the job, such as "selection" and "vars".
+    settings: tuple[str, ...] = ()
+    # The vars that it adds, changes or drops.
+    vars: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.settings)
+
+    def __str__(self) -> str:
+        return f"This run differs from the job in its {' and '.join(self.settings)}"
+
+
+def override_of(raw: RawSettings, selection: Selection) -> Override:
+    """The job is what DBT_RUNNER_DEPLOYED records. Where that is silent, it is what the variables hold."""
+    is_other = _is_known(raw) and _selects_otherwise(raw, _job(raw), selection)
+    return _with_other_values(raw, ["selection"] if is_other else [])
+
+
+def has_other_values(raw: RawSettings) -> bool:
+    """Whether its target, vars or deferral differ from the job's. It never fails, since it serves reports."""
+    try:
+        return bool(_with_other_values(raw, []))
+    except Refused:
+        return False
+
+
+def _with_other_values(raw: RawSettings, differing: list[str]) -> Override:
+    record, variables, names = raw.get("deployed", {}), RawSettings({}, raw.env), _changed_vars(raw)
+    target = _own(raw, "target")
+    has_other_target = target is not None and target.get("target") != raw.get("target")
+    differing += ["target"] if has_other_target or (_is_known(raw) and _has_other_profile(raw)) else []
+    differing += ["vars"] if names else []
+    if "defer" in record or record.keys() & {"target", "vars"}:
+        job_defers = boolean(record.get("defer", "false"))
+    else:
+        job_defers = defers(variables if _is_known(raw) else raw)
+    return Override((*differing, *["deferral"] * (defers(raw) != job_defers)), names)
+
+
+def _is_known(raw: RawSettings) -> bool:
+    """With no record and no selection in the variables, the container's arguments are the job's own."""
+    return bool(raw.get("deployed")) or any(map(RawSettings({}, raw.env).text, _WAYS_TO_SELECT))
+
+
+def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
+    """One of several is enough, since the job would wait for it in vain once it was consumed."""
+    own: TriggerSet | None = _job(raw).get("trigger", trigger if raw.get("deployed") else None)
+    return bool(own and set(own.locations) & set(trigger.locations))
+
+
+def _job(raw: RawSettings) -> RawSettings:
+    return RawSettings(record, {}) if (record := raw.get("deployed")) else RawSettings({}, raw.env)
+
+
+def _own(raw: RawSettings, name: str) -> RawSettings | None:
+    """Where the job's own value of a setting stands. None if it is simply the run's."""
+    record, variables = raw.get("deployed", {}), RawSettings({}, raw.env)
+    if name in record:
+        return RawSettings(record, {})
+    return variables if _is_known(raw) or variables.text(name) else None
+
+
+def _changed_vars(raw: RawSettings) -> tuple[str, ...]:
+    if (job := _own(raw, "vars")) is None:
+        return ()
+    own, given = job.get("vars", {}), raw.get("vars", {})
+    # As text, since YAML reads a date where JSON has a string, and Jinja prints the two alike.
+    return tuple(
+        name for name in sorted({*own, *given}) if _text(own.get(name, _UNSET)) != _text(given.get(name, _UNSET))
+    )
+
+
+def _text(value: object) -> object:
+    if isinstance(value, dict):
+        return {str(name): _text(each) for name, each in value.items()}
+    return [_text(each) for each in value] if isinstance(value, list) else str(value)
+
+
+def _has_other_profile(raw: RawSettings) -> bool:
+    return value_of("--profile", raw) != value_of("--profile", RawSettings({}, raw.env))
+
+
+def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
+    record = job.flags
+    own = Selection(
+        select=job.get("select", ()),
+        exclude=job.get("exclude", ()),
+        selector=job.get("selector"),
+        nodes=job.get("nodes", ()),
+        upstream=job.get("upstream", True),
+        upstream_stop=job.get("upstream_stop", ()),
+        command=record.get("command", "build"),
+    )
+    own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
+    return (own.identity, own_filters) != (selection.identity, filters_of(raw))
+
+
+def filters_of(raw: RawSettings) -> dict[str, set[str]]:
+    """dbt's own flags and variables that narrow a selection."""
+    return {
+        name: _words(*_values_of(name, raw.dbt_args))
+        or _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}")))
+        for name in FILTERS
+    }
+
+
+def _words(*texts: str) -> set[str]:
+    return {word for text in texts for word in tidy(text).split()}
+
+
+def _values_of(name: str, dbt_args: Sequence[str]) -> list[str]:
+    """The words that follow one of dbt's flags, in the singular or the plural."""
+    flag, values, is_inside = "--" + name.replace("_", "-").removesuffix("s"), [], False
+    for word in dbt_args:
+        if word.startswith("-"):
+            typed, _, word = word.partition("=")
+            is_inside = typed.removesuffix("s") == flag
+        values += [word] if is_inside else []
+    return values

@@ -1,0 +1,84 @@
+"""An hourly job leaves the tables of a daily one alone."""
+
+import json
+
+import pytest
+
+from runner.outcome import Refused
+from tests.rig.processes import short
+from tests.worker.in_process import plan_of, with_parsed
+from tests.worker.tables import TABLES, counts, models, ref, reused, whys
+
+DAILY = "{{ config(tags=['daily']) }} "
+SNAPSHOT = """{%% snapshot nightly %%}
+{{ config(unique_key='id', strategy='check', check_cols='all', %s) }} from feed
+{%% endsnapshot %%}"""
+LAGS = "freshness={'build_after': {'count': 24, 'period': 'hour'}}"
+
+
+@pytest.fixture
+def job(job):
+    job.rows("create table feed as select 1 as id, 10 as v")
+    bodies = models(
+        stage=f"select id, v from {ref('nightly')} where dbt_valid_to is null",
+        mart=DAILY + "from " + ref("stage"),
+        inlined="{{ config(tags=['daily'], materialized='ephemeral') }} from " + ref("quick"),
+        quick="from feed",
+        hourly=f"select m.v from {ref('mart')} m, {ref('inlined')}",
+    )
+    tests = """
+models:
+  - {name: mart, columns: [{name: v, data_tests: [not_null]}]}
+  - {name: hourly, columns: [{name: v, data_tests: [{relationships: {to: ref('stage'), field: v}}]}]}
+"""
+    job.env |= {"DBT_SELECT": "hourly", "DBT_RUNNER_UPSTREAM_STOP": "tag:daily"}
+    return job.new_project(bodies | {"snapshots/s.sql": SNAPSHOT % "tags=['daily']", "models/s.yml": tests}, TABLES)
+
+
+def tables(statuses):
+    return {name for name in statuses if ":" not in name} - {"inlined"}
+
+
+def test_a_node_at_the_boundary_is_built_only_if_its_table_is_missing(job):
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"nightly", "stage", "mart", "quick", "hourly"}
+    job.rows("update feed set v = 11")
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"quick", "hourly"}
+    job.rows("drop table mart; drop table stage")
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"stage", "mart", "hourly"}
+    assert (counts(job, "nightly"), job.rows("from hourly")) == ([1], [(10,)])
+
+
+def test_a_retry_does_not_pass_over_the_failed_test_of_a_table_that_it_had_to_build(job):
+    job.rows("update feed set v = null")
+    for _ in range(2):
+        job.run(DBT_RUNNER_RUN_KEY="k").expect("failed", 1)
+
+
+def test_the_plan_shows_where_it_stops(job):
+    plan = json.loads(job.run("plan", "--json").stdout)
+    assert list(map(short, plan["stops"])) == ["mart", "stage"]
+    assert tables(short(node["unique_id"]) for node in plan["nodes"]) == {"quick", "hourly"}
+
+
+def test_what_is_named_is_no_stop_and_a_term_that_matches_nothing_is_refused(job):
+    def use(build):
+        named = plan_of(job, build.project, DBT_SELECT="mart hourly", DBT_RUNNER_UPSTREAM_STOP="tag:daily")
+        assert list(map(short, named.stops)) == ["nightly"]
+        for stop, words in (("tag:dialy", "Did you mean daily"), ("state:modified", "an earlier run")):
+            with pytest.raises(Refused, match=words):
+                plan_of(job, build.project, DBT_SELECT="hourly", DBT_RUNNER_UPSTREAM_STOP=stop)
+
+    with_parsed(job, use)
+
+
+def test_build_after_holds_a_snapshot_back_but_keeps_no_table_whose_test_failed(job):
+    job.rows("update feed set v = null")
+    job.write({"snapshots/s.sql": SNAPSHOT % LAGS} | models(mart=f"{{{{ config({LAGS}) }}}} from feed"))
+    job.env["DBT_RUNNER_UPSTREAM_STOP"] = ""
+    job.run().expect("failed", 1)
+    job.rows("update feed set v = 11")
+    mended = job.run("build", "--exclude", "test_name:relationships").expect("succeeded", 0)
+    assert (job.rows("from hourly"), "mart" in whys(mended)) == ([(11,)], True)
+    job.rows("update feed set v = 12")
+    later = job.run("build", "--select", "hourly", "stage", "--exclude", "test_name:relationships")
+    assert ({"mart", "nightly"} <= reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (True, [1])

@@ -1,0 +1,98 @@
+"""A run with one-off vars or a backfill's window changes only what it names."""
+
+import json
+
+import pytest
+
+from runner.worker.planning.one_off import vars_read
+from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
+
+LIMITED = "from feed where id < {{ var('most', 90) }}"
+ONE_OFF = "build", "--vars", "most: 2"
+
+
+@pytest.fixture
+def job(job):
+    job.rows(
+        "create table feed as select range as id, now() as ts from range(90); create table feed_2 as from feed limit 2"
+    )
+    job.env |= {"DBT_SELECT": "top", "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "vars": {}})}
+    return job
+
+
+@pytest.mark.parametrize(
+    ("code", "read"),
+    [
+        ("{{ var('day') }} {{ var(\"other\", 1) }}", {"day"}),
+        ("{{ var.has_var('day') }}", {"day"}),
+        ("date_trunc('day', ts) {{ env_var('day') }} {# var('day') #} var_pop(x)", set()),
+        ("{{ var('d' ~ 'ay') }}", {"day", "region"}),
+        ("{% set get = var %}", {"day", "region"}),
+        ("{{ invocation_args_dict.get('vars') }}", {"day", "region"}),
+    ],
+)
+def test_which_vars_some_code_reads(code, read):
+    assert vars_read(code, ["day", "region"]) == read
+
+
+def test_one_off_vars_rewrite_no_table_that_was_not_named(job):
+    readers = models(
+        direct=LIMITED,
+        by_macro="{{ limited() }}",
+        inlined="{{ config(materialized='ephemeral') }} " + LIMITED,
+        by_ephemeral="from " + ref("inlined"),
+        by_hook="from feed",
+        by_yaml="from feed",
+        by_source="from " + source("feed"),
+        by_params="select id from main.feed, main.params where id < most",
+        below="from " + ref("direct"),
+    )
+    names = [name.removeprefix("models/").removesuffix(".sql") for name in readers if "inlined" not in name]
+    project = {
+        "macros/m.sql": f"{{% macro limited() %}}{LIMITED}{{% endmacro %}}",
+        "models/s.yml": """
+models: [{name: by_yaml, config: {meta: {most: "{{ var('most', 90) }}"}}}]
+sources: [{name: raw, schema: main, tables: [{name: feed, identifier: "{{ 'feed_2' if var('most', 0) else 'feed' }}"}]}]
+""",
+    }
+    settings = """
+models: {+materialized: table, tiny: {by_hook: {+post-hook: "delete from {{ this }} where id >= {{ var('most', 90) }}"}}}
+on-run-start: "create or replace table params as select {{ var('most', 90) }} as most"
+"""
+    top = " ".join(f"-- {ref(name)}" for name in [*names, "apart"]) + f"\n{LIMITED}"
+    job.new_project(readers | project | models(apart="select 'most' as word", top=top), settings).drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.drop_trigger()
+    advice = job.run(*ONE_OFF).expect("refused", 2).finished["message"].rpartition("--exclude ")[2].split()
+    assert advice == sorted(names)
+    job.run(*ONE_OFF, "--exclude", *advice).expect("succeeded", 0)
+    assert (counts(job, "top", *names), job.trigger.exists()) == ([2, *[90] * len(names)], True)
+
+
+def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
+    newer = " {% if is_incremental() %} and id < (select min(id) from {{ this }}) {% endif %}"
+    job.new_project(models(base=APPEND + LIMITED + newer, top="from " + ref("base")), TABLES)
+    for _ in range(2):
+        job.run(*ONE_OFF).expect("succeeded", 0)
+        assert counts(job, "base", "top") == [2, 2]
+    job.run().expect("succeeded", 0)
+    assert counts(job, "base", "top") == [90, 90]
+
+
+def test_a_jobs_own_vars_reach_its_ancestors(job):
+    job.new_project(models(base=LIMITED, top="from " + ref("base")), TABLES).rows("create table base as from feed")
+    own = json.dumps({"select": "top", "vars": {"most": 2}})
+    job.run(DBT_VARS="most: 2", DBT_RUNNER_DEPLOYED=own).expect("succeeded", 0)
+    assert counts(job, "base") == [2]
+
+
+@pytest.mark.parametrize(("select", "code"), [("top", 2), ("+top", 0), ("by_jinja", 0)])
+def test_a_window_that_nothing_named_reads_is_refused(job, select, code):
+    bodies = models(
+        batches=daily_batches(3) + "from " + source("feed"),
+        top="from " + ref("batches"),
+        by_jinja="select '{{ invocation_args_dict.event_time_start }}' as since",
+    )
+    window = "--event-time-start", day(2), "--event-time-end", day(1)
+    run = job.new_project(sources("feed") | bodies, TABLES).run("plan", *window, DBT_SELECT=select)
+    assert (run.code, "would backfill nothing" in run.stderr) == (code, bool(code))
