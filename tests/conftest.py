@@ -5,10 +5,28 @@ import pytest
 pytest.register_assert_rewrite("tests.rig")
 
 from tests.rig.bigquery import BigQuery, emulator  # noqa: E402
-from tests.rig.processes import OFFLINE, Job  # noqa: E402
+from tests.rig.forks import Client  # noqa: E402
+from tests.rig.processes import OFFLINE, ROOT, Job, clean_environment  # noqa: E402
 from tests.rig.storage import FakeStorage  # noqa: E402
 
 os.environ.update(OFFLINE)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start every run as a new process, and fork none")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_starts(request):
+    if not request.config.getoption("cold"):
+        Job.forks = Client(clean_environment(), ROOT)
+        request.addfinalizer(Job.forks.close)
+
+
+@pytest.fixture(autouse=True)
+def _cold_starts(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.setattr(Job, "forks", None)
 
 
 @pytest.fixture

@@ -106,6 +106,7 @@ def test_waiting_ends_with_a_build_of_all_the_triggers_and_a_copy_of_each(job, g
     assert kept == {f"gs://landing/días/{name}.done": name.encode() for name in "abc"}
 
 
+@pytest.mark.cold
 def test_waiting_ends_in_a_time_out_or_a_stop(job):
     job.run(DBT_RUNNER_TRIGGER=job.trigger, DBT_RUNNER_WAIT="0.2").expect("timed_out", 3)
     run = job.start(DBT_RUNNER_TRIGGER=job.trigger, DBT_RUNNER_WAIT="1h")

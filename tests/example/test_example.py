@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import yaml
 
 from tests.rig.processes import ROOT
@@ -95,6 +96,7 @@ def contents(query, schema, tables=COLUMNS):
     return {table: sorted(tuple(map(str, row)) for row in rows) for table, rows in found.items()}
 
 
+@pytest.mark.cold
 def test_the_main_job_on_duckdb_with_a_local_trigger(job):
     job.copy_project(EXAMPLE).drop_trigger()
 
@@ -106,6 +108,7 @@ def test_the_main_job_on_duckdb_with_a_local_trigger(job):
     assert "deprecated functionality" not in run.stdout.lower()
 
 
+@pytest.mark.cold
 def test_the_main_job_on_bigquery_merges_a_second_delivery(job, gcs, bigquery):
     job.copy_project(EXAMPLE)
     job.env |= {

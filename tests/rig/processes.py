@@ -27,6 +27,7 @@ OFFLINE = {
     "CHECKPOINT_DISABLE": "1",
 }
 
+_COMMAND = [sys.executable, "-m", "runner"]
 _OWN_SETTINGS = ("DBT_", "CLOUD_RUN_", "GOOGLE_", "STORAGE_EMULATOR", "BIGQUERY_EMULATOR")
 _GENERATED = shutil.ignore_patterns("target", "logs", ".dbt-runner*", "*.duckdb*", "dbt_packages")
 
@@ -57,10 +58,14 @@ def short(unique_id):
 class Run:
     """One `dbt-runner` process. Its output goes to files, so it can be read while it runs."""
 
-    def __init__(self, command, env, cwd):
+    def __init__(self, command, env, cwd, popen=subprocess.Popen):
         self._folder = Path(tempfile.mkdtemp(prefix="output-", dir=cwd))
-        with (self._folder / "out").open("wb") as out, (self._folder / "err").open("wb") as err:
-            self.process = subprocess.Popen(command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        with (
+            Path(os.devnull).open("rb") as nothing,
+            (self._folder / "out").open("wb") as out,
+            (self._folder / "err").open("wb") as err,
+        ):
+            self.process = popen(command, env=env, cwd=cwd, stdin=nothing, stdout=out, stderr=err)
 
     def wait(self, seconds=240):
         self.process.wait(seconds)
@@ -110,13 +115,16 @@ class Run:
 class Job:
     """A folder with a dbt project, and the environment that a job would have. `None` unsets a variable."""
 
+    # The fork server's client, under pytest. With None every run is a new process.
+    forks = None
+
     def __init__(self, folder):
         self.folder = folder
         self.project = folder / "project"
         self.database = folder / "warehouse.duckdb"
         self.trigger = folder / "triggers" / "ready"
         self.store = folder / "store"
-        self.command = [sys.executable, "-m", "runner"]
+        self.command = list(_COMMAND)
         self.env = {
             "DBT_PROJECT_DIR": self.project,
             "DBT_DUCKDB_PATH": self.database,
@@ -150,7 +158,10 @@ class Job:
         return clean_environment() | {k: str(v) for k, v in (self.env | env).items() if v is not None}
 
     def start(self, *args, **env):
-        self._runs.append(Run([*self.command, *(args or ["build"])], self.environment(**env), self.folder))
+        env = self.environment(**env)
+        is_warm = self.forks and self.command == _COMMAND and self.forks.can_run(env)
+        popen = self.forks.popen if is_warm else subprocess.Popen
+        self._runs.append(Run([*self.command, *(args or ["build"])], env, self.folder, popen))
         return self._runs[-1]
 
     def run(self, *args, **env):
@@ -171,7 +182,8 @@ class Job:
 
     def close(self):
         for run in self._runs:
-            run.process.kill()
+            if run.process.poll() is None:
+                run.process.kill()
             run.process.wait()
 
 

@@ -11,6 +11,8 @@ import pytest
 from tests.rig.processes import wait_for
 from tests.rig.server import Recorder, error
 
+pytestmark = pytest.mark.cold
+
 
 @pytest.fixture
 def building(job, gcs, bigquery):

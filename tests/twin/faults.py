@@ -47,7 +47,7 @@ class StatementFault:
 
         wrap(DuckDBCursorWrapper, "execute", execute)
 
-    def arm_supervisor(self, worker):
+    def arm_supervisor(self, workers):
         pass
 
 
@@ -62,7 +62,7 @@ class StoreFault:
     def arm_worker(self, supervisor):
         pass
 
-    def arm_supervisor(self, worker):
+    def arm_supervisor(self, workers):
         matches = itertools.count()
 
         def change(original, folder, name, *rest, **named):
@@ -70,7 +70,9 @@ class StoreFault:
                 return original(folder, name, *rest, **named)
             if self.after:
                 original(folder, name, *rest, **named)
-            _kill(worker, os.getpid())
+            for worker in workers:
+                worker.kill()
+            _kill(os.getpid())
 
         wrap(LocalFolder, self.method, change)
 

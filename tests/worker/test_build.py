@@ -74,6 +74,7 @@ def test_bad_input_is_refused_with_one_message(job, files, env, args, words):
 
 
 @pytest.mark.skipif(not version("dbt-core").startswith("1.12"), reason="earlier versions do not read .env")
+@pytest.mark.cold
 def test_what_dbt_reads_from_dot_env_is_masked_and_checked(job):
     model = "import os\ndef model(dbt, session):\n    return int(os.environ['DBT_ENV_SECRET_KEY'])"
     job.new_project({"models/talker.py": model}, "models: {+materialized: table}").drop_trigger()

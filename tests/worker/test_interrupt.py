@@ -2,7 +2,11 @@
 
 import signal
 
+import pytest
+
 from tests.rig.processes import wait_for
+
+pytestmark = pytest.mark.cold
 
 # Runs for as long as the table `gate` says.
 SLOW = "{{ config(materialized='table') }} select max(hash(n)) as v from range({{ rows }}) numbers(n)"

@@ -22,8 +22,6 @@ from tests.worker.tables import (
     values,
 )
 
-pytestmark = pytest.mark.thorough
-
 
 @pytest.fixture
 def job(job):

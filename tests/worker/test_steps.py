@@ -2,11 +2,7 @@
 
 import json
 
-import pytest
-
 from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, source, values
-
-pytestmark = pytest.mark.thorough
 
 MACROS = """
 {% macro send(text) %}{% do run_query(text) %}{% endmacro %}

@@ -5,8 +5,6 @@ import pytest
 from tests.worker.pull_request.project import CHANGED_ORDERS, ORDERS, check, make_production, row_counts, summary
 from tests.worker.tables import APPEND, TABLES, daily_batches, day, models, ref, reused, source, sources
 
-pytestmark = pytest.mark.thorough
-
 
 def everything(job):
     tables = job.rows("select table_schema || '.' || table_name from information_schema.tables")
