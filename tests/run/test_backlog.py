@@ -51,3 +51,14 @@ def test_triggers_that_are_set_aside_for_an_append_are_served_with_no_second_ful
     job.rows("delete from shut")
     job.run().expect("succeeded", 0)
     assert (counts(job, "log", "keyed"), pending(job)) == ([2, 2], [])
+
+
+def test_a_secret_in_a_triggers_name_is_not_stored_and_comes_back_for_a_completed_run_key(job):
+    job.new_project(models(files="select md5(file) from (" + FILES + ")"), TABLES)
+    job.env |= {"DBT_ENV_SECRET_TENANT": "zqtenant55", "DBT_RUNNER_RUN_KEY": "k"}
+    upload(job, "zqtenant55")
+    job.run().expect("succeeded", 0)
+    first = job.rows("from files")
+    job.rows("drop table files")
+    job.run().expect("succeeded", 0)
+    assert (job.rows("from files"), [text for text in job.stored_texts() if "zqtenant55" in text]) == (first, [])

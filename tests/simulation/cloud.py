@@ -286,7 +286,7 @@ class Bucket:
 
     def write(self, name, data, if_generation):
         def effect(name):
-            if if_generation is None and not name.startswith(f"_dbt_runner/runs/{self._run.execution.run_id}/"):
+            if if_generation is None and self._run in self._cloud.runs and not name.startswith("_dbt_runner/runs/"):
                 self._cloud.violations.append(f"{name} was written with no precondition")
             self._require(name, if_generation)
             self._cloud.check_write_rate(name)

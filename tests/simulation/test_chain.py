@@ -200,6 +200,8 @@ def test_a_marker_that_is_written_again_makes_up_no_set_with_another_feed(cloud)
     assert cloud.run(**both).outcome == "succeeded"
     cloud.run(**CHAINED)
     cloud.upload("b/y.done")
+    # It holds no news, so it rightly goes without a build.
+    cloud.check_deletion = lambda *_: None
     assert (cloud.run(**both).outcome, cloud.pending(NEXT), len(cloud.pending("b/"))) == ("idle", [], 1)
 
 

@@ -116,7 +116,9 @@ def test_a_hook_waits_for_an_earlier_reader_of_a_table_that_the_project_does_not
     files = {
         "seen.sql": AFTER_GATE + "select region from (select 1) as one, {{ target.schema }}.{{ 'skram' | reverse }}"
     }
-    change = "{% if var('region') == 'eu' %}update {{ target.schema }}.marks set region = 'eu' where true{% endif %}"
+    change = (
+        "{% if var('region') == 'eu' %}create or replace table {{ target.schema }}.marks as " + STAGE + "{% endif %}"
+    )
     assert overlap(job, bigquery, files, f'on-run-start: "{change}"', "seen", "apart") == ["old"]
 
 

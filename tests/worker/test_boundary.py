@@ -77,8 +77,8 @@ def test_build_after_holds_a_snapshot_back_but_keeps_no_table_whose_test_failed(
     job.env["DBT_RUNNER_UPSTREAM_STOP"] = ""
     job.run().expect("failed", 1)
     job.rows("update feed set v = 11")
-    mended = job.run("build", "--exclude", "test_name:relationships").expect("succeeded", 0)
+    mended = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships").expect("succeeded", 0)
     assert (job.rows("from hourly"), "mart" in whys(mended)) == ([(11,)], True)
     job.rows("update feed set v = 12")
-    later = job.run("build", "--select", "hourly", "stage", "--exclude", "test_name:relationships")
-    assert ({"mart", "nightly"} <= reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (True, [1])
+    later = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships")
+    assert ({"mart", "nightly"} - reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (set(), [1])

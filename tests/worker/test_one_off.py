@@ -56,7 +56,9 @@ sources: [{name: raw, schema: main, tables: [{name: feed, identifier: "{{ 'feed_
 """,
     }
     settings = """
-models: {+materialized: table, tiny: {by_hook: {+post-hook: "delete from {{ this }} where id >= {{ var('most', 90) }}"}}}
+models:
+  +materialized: table
+  tiny: {by_hook: {+post-hook: "delete from {{ this }} where id >= {{ var('most', 90) }}"}}
 on-run-start: "create or replace table params as select {{ var('most', 90) }} as most"
 """
     top = " ".join(f"-- {ref(name)}" for name in [*names, "apart"]) + f"\n{LIMITED}"

@@ -192,8 +192,9 @@ def test_a_plugins_nodes_are_neither_frozen_nor_built(tmp_path):
     assert job.run("prepare", MESH_TABLE="gone").code == 0
     run = job.run(MESH_TABLE="moved", DBT_SELECT="a").expect("succeeded", 0)
     assert run.events("parse")[0]["cache_used"]
-    planned = json.loads(job.run("plan", "--json", MESH_TABLE="moved", DBT_SELECT="a").stdout)["nodes"]
+    planned = json.loads(job.run("plan", "--json", MESH_TABLE="moved", DBT_SELECT="core.accounts+").stdout)["nodes"]
     assert [node["unique_id"] for node in planned] == ["model.tiny.a"]
+    assert "belongs to another project" in job.run("plan", MESH_TABLE="moved", DBT_SELECT="core.accounts").stderr
     assert (run.statuses, job.rows("from a")) == ({"a": "success"}, [(7,)])
 
 
