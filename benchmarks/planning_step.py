@@ -6,10 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-from runner.names import CACHE_FILE, PREPARED_FOLDER
-from runner.plan import Selection
-from runner.worker.dbt.build import Build, invoke
-from runner.worker.planning.planner import make_plan
+from runner.planning.planner import make_plan
+from runner.project.names import CACHE_FILE, PREPARED_FOLDER
+from runner.project.plan import Selection
+from runner.worker.engine.dbt_core.task import Build, invoke
 
 
 def time_plan(parsed: Build) -> None:

@@ -5,8 +5,8 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
 import msgspec
 
-from runner.plan import NodeResult, Plan, Selection, Step
-from runner.pull_request import Findings, PullRequest, TableChanges
+from runner.project.plan import NodeResult, Plan, Selection, Step
+from runner.project.pull_request import Findings, PullRequest, TableChanges
 from runner.records import Batch, Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")

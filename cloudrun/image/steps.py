@@ -81,7 +81,7 @@ def python_models() -> None:
 def plan() -> None:
     """Runs in the finished image, which has none of the job's own variables."""
     from runner.cli.prepare import stand_ins
-    from runner.fingerprint import scan
+    from runner.project.fingerprint import scan
 
     root = Path(os.environ["DBT_PROJECT_DIR"])
     if not prepared(root, "parsed"):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from runner.outcome import Refused
-from runner.plan import NODE_COMMANDS, STEP_COMMANDS
+from runner.project.plan import NODE_COMMANDS, STEP_COMMANDS
 from runner.settings import values
 from runner.settings.options import OPTIONS, RawSettings
 

@@ -1,11 +1,9 @@
 """`dbt-runner build`: connects the supervisor to real signals, logs and the exit code."""
 
 import contextlib
-import importlib
 import os
 import signal
 import sys
-import threading
 from typing import NoReturn, TextIO, cast
 
 from runner import settings
@@ -17,10 +15,8 @@ from runner.logs.json_lines import JsonLines
 from runner.logs.outlet import Outlet
 from runner.logs.text import Text
 from runner.outcome import Ending, Stopped
-from runner.run.services import Services, Worker
+from runner.run.services import Services
 from runner.run.supervisor import announce, supervise
-from runner.run.worker_process import WorkerProcess
-from runner.settings import Settings
 from runner.settings.options import RawSettings
 
 
@@ -28,7 +24,7 @@ class Process:
     """A run's signals, log and exit."""
 
     def __init__(self, raw: RawSettings) -> None:
-        self.services = Services(launch=_launch)
+        self.services = Services()
         _listen_for_signals(self.services.clock)
         self.execution, self._outlet = Execution.from_environment(raw.env), _outlet()
         try:
@@ -53,22 +49,6 @@ def end_before_start(raw: RawSettings, ending: Ending) -> NoReturn:
     log = Log(sink, execution, mask_for(raw))
     announce(log, ending)
     _exit(log, outlet, Clock(), ending)
-
-
-def _launch(checked: Settings) -> Worker:
-    worker = WorkerProcess(checked)
-    threading.Thread(target=_load_for_later, daemon=True).start()
-    return worker
-
-
-def _load_for_later() -> None:
-    """An idle run does without these, and a build has time for them while its worker imports dbt."""
-    for module in ("warehouse.bigquery", "reporting.report.page", "reporting.overview.keeping", "reporting.alerts"):
-        importlib.import_module(f"runner.{module}")
-    from runner.reporting.pages import template
-
-    for page in ("report/page.html", "overview/page.html"):
-        template(page)
 
 
 def _listen_for_signals(clock: Clock) -> None:

@@ -8,7 +8,7 @@ from runner import settings
 from runner.cli.build import Process
 from runner.coordination.pushes import Push
 from runner.outcome import Ending, Refused, RunError
-from runner.pull_request import Findings
+from runner.project.pull_request import Findings
 from runner.reporting.pull_request_summary import summary
 from runner.reporting.status import RunStatus
 from runner.run.services import Services

@@ -7,8 +7,8 @@ import click
 
 from runner.execution import Execution
 from runner.logs import Log
+from runner.logs.masking import Mask
 from runner.logs.text import Text, printable
-from runner.masking import Mask
 from runner.outcome import Refused
 from runner.settings.options import OPTIONS, RawSettings
 

@@ -8,11 +8,10 @@ import msgspec
 from runner import settings
 from runner.cli.console import columns, mask_for, say
 from runner.coordination.liveness import is_going
-from runner.cost import at_most, dollars
 from runner.execution import Execution
 from runner.outcome import Refused, RunError
-from runner.phrases import count, duration, size, some, suggest
-from runner.plan import Plan, display_name
+from runner.phrases import at_most, count, dollars, duration, size, some, suggest
+from runner.project.plan import Plan, display_name
 from runner.reporting.history import HistoryEntry, job_key_in, latest_runs, listing, names_by_job, read_entries
 from runner.reporting.overview.document import KILLED
 from runner.reporting.overview.page import render as render_overview

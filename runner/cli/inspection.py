@@ -3,18 +3,19 @@
 import contextlib
 from functools import cached_property
 
-from runner import fingerprint, protocol
+from runner import protocol
 from runner.execution import Execution
 from runner.logs import Log
-from runner.names import CACHE_FILE
+from runner.migrate import format1
 from runner.outcome import Refused
+from runner.project import fingerprint
+from runner.project.names import CACHE_FILE
 from runner.protocol import BaselineOffer, CacheOffer, Command, Question, Verdict
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
 from runner.run.services import Services
 from runner.run.stored_state import state_arguments
 from runner.settings import Settings
-from runner.state import format1
 from runner.state.ledger import Ledger
 from runner.state.parse_cache import cache_key, find_prepared
 from runner.state.request import Setup, setup_of

@@ -5,7 +5,7 @@ from runner.coordination.lease import Holder
 from runner.coordination.liveness import is_going, live_holders
 from runner.coordination.lock import WAITING
 from runner.coordination.tickets import LEASES
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.phrases import ago, count, some
 from runner.reporting.overview.document import JobRuns, Overview, PastRun, seconds_of
 from runner.reporting.overview.reading import Reader

@@ -4,12 +4,13 @@ import json
 
 import msgspec
 
-from runner import fingerprint, settings
+from runner import settings
 from runner.cli.console import say, side_log
 from runner.cli.inspection import Inspection
 from runner.execution import Execution
 from runner.phrases import some
-from runner.plan import Plan, PlannedNode, children_of, display_name, is_test, kind_of
+from runner.project import fingerprint
+from runner.project.plan import Plan, PlannedNode, children_of, display_name, is_test, kind_of
 from runner.reporting.node_log import plan_headline
 from runner.settings.options import RawSettings
 from runner.store.documents import FORMAT

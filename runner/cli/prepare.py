@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import msgspec
 
-from runner import fingerprint, settings
+from runner import settings
 from runner.cli.console import say, side_log
 from runner.cli.inspection import Inspection, Unparsed
-from runner.masking import SECRET_PREFIX
-from runner.names import CACHE_FILE, PER_RUN_VARIABLES, PREPARED_FOLDER
+from runner.logs.masking import SECRET_PREFIX
 from runner.outcome import RunError
 from runner.phrases import some
+from runner.project import fingerprint
+from runner.project.names import CACHE_FILE, PER_RUN_VARIABLES, PREPARED_FOLDER
 from runner.protocol import Verdict
 from runner.settings import Settings
 from runner.settings.options import RawSettings

@@ -3,12 +3,12 @@
 import contextlib
 
 from runner.coordination.trigger import announced_by, find
-from runner.location import Location
-from runner.markers import marker_for, sign_of_data
 from runner.outcome import RunError
 from runner.records import trigger_token
 from runner.store import Store
 from runner.store.base import ABSENT, Conflict
+from runner.store.location import Location
+from runner.store.markers import marker_for, sign_of_data
 
 _MOST_TRIES = 5
 

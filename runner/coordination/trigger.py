@@ -4,13 +4,13 @@ import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
 
-from runner.location import Location
-from runner.markers import may_list_tokens, sign_of_data, tokens_in
 from runner.outcome import Refused
 from runner.records import trigger_token
+from runner.settings.triggers import TriggerSet, is_exact, matches
 from runner.store import Store
 from runner.store.base import Entry
-from runner.trigger_set import TriggerSet, is_exact, matches
+from runner.store.location import Location
+from runner.store.markers import may_list_tokens, sign_of_data, tokens_in
 
 MOST_TRIGGERS = 100_000
 

@@ -8,7 +8,7 @@ from runner.clock import Clock
 from runner.logs import Log
 from runner.outcome import TimedOut
 from runner.phrases import duration
-from runner.plan import Wait
+from runner.project.plan import Wait
 
 
 @dataclass(frozen=True)

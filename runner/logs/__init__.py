@@ -5,7 +5,7 @@ import time
 from typing import Any, Protocol
 
 from runner.execution import Execution
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.phrases import timestamp
 
 Record = dict[str, Any]

@@ -8,10 +8,9 @@ from typing import TextIO
 
 import click
 
-from runner.cost import at_most
 from runner.logs import Record
-from runner.phrases import count, duration, size
-from runner.plan import WHY_NAMED, WHY_NO_REUSE, display_name, kind_of
+from runner.phrases import at_most, count, duration, size
+from runner.project.plan import WHY_NAMED, WHY_NO_REUSE, display_name, kind_of
 
 _COLOURS = {"ERROR": "red", "WARNING": "yellow"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from runner.masking import Mask
-from runner.pull_request import Findings
+from runner.logs.masking import Mask
+from runner.project.pull_request import Findings
 from runner.reporting.docs_page import docs_page
 from runner.reporting.record import RunRecord
 from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file

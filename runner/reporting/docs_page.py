@@ -2,7 +2,7 @@
 
 import re
 
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import RunError
 
 _PLACE = re.compile(rb'"(MANIFEST|CATALOG)\.JSON INLINE DATA"')

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from runner.cost import at_most
 from runner.outcome import Failed
-from runner.phrases import size
+from runner.phrases import at_most, size
 
 _WHY_BOUND = "A row access policy hides what some queries billed, so the tables that they read count whole. "
 

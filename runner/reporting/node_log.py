@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from runner.cost import at_most, dollars
 from runner.logs import Log
-from runner.phrases import count, size
-from runner.plan import NodeResult, Plan, display_name, is_failure, is_inlined, is_test
+from runner.phrases import at_most, count, dollars, size
+from runner.project.plan import NodeResult, Plan, display_name, is_failure, is_inlined, is_test
 from runner.reporting.savings import saved
 from runner.reporting.status import RunSummary
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from runner import cost, phrases
-from runner.plan import display_name, has_run, is_inlined, kind_of
+from runner import phrases
+from runner.project.plan import display_name, has_run, is_inlined, kind_of
 
 _TONES = {
     "good": ("succeeded", "success", "pass"),
@@ -27,8 +27,8 @@ def template(name: str) -> jinja2.Template:
         "duration": phrases.duration,
         "size": phrases.size,
         "count": phrases.count,
-        "dollars": cost.dollars,
-        "at_most": cost.at_most,
+        "dollars": phrases.dollars,
+        "at_most": phrases.at_most,
         "tone": lambda status: next((tone for tone, statuses in _TONES.items() if status in statuses), "bad"),
         "href": _href,
         "minute": _minute,

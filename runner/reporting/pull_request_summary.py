@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from runner.cost import at_most, dollars
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Ending, Outcome
-from runner.phrases import count, size
-from runner.plan import NodeResult, display_name, is_failure, is_good, is_inlined, is_test
-from runner.pull_request import Findings, TableChanges
+from runner.phrases import at_most, count, dollars, size
+from runner.project.plan import NodeResult, display_name, is_failure, is_good, is_inlined, is_test
+from runner.project.pull_request import Findings, TableChanges
 from runner.reporting.status import RunStatus
 
 MARKER = "<!-- dbt-runner ci -->"

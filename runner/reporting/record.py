@@ -7,12 +7,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from runner.cost import estimated_usd
 from runner.execution import Execution
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Ending
-from runner.phrases import timestamp
-from runner.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, is_inlined, kind_of
+from runner.phrases import estimated_usd, timestamp
+from runner.project.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, is_inlined, kind_of
 from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.meter import Meter
 from runner.reporting.status import DOCS_PAGE, REPORT, STATUS, RunStatus, RunSummary, run_file

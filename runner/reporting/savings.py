@@ -1,7 +1,6 @@
 """What reuse saved a run, in words."""
 
-from runner.cost import dollars
-from runner.phrases import duration, size
+from runner.phrases import dollars, duration, size
 from runner.reporting.status import RunSummary
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from runner.plan import NodeResult, Wait
+from runner.project.plan import NodeResult, Wait
 
 HISTORY = "history/"
 STATUS, PLAN, REPORT = "status.json", "plan.json", "report.html"

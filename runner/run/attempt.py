@@ -11,10 +11,11 @@ from runner.coordination.hooks import HooksLock
 from runner.coordination.lock import Lock
 from runner.coordination.orphans import WarehouseJobs
 from runner.logs import Log
-from runner.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
+from runner.migrate import format1
 from runner.outcome import Ending, Failed, RunError
 from runner.phrases import count, some
-from runner.plan import NodeResult, Plan, display_name, has_run, is_failure, is_good, kind_of
+from runner.project.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
+from runner.project.plan import NodeResult, Plan, display_name, has_run, is_failure, is_good, kind_of
 from runner.protocol import LAPSED_EXIT_CODE, BuildOrder, Question, Renewal
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
@@ -27,7 +28,6 @@ from runner.run.requests import Requests, Serving
 from runner.run.services import Services, Worker
 from runner.run.stored_state import state_arguments
 from runner.settings import Settings
-from runner.state import format1
 from runner.state.attempts import Attempts
 from runner.state.ledger import Ledger
 from runner.state.parse_cache import ParseCache

@@ -2,7 +2,7 @@
 
 from runner.clock import Clock, Task
 from runner.logs import Log
-from runner.names import CACHE_FILE
+from runner.project.names import CACHE_FILE
 from runner.protocol import CacheOffer, Parsed
 from runner.run.services import Worker
 from runner.state.parse_cache import ParseCache

@@ -2,7 +2,7 @@
 
 from runner.logs import Log
 from runner.phrases import some
-from runner.plan import has_run, kind_of
+from runner.project.plan import has_run, kind_of
 from runner.reporting.record import RunRecord
 from runner.run.services import Services
 from runner.settings import Settings

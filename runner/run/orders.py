@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from runner.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
+from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
 from runner.protocol import BuildOrder, Command, Order
 from runner.settings import Settings
 from runner.settings.options import OPTIONS, dbt_spellings

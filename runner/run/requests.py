@@ -8,20 +8,20 @@ import msgspec
 
 from runner.clock import Task
 from runner.execution import Execution
-from runner.fingerprint import Code
-from runner.location import Location
 from runner.logs import Log
-from runner.masking import SECRET_PREFIX
+from runner.logs.masking import SECRET_PREFIX
+from runner.migrate import format1
+from runner.project.fingerprint import Code
 from runner.records import ANNOUNCED, CALLERS, Tokens, digest, request_token
 from runner.run.services import Services
 from runner.settings import Settings
-from runner.state import format1
 from runner.state.attempts import Attempts
 from runner.state.completion import Completion, CompletionNote
 from runner.state.request import Request, Setup, caller_folder, caller_of, setup_of, trigger_folder
 from runner.store import Store
 from runner.store.base import Entry
 from runner.store.documents import TakenOver
+from runner.store.location import Location
 
 # A marker that would list more requests than this lists one for them all.
 _MOST_PASSED_ON = 50

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from runner import fingerprint
 from runner.clock import Clock
 from runner.coordination.next_trigger import NextTrigger
 from runner.coordination.trigger import Triggers
-from runner.location import Location
+from runner.project import fingerprint
 from runner.protocol import BigQueryTarget, FromWorker, ToWorker
 from runner.run.worker_process import WorkerProcess
 from runner.settings import Settings
 from runner.store import Store, backend_for
 from runner.store.base import Backend
+from runner.store.location import Location
 from runner.store.nowhere import Nowhere
 from runner.warehouse import Warehouse
 
@@ -37,7 +37,7 @@ class Worker(Protocol):
 
 
 def _bigquery(target: BigQueryTarget, clock: Clock) -> Warehouse:
-    from runner.warehouse.bigquery import BigQuery
+    from runner.warehouse.bigquery.client import BigQuery
 
     return BigQuery(target, clock)
 

@@ -12,7 +12,7 @@ from runner.execution import Execution
 from runner.logs import Log
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
-from runner.plan import is_inlined
+from runner.project.plan import is_inlined
 from runner.records import digest
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter

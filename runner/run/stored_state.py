@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.location import Location
-from runner.names import ARTIFACTS, SOURCES_FILE
 from runner.outcome import Refused
+from runner.project.names import ARTIFACTS, SOURCES_FILE
 from runner.reporting.history import listing, read_entries
 from runner.reporting.status import run_file
 from runner.run.services import Services
 from runner.settings import Settings
 from runner.store import Store
+from runner.store.location import Location
 
 _MOST_RUNS = 1000
 

@@ -10,7 +10,7 @@ from runner.clock import Clock, Grace, Task, allowing
 from runner.execution import Execution
 from runner.logs import Log
 from runner.outcome import Ending, Outcome, Refused, RunError
-from runner.pull_request import Findings
+from runner.project.pull_request import Findings
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
 from runner.reporting.record import RunRecord

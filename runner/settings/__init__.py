@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from runner.execution import Execution
-from runner.location import Location
 from runner.outcome import Refused
-from runner.plan import STEP_COMMANDS, Selection, Step
+from runner.project.plan import STEP_COMMANDS, Selection, Step
+from runner.project.pull_request import PullRequest
 from runner.protocol import Reuse
-from runner.pull_request import PullRequest
 from runner.settings.job import Override, has_jobs_trigger, override_of
 from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
 from runner.settings.states import defers_to_store, stored_states
 from runner.settings.steps import step_alone
+from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
 from runner.settings.values import tidy
-from runner.trigger_set import DEFAULT_STORE, TriggerSet, is_in_store, matches
+from runner.store.location import Location
 
 
 @dataclass(frozen=True)

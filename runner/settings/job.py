@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.outcome import Refused
-from runner.plan import Selection
+from runner.project.plan import Selection
 from runner.settings.options import RawSettings, dbt_spellings
 from runner.settings.states import defers, value_of
+from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
-from runner.trigger_set import TriggerSet
 
 _WAYS_TO_SELECT = ("select", "selector", "nodes")
 _UNSET = object()

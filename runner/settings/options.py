@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.pull_request import PullRequest
+from runner.project.pull_request import PullRequest
 from runner.settings import steps, triggers, values
 
 OWN_PREFIX = "DBT_RUNNER_"

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from runner.execution import Execution
-from runner.location import Location
 from runner.outcome import Refused
-from runner.pull_request import PullRequest
+from runner.project.pull_request import PullRequest
 from runner.records import digest
 from runner.settings.options import RawSettings
 from runner.settings.values import tidy
+from runner.store.location import Location
 
 _MOST_CHARACTERS = 50
 _OF_PRODUCTION = (

@@ -3,10 +3,10 @@
 import itertools
 from pathlib import Path
 
-from runner.location import Location
 from runner.outcome import Refused
 from runner.settings import values
 from runner.settings.options import RawSettings, dbt_spellings
+from runner.store.location import Location
 
 
 def stored_states(raw: RawSettings) -> dict[str, Location]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runner.outcome import Refused
 from runner.phrases import suggest
-from runner.plan import DOCS, FRESHNESS, OPERATION, STEP_COMMANDS, Selection, Step, StepCommand
+from runner.project.plan import DOCS, FRESHNESS, OPERATION, STEP_COMMANDS, Selection, Step, StepCommand
 from runner.settings import values
 
 _MOST_STEPS = 50

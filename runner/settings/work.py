@@ -1,9 +1,9 @@
 """What a run was asked to do, in words that tell one job from another in the history."""
 
 from runner.execution import Execution
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Refused
-from runner.plan import OPERATION, STEP_COMMANDS, display_name
+from runner.project.plan import OPERATION, STEP_COMMANDS, display_name
 from runner.records import digest
 from runner.settings.job import filters_of, has_other_values
 from runner.settings.options import OPTIONS, RawSettings

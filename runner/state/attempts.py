@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 
 from runner.execution import Execution
 from runner.logs import Log
+from runner.migrate import format1
 from runner.outcome import Ending, Refused, Stopped, TimedOut, WorkerKilled
 from runner.phrases import count, timestamp
 from runner.records import digest
-from runner.state import format1
 from runner.state.request import Marks, Request, differences
 from runner.store import Store
 from runner.store.documents import OwnedDocument, load

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.logs import Log
-from runner.plan import NodeResult
+from runner.project.plan import NodeResult
 from runner.state.request import Request
 from runner.store import Store
 from runner.store.base import ABSENT, Entry

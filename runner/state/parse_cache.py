@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from runner.masking import Mask
-from runner.names import CACHE_FILE, PREPARED_FOLDER
+from runner.logs.masking import Mask
 from runner.outcome import RunError
+from runner.project.names import CACHE_FILE, PREPARED_FOLDER
 from runner.records import digest
 from runner.settings import Settings
 from runner.state.request import Setup, differences, flags_digest

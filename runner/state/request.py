@@ -3,15 +3,15 @@
 import msgspec
 
 from runner.execution import Execution
-from runner.fingerprint import Code
-from runner.location import Location
-from runner.masking import SECRET_PREFIX
-from runner.names import PER_RUN_VARIABLES
-from runner.plan import Step
+from runner.logs.masking import SECRET_PREFIX
+from runner.project.fingerprint import Code
+from runner.project.names import PER_RUN_VARIABLES
+from runner.project.plan import Step
 from runner.records import digest
 from runner.settings import Settings
 from runner.settings.options import OPTIONS, OWN_PREFIX, dbt_spellings
-from runner.trigger_set import TriggerSet
+from runner.settings.triggers import TriggerSet
+from runner.store.location import Location
 
 _OUTPUT_SETTINGS = ("DBT_LOG_", "DBT_DEBUG", "DBT_QUIET", "DBT_TARGET_PATH", "DBT_USE_COLORS")
 _NO_EFFECT_ON_DATA = (*(name for each in _OUTPUT_SETTINGS for name in dbt_spellings(each)), OWN_PREFIX, SECRET_PREFIX)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from runner.clock import Clock, Task
-from runner.location import Location
 from runner.store.base import ABSENT, Backend, Conflict, Entry, MissingFolder, Stored, Unavailable
+from runner.store.location import Location
 from runner.store.nowhere import Nowhere
 
 T = TypeVar("T")

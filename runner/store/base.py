@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from runner.location import Location
 from runner.outcome import RunError
+from runner.store.location import Location
 
 # As a precondition: there must be no such object.
 ABSENT = "0"

@@ -18,9 +18,9 @@ from google.resumable_media import DataCorruption
 
 from runner.google import identity
 from runner.google.errors import Refusal, is_outage
-from runner.location import Location
 from runner.outcome import RunError
 from runner.store.base import Conflict, Entry, MissingBucket, Page, Stored, Unavailable
+from runner.store.location import Location
 
 # The client would retry for two minutes; `Store` retries, and knows when to stop.
 _ONE_TRY = {"retry": None, "timeout": 60}

@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.location import Location
 from runner.outcome import RunError
 from runner.store.base import ABSENT, Conflict, Entry, MissingFolder, Page, Stored, Unavailable
+from runner.store.location import Location
 
 _OWN_FILES = ".dbt-runner-"
 _GIT_IGNORE = ".gitignore"

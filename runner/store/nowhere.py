@@ -1,7 +1,7 @@
 """Stands in for the store of a run that has none: it takes every write, and remembers nothing."""
 
-from runner.location import Location
 from runner.store.base import Page, Stored
+from runner.store.location import Location
 
 
 class Nowhere:

@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.names import ARTIFACTS
 from runner.outcome import Refused
-from runner.plan import Plan
+from runner.planning.planner import make_plan
+from runner.planning.selection import stateful_methods
+from runner.project.names import ARTIFACTS
+from runner.project.plan import Plan
 from runner.protocol import Order, Planned, Ready, Verdict
 from runner.worker.channel import Channel
-from runner.worker.dbt.build import Build
-from runner.worker.dbt.events import Events
-from runner.worker.dbt.ledger_access import LedgerAccess
-from runner.worker.dbt.ledger_hooks import LedgerHooks
-from runner.worker.planning.planner import make_plan
-from runner.worker.planning.selection import stateful_methods
+from runner.worker.engine.dbt_core.events import Events
+from runner.worker.engine.dbt_core.old_ledger_access import LedgerAccess
+from runner.worker.engine.dbt_core.runner import LedgerHooks
+from runner.worker.engine.dbt_core.task import Build
 from runner.worker.steps import AFTER, BEFORE, Steps
 
 
@@ -98,7 +98,7 @@ class Building:
         if self.has_begun or not (order := self._order.build):
             return
         # Every node's SQL will be read, and from here on the worker often waits for storage.
-        threading.Thread(target=importlib.import_module, args=["runner.worker.reuse.sql"], daemon=True).start()
+        threading.Thread(target=importlib.import_module, args=["runner.sql.reader"], daemon=True).start()
         self._channel.ask(Ready(self._build.invocation_id, self._build.bigquery_target))
         self._build.meter_queries(order.labels, self._events)
         self._build.speed_up_lookups()

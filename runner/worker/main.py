@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner.protocol import LogLine, Verdict
 from runner.worker.channel import Channel
-from runner.worker.dbt.lean_imports import lean_dbt, lean_serialisers
+from runner.worker.engine.dbt_core.lean_imports import lean_dbt, lean_serialisers
 
 
 def main() -> None:

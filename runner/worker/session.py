@@ -5,18 +5,18 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from runner.masking import SECRET_PREFIX
-from runner.names import TRIGGERS_VARIABLE
+from runner.logs.masking import SECRET_PREFIX
 from runner.outcome import Refused
-from runner.plan import NODE_COMMANDS, Plan
+from runner.project.names import TRIGGERS_VARIABLE
+from runner.project.plan import NODE_COMMANDS, Plan
 from runner.protocol import Order, Secrets, Survey, Verdict
 from runner.worker.building import Building
 from runner.worker.channel import Channel
-from runner.worker.dbt.build import Build, invoke
-from runner.worker.dbt.cache import manage_parse_cache
-from runner.worker.dbt.errors import explain
-from runner.worker.dbt.events import Events
-from runner.worker.dbt.packages import adapt_packages
+from runner.worker.engine.dbt_core.errors import explain
+from runner.worker.engine.dbt_core.events import Events
+from runner.worker.engine.dbt_core.packages import adapt_packages
+from runner.worker.engine.dbt_core.parse_cache import manage_parse_cache
+from runner.worker.engine.dbt_core.task import Build, invoke
 
 # Linux starts no process with a variable over 128 KiB.
 _MOST_INHERITED = 100_000
@@ -116,7 +116,7 @@ class Session:
 def _kind_of_building(order: Order) -> type[Building]:
     if not order.pull_request:
         return Building
-    from runner.worker.pull_request.check import Check
+    from runner.worker.ci.check import Check
 
     return Check
 

@@ -6,19 +6,27 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from runner.names import DOCS_FILES, SOURCES_FILE
 from runner.outcome import Refused
 from runner.phrases import some, suggest
-from runner.plan import FRESHNESS, OPERATION, STEP_COMMANDS, NodeResult, Plan, Step, display_name, is_good, kind_of
+from runner.planning.selection import sources_named
+from runner.project.names import DOCS_FILES, SOURCES_FILE
+from runner.project.plan import (
+    FRESHNESS,
+    OPERATION,
+    STEP_COMMANDS,
+    NodeResult,
+    Plan,
+    Step,
+    display_name,
+    is_good,
+    kind_of,
+)
 from runner.protocol import KeepDocs, Order
 from runner.worker.channel import Channel
-from runner.worker.dbt.build import Build
-from runner.worker.dbt.commands import Commands
-from runner.worker.dbt.events import Events, tidy
-from runner.worker.dbt.freshness import as_result
-from runner.worker.dbt.ledger_access import LedgerAccess
-from runner.worker.dbt.step_hooks import hook_for
-from runner.worker.planning.selection import sources_named
+from runner.worker.engine.dbt_core.commands import Commands, as_result, hook_for
+from runner.worker.engine.dbt_core.events import Events, tidy
+from runner.worker.engine.dbt_core.old_ledger_access import LedgerAccess
+from runner.worker.engine.dbt_core.task import Build
 
 BEFORE, AFTER = "before", "after"
 

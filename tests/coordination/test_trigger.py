@@ -9,11 +9,11 @@ import pytest
 from runner import settings
 from runner.coordination.trigger import Triggers
 from runner.execution import Execution
-from runner.location import Location
 from runner.outcome import Refused
 from runner.run.services import Services
 from runner.settings.options import RawSettings
-from runner.trigger_set import TriggerSet
+from runner.settings.triggers import TriggerSet
+from runner.store.location import Location
 from tests.rig.processes import wait_for
 from tests.rig.storage import ROBOT
 

@@ -9,7 +9,7 @@ import subprocess
 from runner.execution import Execution
 from runner.logs import Log
 from runner.logs.json_lines import JsonLines
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from tests.rig.bigquery import write_key_file
 from tests.rig.server import Recorder, Reply, error
 

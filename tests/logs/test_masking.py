@@ -7,9 +7,9 @@ import json
 import msgspec
 import pytest
 
-from runner.masking import Mask
-from runner.plan import Plan, PlannedNode
-from runner.pull_request import Findings, RowChanges, TableChanges
+from runner.logs.masking import Mask
+from runner.project.plan import Plan, PlannedNode
+from runner.project.pull_request import Findings, RowChanges, TableChanges
 from tests.rig.server import Recorder
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from runner.execution import Execution
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import MOST_JOBS, Overview
 from runner.reporting.report.page import render

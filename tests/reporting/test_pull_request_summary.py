@@ -1,10 +1,10 @@
 from types import SimpleNamespace
 
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Failed
-from runner.pull_request import Findings, TableChanges
+from runner.project.pull_request import Findings, TableChanges
 from runner.reporting.pull_request_summary import MARKER, summary
-from runner.worker.pull_request.causes import cause_of
+from runner.worker.ci.causes import cause_of
 
 
 def summarised(nodes, findings):

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from runner.plan import has_run
+from runner.project.plan import has_run
 from runner.reporting.node_log import success_message
 from runner.reporting.status import RunSummary
 

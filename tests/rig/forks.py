@@ -206,7 +206,7 @@ def _enter(launch, streams):
 
 def _fork_workers(line):
     from runner.run import worker_process
-    from runner.worker.dbt.patches import patch
+    from runner.worker.engine.dbt_core.patches import patch
 
     workers = []
 

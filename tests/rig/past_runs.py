@@ -6,12 +6,11 @@ import time
 import msgspec
 
 from runner.coordination.lease import Holder
-from runner.cost import estimated_usd
-from runner.location import Location
-from runner.phrases import timestamp
+from runner.phrases import estimated_usd, timestamp
 from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.status import RunStatus
 from runner.store.documents import _encode
+from runner.store.location import Location
 
 
 class Past:

@@ -6,7 +6,7 @@ import tempfile
 
 from dbt_common.clients.jinja import MacroFuzzEnvironment
 
-from runner.worker.dbt.patches import wrap
+from runner.worker.engine.dbt_core.patches import wrap
 
 _compiled = {}
 _news = []

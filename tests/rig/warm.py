@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runner.worker.dbt.lean_imports import lean_bigquery, lean_dbt, lean_serialisers
-from runner.worker.dbt.patches import patch, wrap
+from runner.worker.engine.dbt_core.lean_imports import lean_bigquery, lean_dbt, lean_serialisers
+from runner.worker.engine.dbt_core.patches import patch, wrap
 from tests.rig.forks import Server
 from tests.rig.processes import Job
 

@@ -7,10 +7,10 @@ import pytest
 from runner import settings
 from runner.cli.arguments import normalise
 from runner.execution import Execution
-from runner.location import Location
 from runner.outcome import Refused
 from runner.settings.options import RawSettings
-from runner.trigger_set import TriggerSet
+from runner.settings.triggers import TriggerSet
+from runner.store.location import Location
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import signal
 from dataclasses import dataclass, field
 
 from runner.execution import Execution
-from runner.fingerprint import Code
 from runner.logs import Log
-from runner.masking import Mask
+from runner.logs.masking import Mask
+from runner.project.fingerprint import Code
 from runner.records import trigger_token
 from runner.run.services import Services
 from runner.run.supervisor import supervise

@@ -5,16 +5,16 @@ from collections import deque
 from concurrent.futures import Future
 
 from runner import protocol
-from runner.plan import Plan, PlannedNode
+from runner.project.node import Blueprint, Rendering, key_of
+from runner.project.plan import Plan, PlannedNode
 from runner.records import Recipe
-from runner.worker.planning.gate import Needs
-from runner.worker.reuse.blueprint import Blueprint, Rendering, key_of
-from runner.worker.reuse.bookkeeper import Bookkeeper, Subject
-from runner.worker.reuse.currency import Circumstances
-from runner.worker.reuse.examiner import Examiner
-from runner.worker.reuse.memory import Memory
-from runner.worker.reuse.visit import CannotSay, NodeRun, Surroundings
-from runner.worker.turns import Turns
+from runner.reuse.currency import Circumstances
+from runner.worker.bookkeeper import Bookkeeper, Subject
+from runner.worker.claims import Turns
+from runner.worker.claims.gate import Needs
+from runner.worker.ledger import Memory
+from runner.worker.observe import Examiner
+from runner.worker.visits import CannotSay, NodeRun, Surroundings
 from tests.simulation.scheduler import Process
 from tests.simulation.warehouse import CHECK, HOOK, LOG, PARENTS, RAW, STAGE
 

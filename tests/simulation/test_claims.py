@@ -5,9 +5,9 @@ import json
 import pytest
 
 from runner.coordination.lease import Holder
-from runner.location import Location
 from runner.store import Store
 from runner.store.documents import save
+from runner.store.location import Location
 from tests.simulation.cloud import BOARD, TTL, Bucket, Cloud
 from tests.simulation.scheduler import Process
 from tests.simulation.test_scenarios import start_and_reach

@@ -9,8 +9,8 @@ from runner.coordination.orphans import WarehouseJobs
 from runner.coordination.tickets import Tickets
 from runner.protocol import Claims
 from runner.store import Store
-from runner.worker.planning.gate import Gate
-from runner.worker.reuse.memory import Memory
+from runner.worker.claims.gate import Gate
+from runner.worker.ledger import Memory
 from tests.simulation.schedules import play
 
 TAKE, CLAIMS = Tickets.take, Gate.claims

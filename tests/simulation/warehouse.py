@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from runner.worker.reuse.catalog import Description
+from runner.warehouse.base import Description
 
 STAGE, CHECK, MART = "model.sim.stage", "test.sim.check", "model.sim.mart"
 OTHER, LOG, APART = "model.sim.other", "model.sim.log", "model.sim.apart"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.rig.bigquery_sql import statements
 from tests.rig.processes import wait_for
-from tests.worker.pull_request.project import CHANGED_ORDERS, check, make_production, row_counts, start_check, summary
+from tests.worker.ci.project import CHANGED_ORDERS, check, make_production, row_counts, start_check, summary
 from tests.worker.tables import TABLES, models, ref, reused
 
 

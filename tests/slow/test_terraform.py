@@ -13,11 +13,11 @@ import pytest
 import yaml
 
 from runner import trigger_set
-from runner.location import Location
 from runner.reporting.overview.document import DOCUMENT, PAGE
 from runner.reporting.status import DOCS_PAGE
 from runner.settings.options import OPTIONS
 from runner.state.ledger import LEDGER
+from runner.store.location import Location
 from tests.rig.processes import ROOT, clean_environment
 from tests.rig.repository import REAL_PROJECT, write
 from tests.slow.tofu import MODULE, Tofu, copy_module

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from runner.location import Location
 from runner.records import digest
 from runner.run.services import Services
 from runner.store.documents import Envelope, load
+from runner.store.location import Location
 from tests.rig.processes import ROOT, Job
 from tests.rig.storage import BUCKET, Blob, FakeStorage
 

@@ -9,8 +9,8 @@ from runner.coordination.lease import Holder
 from runner.coordination.pushes import Newest
 from runner.coordination.tickets import Board
 from runner.coordination.trigger import TriggerCopies
-from runner.plan import Plan
-from runner.pull_request import Findings
+from runner.project.plan import Plan
+from runner.project.pull_request import Findings
 from runner.records import Record
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import Overview

@@ -1,10 +1,10 @@
 from runner.clock import Clock
-from runner.location import Location
 from runner.records import Built, Recipe, Record, TableRecord
 from runner.state.ledger import Ledger
 from runner.store import Store
 from runner.store.documents import load
 from runner.store.local import LocalFolder
+from runner.store.location import Location
 from tests.rig.processes import wait_for
 
 OLD, NEW = (TableRecord(Built(recipe=Recipe(*code * 7))) for code in "ab")

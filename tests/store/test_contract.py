@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from runner.clock import Clock
-from runner.location import Location
 from runner.outcome import RunError
 from runner.store import Store, backend_for
 from runner.store.base import ABSENT, Conflict
 from runner.store.documents import OwnedDocument, load
+from runner.store.location import Location
 from tests.rig.server import Reply, error, error_page, in_turn
 
 REAL_BUCKET = os.environ.get("TEST_REAL_BUCKET")

@@ -2,8 +2,8 @@
 
 import subprocess
 
-from runner.location import Location
 from runner.store.local import LocalFolder
+from runner.store.location import Location
 
 
 def test_a_new_store_ignores_itself_in_git_and_a_folder_of_yours_does_not(tmp_path):

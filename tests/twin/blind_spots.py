@@ -6,9 +6,10 @@ from dataclasses import replace as amend
 from msgspec.structs import replace
 
 from runner.records import Appends
-from runner.worker.dbt.patches import require, wrap
-from runner.worker.reuse import appends, visit
-from runner.worker.reuse.memory import Memory
+from runner.reuse import appends
+from runner.worker import visits as visit
+from runner.worker.engine.dbt_core.patches import require, wrap
+from runner.worker.ledger import Memory
 
 
 def _taken_as_equal(part):

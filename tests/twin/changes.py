@@ -5,7 +5,7 @@ The twin builds only what the runner planned, so it cannot see a plan that is to
 
 from dataclasses import dataclass
 
-from runner.plan import reachable
+from runner.project.plan import reachable
 from tests.twin.project import APPENDS
 from tests.twin.verdict import Mismatch
 

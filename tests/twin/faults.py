@@ -13,7 +13,7 @@ from dbt_common.exceptions import DbtDatabaseError
 
 from runner.records import digest
 from runner.store.local import LocalFolder
-from runner.worker.dbt.patches import wrap
+from runner.worker.engine.dbt_core.patches import wrap
 
 WRITE = r"(?i)\b(create|insert|update|delete|merge|alter|drop|comment on|commit)\b"
 HOOK = r"/\* hook \*/"

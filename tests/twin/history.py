@@ -3,7 +3,7 @@
 import random
 from datetime import timedelta
 
-from runner.plan import display_name
+from runner.project.plan import display_name
 from tests.twin.events import Events
 from tests.twin.faults import COMMIT, HOOK, WRITE, StatementFault, StoreFault
 from tests.twin.project import APPENDS, EVENTS, SOURCES, first_day, random_project

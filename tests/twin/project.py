@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from runner.plan import children_of, reachable
+from runner.project.plan import children_of, reachable
 
 SOURCES = ("orders", "refunds")
 EVENTS = "events"

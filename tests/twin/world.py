@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 
-from runner.plan import GOOD_STATUSES, UNDONE_STATUSES, display_name, kind_of
+from runner.project.plan import GOOD_STATUSES, UNDONE_STATUSES, display_name, kind_of
 from tests.rig.processes import clean_environment
 from tests.twin.appends import Appends
 from tests.twin.changes import Changes

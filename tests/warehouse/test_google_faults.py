@@ -13,16 +13,16 @@ from runner.clock import Clock
 from runner.coordination.lease import Holder
 from runner.google import identity
 from runner.google.errors import is_outage
-from runner.location import Location
 from runner.outcome import RunError
 from runner.store import Store
 from runner.store.base import Unavailable
 from runner.store.documents import save
 from runner.store.gcs import CloudStorage
 from runner.store.local import LocalFolder
-from runner.warehouse import credentials as profile_credentials
-from runner.warehouse.bigquery import ApiError, BigQuery
-from runner.worker.dbt.connection import connection_of
+from runner.store.location import Location
+from runner.warehouse.bigquery import credentials as profile_credentials
+from runner.warehouse.bigquery.client import ApiError, BigQuery
+from runner.worker.engine.dbt_core.adapter import connection_of
 from tests.rig.bigquery import PROJECT
 from tests.rig.server import Reply, error, error_page, in_turn
 from tests.rig.storage import ROBOT

@@ -4,10 +4,10 @@ import os
 from unittest import mock
 
 from runner import settings
+from runner.planning.planner import make_plan
 from runner.settings.options import RawSettings
-from runner.worker.dbt.build import invoke
-from runner.worker.planning.planner import make_plan
-from runner.worker.turns import Turns
+from runner.worker.claims import Turns
+from runner.worker.engine.dbt_core.task import invoke
 
 
 def with_parsed(job, use, *args, **env):

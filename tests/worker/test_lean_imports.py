@@ -5,7 +5,7 @@ from tests.rig.processes import clean_environment
 
 SCRIPT = """
 import sys
-from runner.worker.dbt.lean_imports import lean_bigquery
+from runner.worker.engine.dbt_core.lean_imports import lean_bigquery
 with lean_bigquery():
     from dbt.adapters.bigquery import clients, python_submissions as submit
 assert not [name for name in sys.modules if name.startswith(("google.cloud.dataproc", "pandas", "pyarrow"))]
@@ -28,7 +28,7 @@ def test_dataproc_is_imported_only_when_a_python_model_uses_it():
 
 SCHEMAS = """
 import json, sys
-from runner.worker.dbt import lean_imports
+from runner.worker.engine.dbt_core import lean_imports
 if sys.argv[1:]:
     lean_imports.lean_serialisers()
 from dbt.adapters.duckdb import DuckDBCredentials

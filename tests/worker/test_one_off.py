@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.worker.planning.one_off import vars_read
+from runner.planning.one_off import vars_read
 from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 LIMITED = "from feed where id < {{ var('most', 90) }}"

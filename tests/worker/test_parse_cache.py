@@ -7,7 +7,7 @@ import shutil
 import msgspec
 import pytest
 
-from runner.names import CACHE_FILE, PREPARED_FOLDER
+from runner.project.names import CACHE_FILE, PREPARED_FOLDER
 from runner.state.parse_cache import PREPARED_FACTS, find_prepared
 from tests.rig.processes import Job
 

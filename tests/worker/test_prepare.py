@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runner.names import CACHE_FILE, PREPARED_FOLDER
+from runner.project.names import CACHE_FILE, PREPARED_FOLDER
 from runner.state.parse_cache import PREPARED_FACTS
 from tests.rig.processes import ROOT
 

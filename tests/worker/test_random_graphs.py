@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from runner.plan import GOOD_STATUSES
+from runner.project.plan import GOOD_STATUSES
 from tests.rig.processes import short
 from tests.worker.in_process import build_on_empty_warehouse, plan_of, with_parsed
 

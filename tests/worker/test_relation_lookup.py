@@ -8,7 +8,7 @@ import pytest
 from dbt.adapters.base import BaseAdapter
 from dbt.adapters.bigquery import BigQueryAdapter, BigQueryRelation
 
-from runner.worker.dbt.relation_lookup import look_up_relations_by_key
+from runner.worker.engine.dbt_core.relations import look_up_relations_by_key
 
 
 @pytest.mark.parametrize("is_quoted", [True, False])

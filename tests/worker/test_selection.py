@@ -3,7 +3,7 @@
 import pytest
 
 from runner.outcome import Refused
-from runner.plan import GOOD_STATUSES
+from runner.project.plan import GOOD_STATUSES
 from tests.rig.processes import Job, short
 from tests.rig.shop import copy_shop
 from tests.worker.in_process import build_on_empty_warehouse, plan_of, with_parsed

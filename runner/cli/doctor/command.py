@@ -21,16 +21,16 @@ from runner.coordination.tickets import BOARD
 from runner.coordination.trigger import Triggers
 from runner.execution import Execution
 from runner.google import identity
-from runner.location import Location
 from runner.logs import Log
 from runner.logs.json_lines import JsonLines
 from runner.outcome import Ending, Refused, RunError
 from runner.phrases import count, size
 from runner.run.services import Services
 from runner.settings.options import OPTIONS, RawSettings
+from runner.settings.triggers import TriggerSet
 from runner.store.documents import Envelope, load
 from runner.store.gcs import storage_credentials
-from runner.trigger_set import TriggerSet
+from runner.store.location import Location
 
 
 def doctor(raw: RawSettings) -> None:

@@ -10,12 +10,11 @@ from runner.cli.doctor import Finding, member_of
 from runner.cli.doctor.storage import check_bucket
 from runner.cli.doctor.warehouse import WarehouseChecks
 from runner.protocol import BigQueryTarget, Survey
-from runner.worker.reuse.bigquery_catalog import BigQueryCatalog, quoted
-from runner.worker.reuse.google_metadata import Doubt, GoogleMetadata, doubt_about, permission_in
-from runner.worker.reuse.reading import Name
-from runner.worker.reuse.sql import read_sql
-from runner.worker.reuse.stamp_cache import Reach, StampCache
-from runner.worker.reuse.stamps import unchecked
+from runner.sql import Name, effects
+from runner.warehouse.base import unchecked
+from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, permission_in
+from runner.warehouse.bigquery.warehouse import BigQueryCatalog, quoted
+from runner.warehouse.stamps import Reach, StampCache
 
 _SEE_DATASET, _LIST_POLICIES = "bigquery.datasets.get", "bigquery.rowAccessPolicies.list"
 _READ_TABLE = ("bigquery.tables.get", "bigquery.tables.getData")
@@ -49,7 +48,7 @@ def check_stamps(checks: WarehouseChecks, survey: Survey, audit_columns: Sequenc
     metadata = _Metadata(survey.bigquery, credentials)
     catalog = BigQueryCatalog(survey.bigquery["project"], metadata, functools.partial(_rehearse_count, checks))
     owned = set(map(catalog.resolve, survey.tables))
-    stamps = StampCache(catalog, owned, lambda sql: read_sql(sql, catalog.dialect, tuple(audit_columns)))
+    stamps = StampCache(catalog, owned, lambda sql: effects(sql, catalog.dialect, tuple(audit_columns)))
     sources = [catalog.resolve((source["project"], source["dataset"], source["table"])) for source in survey.sources]
     stamps.ask_for((source, False) for source in sources)
     for source in sources:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.doctor import Finding, binding, member_of, problem
-from runner.location import Location
 from runner.outcome import RunError
 from runner.store.base import MissingBucket
 from runner.store.gcs import CloudStorage
+from runner.store.location import Location
 
 
 def check_bucket(check: str, bucket: str, verbs: Sequence[str], credentials: Any) -> Finding:

@@ -8,7 +8,7 @@ from runner.cli.doctor import Finding, binding, member_of, problem
 from runner.cli.doctor.storage import check_bucket
 from runner.clock import Clock
 from runner.protocol import BigQueryTarget, SourceTable
-from runner.warehouse.bigquery import ApiError, BigQuery
+from runner.warehouse.bigquery.client import ApiError, BigQuery
 
 
 def _sql_name(*parts: str) -> str:

@@ -8,9 +8,9 @@ from pathspec import GitIgnoreSpec
 from runner.cli.init.layout import GIT_IGNORE, WORKFLOW, Layout
 from runner.cli.init.repository import Repository, projects_below
 from runner.cli.init.template import Files
-from runner.fingerprint import PACKAGE_FILES, source_files
 from runner.outcome import Refused
 from runner.phrases import some
+from runner.project.fingerprint import PACKAGE_FILES, source_files
 
 _SOURCE_PATHS = {"model": "models", "seed": "seeds", "snapshot": "snapshots", "test": "tests", "macro": "macros"}
 _PROJECT_FILES = ("dbt_project.yml", "selectors.yml", "catalogs.yml", "package-lock.yml", *PACKAGE_FILES)

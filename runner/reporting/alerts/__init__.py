@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 from runner.clock import Clock, Task
 from runner.google import identity
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.outcome import Ending, Outcome, Refused, RunError
 from runner.phrases import timestamp
-from runner.plan import is_failure
+from runner.project.plan import is_failure
 from runner.records import digest
 from runner.reporting.alerts.memory import AlertMemory
 from runner.reporting.alerts.message import Alert, payload_for

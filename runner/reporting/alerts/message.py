@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from urllib.parse import urlsplit
 
 from runner.phrases import some
-from runner.plan import display_name
+from runner.project.plan import display_name
 
 # With everything escaped, the text stays under Slack's 4,000 characters and Google Chat's 32,000 bytes.
 _MOST_JOB, _MOST_MESSAGE, _MOST_NAMES, _MOST_ERROR = 150, 700, 500, 1200

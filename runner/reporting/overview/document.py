@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from runner.phrases import timestamp
-from runner.plan import NodeResult, has_run, is_failure, is_good
+from runner.project.plan import NodeResult, has_run, is_failure, is_good
 from runner.reporting.history import HistoryEntry, Job
 from runner.reporting.report.trends import is_relation
 

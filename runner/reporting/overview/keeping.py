@@ -7,7 +7,7 @@ from random import Random
 from typing import TypeVar
 
 from runner.clock import Task
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.reporting.overview import page
 from runner.reporting.overview.document import DOCUMENT, PAGE, Overview
 from runner.reporting.overview.reading import IsGoing, Reader

@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
-from runner import cost
-from runner.masking import Mask
+from runner import phrases
+from runner.logs.masking import Mask
 from runner.phrases import ago
 from runner.reporting.overview.document import RUNS_KEPT, JobRuns, Overview, seconds_of
 from runner.reporting.pages import template
@@ -63,5 +63,5 @@ def render(overview: Overview, store: str, now: float, mask: Mask) -> str:
         rank_by=rank_by,
         ranked=ranked[:_MOST_RANKED],
         reports={run.run_id: run.report for row in overview.jobs.values() for run in row.runs if run.report},
-        what_cost_counts=cost.WHAT_IT_COUNTS,
+        what_cost_counts=phrases.WHAT_IT_COUNTS,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.clock import Task
-from runner.masking import Mask
+from runner.logs.masking import Mask
 from runner.reporting import history
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import (

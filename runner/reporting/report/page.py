@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from runner import cost
-from runner.plan import has_run, is_failure
+from runner import phrases
+from runner.project.plan import has_run, is_failure
 from runner.reporting.overview.document import PAGE
 from runner.reporting.pages import template
 from runner.reporting.report.timeline import lay_out
@@ -32,7 +32,7 @@ def render(status: RunStatus, parents: Mapping[str, Sequence[str]], usual: Usual
         timeline=lay_out(nodes, parents, status.waits, status.threads),
         slowest=_ranked(nodes, "seconds", lambda node: (usual(node) or (None, None))[0]),
         dearest=_ranked(nodes, "bytes_billed", lambda node: (usual(node) or (None, None))[1]),
-        what_cost_counts=cost.WHAT_IT_COUNTS,
+        what_cost_counts=phrases.WHAT_IT_COUNTS,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from runner.plan import NodeResult, Wait, children_of, has_run, is_test, kind_of
+from runner.project.plan import NodeResult, Wait, children_of, has_run, is_test, kind_of
 
 _ROUNDING = 0.005
 _HOOKS, _FRESHNESS = "hooks and steps", "freshness"

@@ -5,7 +5,7 @@ import statistics
 
 import msgspec
 
-from runner.plan import has_run, is_good, kind_of
+from runner.project.plan import has_run, is_good, kind_of
 from runner.records import digest
 from runner.reporting.status import RunStatus
 from runner.store import Store

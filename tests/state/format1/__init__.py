@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from runner import fingerprint
+from runner.project import fingerprint
 from runner.records import digest
 from tests.state.fixtures import names_in, rewrite, unpack
 

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from runner.worker.reuse.lookahead import Lookahead
+from runner.worker.lookahead import Lookahead
 
 
 def test_at_most_eight_are_marked_ahead_though_another_thread_advances_meanwhile():

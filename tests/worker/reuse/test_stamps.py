@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
-
-from runner.worker.dbt.catalogs import catalog_for, other_catalog
-from runner.worker.dbt.meter import meter_queries
 from runner.worker.reuse import external_files, google_metadata
+
+from runner.worker.engine.dbt_core.adapter import catalog_for, other_catalog
+from runner.worker.engine.dbt_core.bigquery import meter_queries
 from tests.rig.server import error, in_turn
 from tests.rig.storage import BUCKET, FakeStorage
 from tests.worker.reuse.warehouses import on_duckdb, on_live_bigquery, on_rig

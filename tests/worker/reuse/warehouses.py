@@ -14,7 +14,7 @@ from dbt.mp_context import get_mp_context
 from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.context import set_invocation_context
 
-from runner.worker.dbt.catalogs import catalog_for
+from runner.worker.engine.dbt_core.adapter import catalog_for
 from tests.rig.bigquery import PROJECT, BigQuery
 
 

@@ -1,0 +1,118 @@
+"""Keeps secret values out of logs, records and alerts."""
+
+import dataclasses
+import json
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args
+from urllib.parse import quote
+
+import msgspec
+
+from runner.project.plan import Reason
+
+T = TypeVar("T")
+
+SECRET_PREFIX = "DBT_ENV_SECRET"
+_MASK = "*****"
+# Programs read these fields, and the kind in a node's id. They hold only our own words, and so give no secret away.
+_OWN_FIELDS = ("outcome", "status", "counts", "started_at", "finished_at", "run_id", "reused_from")
+_NODE = re.compile(
+    r"(?P<kind>model|seed|snapshot|function|test|unit_test|source|exposure|saved_query|operation|step)\.\w+\..+"
+)
+
+
+class Mask:
+    """Masks values before they are serialised, since a secret such as `3` would corrupt finished JSON."""
+
+    def __init__(self) -> None:
+        self._spellings: set[str] = set()
+        self._pattern: re.Pattern[str] | None = None
+        self._alike: dict[str, dict[str, int]] = {}
+        self._numbering = threading.Lock()
+
+    def add(self, secrets: Iterable[str]) -> None:
+        for secret in filter(None, (secret.strip() for secret in secrets)):
+            self._spellings |= {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+            # As it stands in JSON that quotes a message which already escaped it.
+            self._spellings.add(json.dumps(repr(secret)[1:-1])[1:-1])
+            # As it stands in the YAML of dbt's command line.
+            self._spellings |= {secret.replace("'", "''"), json.dumps(secret.replace("'", "''"))[1:-1]}
+            self._spellings.add(quote(secret, safe="", errors="surrogateescape"))
+            # Warehouses and dbt change the case of names.
+            self._spellings |= {secret.lower(), secret.upper()} if len(secret) >= 8 else set()
+            # Printed output arrives line by line, so a key file is never seen whole.
+            self._spellings |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= 8}
+        if self._spellings:
+            longest_first = sorted(self._spellings, key=len, reverse=True)
+            self._pattern = re.compile("|".join(map(re.escape, longest_first)))
+
+    def add_named(self, values: Mapping[str, object]) -> None:
+        self.add(str(value) for name, value in values.items() if name.startswith(SECRET_PREFIX))
+
+    def __call__(self, value: Any) -> Any:
+        """For the runner's own values, which keep their types and the names of their fields.
+
+        A dict is taken for a record with fields. One that is itself a field's value has names for its keys.
+        """
+        if self._pattern is None:
+            return value
+        if isinstance(value, str):
+            return self._name(value) if _NODE.fullmatch(value) else self._text(value)
+        if isinstance(value, list | tuple):
+            return [self(item) for item in value]
+        if isinstance(value, dict):
+            return {field: self._field(field, item) for field, item in value.items()}
+        if isinstance(value, msgspec.Struct):
+            return type(value)(**self(msgspec.structs.asdict(value)))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value)(**self(vars(value)))
+        return value
+
+    def _field(self, field: str, value: Any) -> Any:
+        if field in _OWN_FIELDS or (field == "reason" and value in get_args(Reason)):
+            return value
+        return {key: self(item) for key, item in self.keys(value).items()} if isinstance(value, dict) else self(value)
+
+    def keys(self, mapping: Mapping[str, T]) -> dict[str, T]:
+        """The same values, all of them, under masked keys."""
+        masked = {}
+        for key, item in mapping.items():
+            name = self._name(key)
+            while name != key and (name in mapping or name in masked):
+                name += "*"
+            masked[name] = item
+        return masked
+
+    def in_json(self, data: bytes) -> bytes:
+        """For JSON that is not ours, in which any key may hold a secret."""
+
+        def mask(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: mask(item) for key, item in self.keys(value).items()}
+            return list(map(mask, value)) if isinstance(value, list) else self(value)
+
+        return json.dumps(mask(json.loads(data))).encode() if self.occurs_in(data) else data
+
+    def in_bytes(self, data: bytes) -> bytes:
+        return self._text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def occurs_in(self, data: bytes) -> bool:
+        return any(spelling.encode(errors="surrogateescape") in data for spelling in self._spellings)
+
+    def _text(self, text: str, kept: int = 0) -> str:
+        """A secret that lies wholly within the first `kept` characters stays."""
+        if self._pattern is None:
+            return text
+        return self._pattern.sub(lambda found: _MASK if found.end() > kept else found[0], text)
+
+    def _name(self, name: str) -> str:
+        """Names that mask alike are numbered, and each keeps its number in all that this run writes."""
+        node = _NODE.fullmatch(name)
+        if (masked := self._text(name, node.end("kind") if node else 0)) == name:
+            return name
+        with self._numbering:
+            alike = self._alike.setdefault(masked, {})
+            number = alike.setdefault(name, len(alike) + 1)
+        return masked if number == 1 else f"{masked}#{number}"

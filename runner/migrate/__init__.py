@@ -1,0 +1,1 @@
+"""Reads what older releases stored. Nothing else knows of their formats."""

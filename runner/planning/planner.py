@@ -1,0 +1,253 @@
+"""From a selection to the exact set of nodes to build."""
+
+import graphlib
+from collections.abc import Callable, Iterable, Set
+from dataclasses import replace
+
+from runner.outcome import Refused
+from runner.phrases import some, suggest
+from runner.planning.selection import boundary_of, is_stateful, read, terms_of
+from runner.project.graph import Comparison, Expression, Project, Term
+from runner.project.plan import (
+    NODE_COMMANDS,
+    LeftOut,
+    Plan,
+    PlannedNode,
+    Reason,
+    Selection,
+    children_of,
+    display_name,
+    is_test,
+    kind_of,
+    reachable,
+)
+
+# They build nothing themselves, but naming one asks for what it needs.
+_BUILT_THROUGH_UPSTREAM = ("metric", "semantic_model")
+_READERS = ("model", "snapshot", "exposure", "function")
+
+
+def make_plan(
+    project: Project,
+    selection: Selection,
+    comparison: Comparison | None = None,
+    is_outline: bool = False,
+    missing_among: Callable[[set[str]], set[str]] = lambda _: set(),
+) -> Plan:
+    """An outline is what a selection may come to, before the warehouse has been asked what changed.
+
+    `missing_among` is asked which of the nodes at the boundary have no table.
+    """
+    if selection.command not in NODE_COMMANDS:
+        return Plan([])
+    if selection.nodes:
+        return _exact_plan(project, selection)
+    reading = read(project, selection)
+    selected = project.resolve(reading.included, buildable=selection.upstream)
+    terms = [term for term, in_exclusion in terms_of(reading.included) if not in_exclusion]
+    # Under --empty and --sample the ancestors are mostly left alone, so there is nothing of theirs to test.
+    brings_tests = any(term.brings_tests for term in terms) and not project.is_sampled
+    current = _still_current(project, comparison) if comparison else set()
+    # A branch that does not ask what changed wants its ancestors run, changed or not.
+    spared = current - _lineage(project, _always_selected(project, reading.included)) if current else set()
+    barred = _barred(project, reading.included) if selection.upstream else set()
+    barred = barred.union(*(project.resolve(part, buildable=False) for part in reading.excluded))
+    boundary = _boundary(project, selected, boundary_of(project, selection))
+    stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred)))
+    wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
+
+    named = {node for term in terms for node in project.matches(term)}
+    planned = _runnable(project, wanted - barred)
+    asks_for_upstream = any(kind_of(node) in _BUILT_THROUGH_UPSTREAM for node in selected)
+    warnings = reading.warnings
+    if selection.command != "build" and not planned:
+        # As in dbt: a script may well run `seed` and `test` for a selection that has neither.
+        warnings = [*warnings, f"{reading.label} has nothing for `{selection.command}`."]
+    elif not reading.may_be_empty and not (planned and (asks_for_upstream or _runnable(project, selected))):
+        is_filtered = set(project.resource_types) != set(project.buildable_types)
+        kinds = f" among the resource types {', '.join(sorted(project.resource_types))} (DBT_RESOURCE_TYPES)"
+        raise Refused(f"{reading.label} leaves nothing to build{kinds if is_filtered else ''}. Widen the selection.")
+
+    def reason(node: str) -> Reason:
+        if is_test(node):
+            on_its_own = node in named and named.isdisjoint(project.nodes[node].parents)
+            return "selected" if on_its_own and node in selected else "test"
+        return "selected" if node in selected else "upstream"
+
+    by_ref = {parent for node in wanted if kind_of(node) in _READERS for parent in project.nodes[node].parents}
+    nodes = [
+        replace(
+            node,
+            is_named=node.unique_id in selected,
+            is_behind_source=kind_of(node.unique_id) == "seed"
+            and node.reason == "upstream"
+            and node.unique_id not in by_ref,
+            is_stop=node.unique_id in boundary,
+        )
+        for node in in_order(project, {node: reason(node) for node in planned})
+    ]
+    if not is_outline:
+        _refuse_blind_appends(project, nodes, reading.label)
+    unchanged = _lineage(project, planned, stops) & spared if spared else set()
+    left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
+    stopped_at = sorted(_runnable(project, stops - barred))
+    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled, stops=stopped_at)
+    if not comparison:
+        return plan
+    unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]
+    return replace(plan, warnings=plan.warnings + comparison.warnings, unresolved=unresolved)
+
+
+def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label: str) -> None:
+    added = [node.unique_id for node in nodes if node.reason == "upstream" and node.appends]
+    if not project.is_sampled and (blind := [display_name(node) for node in added if project.is_blind_append(node)]):
+        names = " ".join(blind)
+        raise Refused(
+            f"{label} needs {some(blind)}. An incremental model with no unique_key, which never reads or clears its "
+            "own table, adds its rows again at every run. If this job should append to it, name it "
+            f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{names}')."
+        )
+
+
+def _still_current(project: Project, comparison: Comparison) -> set[str]:
+    """What an earlier run built, and no change has reached since."""
+    recorded, changed = comparison.recorded_and_changed()
+    if not recorded:
+        return set()
+    children = children_of({unique_id: node.parents for unique_id, node in project.nodes.items()})
+    return project.nodes.keys() - reachable(changed, children.__getitem__)
+
+
+def _always_selected(project: Project, expression: Expression) -> set[str]:
+    if not is_stateful(expression):
+        return project.resolve(expression, buildable=True)
+    if isinstance(expression, Term) or expression.operator != "union":
+        return set()
+    return set().union(*(_always_selected(project, part) for part in expression.parts))
+
+
+def _lineage(project: Project, nodes: Iterable[str], stops: Set[str] = frozenset()) -> set[str]:
+    return reachable(nodes, lambda node: () if node in stops else project.nodes[node].parents)
+
+
+def _boundary(project: Project, selected: set[str], matched: set[str]) -> set[str]:
+    """An ephemeral model has no table to stop at. What lies beyond a stop is one too, if only a test reads it."""
+
+    def stoppable(nodes: set[str]) -> set[str]:
+        return {node for node in nodes - selected if not (is_test(node) or project.nodes[node].is_ephemeral)}
+
+    if not (boundary := stoppable(matched)):
+        return boundary
+    within = _lineage(project, (node for node in selected if not is_test(node)), boundary)
+    beyond = _lineage(project, within & boundary) - within
+    tested = reachable(filter(is_test, selected), lambda n: project.nodes[n].parents if not stoppable({n}) else ())
+    return boundary | stoppable(beyond & tested)
+
+
+def _stops(
+    project: Project, selected: set[str], boundary: set[str], missing_among: Callable[[set[str]], set[str]]
+) -> set[str]:
+    """Where the walk ends. It goes on through a node whose table is missing, to find what that one needs."""
+    standing, stops = set(boundary), set[str]()
+    while standing and (met := (_lineage(project, selected, standing) & standing) - stops):
+        missing = missing_among(met)
+        stops |= met - missing
+        standing -= missing
+    return stops
+
+
+def _exact_plan(project: Project, selection: Selection) -> Plan:
+    runnable = _runnable(project, project.nodes)
+    for node in selection.nodes:
+        if node not in runnable:
+            source = selection.sources.get("nodes", "nodes")
+            hint = suggest(node, runnable) or " List the unique ids with `dbt-runner plan --json`."
+            raise Refused(f"{source} names {node!r}, which this run cannot build.{hint}")
+    return Plan(
+        in_order(project, dict.fromkeys(selection.nodes, "selected")),
+        hooks=project.hooks,
+        is_sampled=project.is_sampled,
+    )
+
+
+def _runnable(project: Project, nodes: Iterable[str]) -> set[str]:
+    return {n for n in nodes if kind_of(n) in project.resource_types and not project.nodes[n].is_empty}
+
+
+def _with_upstream(
+    project: Project,
+    selected: set[str],
+    brings_tests: bool,
+    spared: Set[str] = frozenset(),
+    stops: Set[str] = frozenset(),
+) -> set[str]:
+    lineage = _lineage(project, selected, stops)
+    added = lineage - selected - spared - stops
+    tests = {
+        unique_id
+        for unique_id, node in project.nodes.items()
+        if is_test(unique_id) and not added.isdisjoint(node.parents) and lineage.issuperset(node.parents)
+    }
+    return selected | added | (tests if brings_tests else set())
+
+
+def _barred(project: Project, expression: Expression) -> set[str]:
+    """What the exclusions inside a selector keep out, so that it does not return as an ancestor or a test."""
+    if isinstance(expression, Term):
+        return set()
+    if expression.operator == "difference":
+        kept, *taken_away = expression.parts
+        return _barred(project, kept).union(*(project.resolve(part, buildable=False) for part in taken_away))
+    by_part = [_barred(project, part) for part in expression.parts]
+    barred = set().union(*by_part)
+    if barred and expression.operator == "union":
+        # One branch's exclusion does not starve another branch of what it needs.
+        for part, its_own in zip(expression.parts, by_part, strict=True):
+            barred -= _with_upstream(project, project.resolve(part, buildable=True), True) - its_own
+    return barred
+
+
+def in_order(project: Project, reasons: dict[str, Reason]) -> list[PlannedNode]:
+    lineage = _lineage(project, reasons)
+    sorter = graphlib.TopologicalSorter({node: project.nodes[node].parents for node in sorted(lineage)})
+    # For each node, the planned nodes that stand for it: itself, or else its nearest planned ancestors.
+    stand_ins: dict[str, set[str]] = {}
+    ordered = []
+    for unique_id in sorter.static_order():
+        node = project.nodes[unique_id]
+        parents = set().union(*(stand_ins[parent] for parent in node.parents))
+        stand_ins[unique_id] = {unique_id} if unique_id in reasons else parents
+        if reason := reasons.get(unique_id):
+            refreshes = node.refreshes_if_named if reason == "selected" else node.refreshes_anyway
+            appends = node.only_appends and not refreshes
+            ordered.append(PlannedNode(unique_id, reason, sorted(parents), refreshes, appends))
+    return ordered
+
+
+def _left_out(
+    project: Project, planned: set[str], wanted: set[str], barred: set[str], unchanged: set[str]
+) -> list[LeftOut]:
+    """What a reader might expect in the plan: the tests of planned nodes, and what was taken away."""
+    left_out: list[LeftOut] = []
+    for unique_id, node in project.nodes.items():
+        expected = (
+            unique_id in wanted
+            or unique_id in unchanged
+            or (is_test(unique_id) and not planned.isdisjoint(node.parents))
+        )
+        if unique_id in planned or not expected or kind_of(unique_id) not in project.buildable_types:
+            continue
+        if unique_id in barred:
+            reason = "excluded"
+        elif unique_id in unchanged:
+            reason = "unchanged since an earlier run built it"
+        elif node.is_empty:
+            reason = "another project builds it" if node.is_external else "it has no code"
+        elif kind_of(unique_id) not in project.resource_types:
+            reason = "its resource type is filtered out"
+        elif missing := [display_name(parent) for parent in node.parents if parent not in wanted]:
+            reason = f"it also needs {some(missing)}, outside this plan"
+        else:
+            reason = "the indirect selection mode leaves it out"
+        left_out.append({"unique_id": unique_id, "reason": reason})
+    return sorted(left_out, key=lambda entry: entry["unique_id"])

@@ -1,0 +1,1 @@
+"""A dbt project and a plan for it, as plain values."""

@@ -1,0 +1,1 @@
+"""The rules of reuse, as pure functions: what cannot be shown to be current is built."""

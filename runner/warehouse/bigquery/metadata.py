@@ -1,0 +1,156 @@
+"""Reads metadata from BigQuery and Cloud Storage, as the profile's identity."""
+
+import collections
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+import requests
+import urllib3
+from google.api_core.exceptions import RetryError
+from google.api_core.retry import Retry
+from google.auth.exceptions import GoogleAuthError
+
+from runner.google import identity
+from runner.google.errors import Refusal, is_outage
+from runner.protocol import BigQueryTarget
+from runner.warehouse.base import unchecked
+
+# BigQuery allows 100, and dbt makes calls of its own.
+CALLS_A_SECOND = 80
+_CALL_SECONDS = 10
+_PATIENCE_SECONDS = 3
+_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, GoogleAuthError, OSError, ValueError, RuntimeError)
+_LACKS = "cannot be checked without the permission "
+_DENIAL = re.compile(r"denied|permission|does not have", re.IGNORECASE)
+
+
+class Doubt(Exception):
+    """Something could not be shown. The message follows the object's name."""
+
+
+def doubt_about(message: str, permission: str) -> Doubt:
+    """A 403 can also be a quota or a service perimeter, which no grant would mend."""
+    if _DENIAL.search(message):
+        return Doubt(_LACKS + permission)
+    return Doubt(unchecked(message))
+
+
+def permission_in(doubt: str) -> str | None:
+    """The permission whose lack is the doubt, if that is what it is."""
+    return doubt.removeprefix(_LACKS) if doubt.startswith(_LACKS) else None
+
+
+class Pace:
+    """Lets so many calls through in any one second."""
+
+    def __init__(
+        self, calls: int, now: Callable[[], float] = time.monotonic, sleep: Callable[[float], None] = time.sleep
+    ) -> None:
+        self._turns = collections.deque([float("-inf")] * calls, maxlen=calls)
+        self._lock = threading.Lock()
+        self._now, self._sleep = now, sleep
+
+    def wait(self) -> None:
+        with self._lock:
+            now = self._now()
+            self._turns.append(turn := max(now, self._turns[0] + 1))
+        self._sleep(turn - now)
+
+
+class GoogleMetadata:
+    """Each call gives None for what does not exist, and raises `Doubt` for any other fault."""
+
+    def __init__(self, target: BigQueryTarget, credentials: Callable[[], Any]) -> None:
+        """`credentials` gives dbt's own, whose token is then fetched once for both."""
+        self._make_credentials = credentials
+        self._quota_project = target.get("quota_project")
+        default = os.environ.get("BIGQUERY_EMULATOR_HOST") or "https://bigquery.googleapis.com"
+        self._bigquery = target.get("api_endpoint") or default
+        self._storage = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
+        self._pace = Pace(CALLS_A_SECOND)
+        self._credentials: Any = None
+        self._lock = threading.Lock()
+        self._threads = threading.local()
+
+    def in_dataset(self, permission: str, project: str, dataset: str, *path: str) -> dict[str, Any] | None:
+        url = "/".join(quote(part, safe="") for part in ("projects", project, "datasets", dataset, *path))
+        return self._get(permission, f"{self._bigquery}/bigquery/v2/{url}", {})
+
+    def objects(self, bucket: str, prefix: str, page: str | None) -> dict[str, Any] | None:
+        query = {"prefix": prefix, "pageToken": page, "fields": "items(name,generation),nextPageToken"}
+        return self._get("storage.objects.list", f"{self._storage}/storage/v1/b/{quote(bucket, safe='')}/o", query)
+
+    def _get(self, permission: str, url: str, query: dict[str, Any]) -> dict[str, Any] | None:
+        def attempt() -> dict[str, Any] | None:
+            self._pace.wait()
+            response = self._session().get(url, params=query, timeout=_CALL_SECONDS)
+            if response.status_code == 404:
+                return None
+            response.raise_for_status()
+            return dict(response.json())
+
+        try:
+            found: dict[str, Any] | None = Retry(is_outage, initial=0.25, timeout=_PATIENCE_SECONDS)(attempt)()
+        except (RetryError, *_FAULTS) as error:
+            cause = error.cause if isinstance(error, RetryError) else error
+            if not isinstance(cause, requests.HTTPError):
+                raise Doubt(unchecked(cause)) from None
+            refusal = Refusal.of(cause.response)
+            if refusal.status == 403 and not refusal.is_passing:
+                raise doubt_about(refusal.message, permission) from None
+            raise Doubt(unchecked(refusal.message)) from None
+        return found
+
+    def _own_credentials(self) -> Any:
+        credentials = self._make_credentials()
+        return credentials.with_quota_project(self._quota_project) if self._quota_project else credentials
+
+    def _session(self) -> Any:
+        """One for each thread, since a session keeps only ten connections. They share their token."""
+        if not hasattr(self._threads, "session"):
+            with self._lock:
+                self._credentials = self._credentials or self._own_credentials()
+            self._threads.session = identity.session_for(self._credentials)
+        return self._threads.session
+
+
+# A page holds 1,000 files.
+MOST_PAGES = 10
+_PLAIN_FORMATS = ("CSV", "NEWLINE_DELIMITED_JSON", "AVRO", "PARQUET", "ORC")
+_OTHER_FORMATS = {"GOOGLE_SHEETS": "is a Google Sheet", "ICEBERG": "is an Iceberg table"}
+
+
+def files_of(external: dict[str, Any], api: GoogleMetadata) -> list[tuple[str, str]]:
+    """The address and generation of each. Raises `Doubt` unless they decide what the table holds."""
+    kind, uris = external.get("sourceFormat"), external.get("sourceUris", [])
+    if kind not in _PLAIN_FORMATS:
+        raise Doubt(_OTHER_FORMATS.get(str(kind), "is an external table of a kind that cannot be checked"))
+    if not uris or not all(uri.startswith("gs://") for uri in uris):
+        raise Doubt("reads files outside Cloud Storage")
+    if "MANIFEST" in external.get("fileSetSpecType", ""):
+        raise Doubt("reads the files that a manifest names")
+    if external.get("metadataCacheMode") in ("AUTOMATIC", "MANUAL"):
+        raise Doubt("reads a cached list of its files")
+    files, further_pages = [], MOST_PAGES - 1
+    for uri in filter(None, [*uris, external.get("referenceFileSchemaUri")]):
+        bucket, _, pattern = uri.removeprefix("gs://").partition("/")
+        # BigQuery's wildcard also matches a slash.
+        wanted = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+        matched, token = [], None
+        while True:
+            if (page := api.objects(bucket, pattern.partition("*")[0], token)) is None:
+                raise Doubt(f"reads from the bucket {bucket}, which does not exist")
+            matched += [item for item in page.get("items", []) if wanted.fullmatch(item["name"])]
+            if not (token := page.get("nextPageToken")):
+                break
+            if (further_pages := further_pages - 1) < 0:
+                raise Doubt("has too many files to list")
+        if not matched:
+            raise Doubt(f"has no file at {uri}")
+        files += [(f"{bucket}/{item['name']}", item["generation"]) for item in matched]
+    return sorted(files)

@@ -1,0 +1,161 @@
+"""Stamps on BigQuery, from its metadata. Only a table that others write costs a query."""
+
+import dataclasses
+import functools
+import json
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from runner.project.pull_request import DATASET_PREFIX
+from runner.sql import Name
+from runner.warehouse.base import MISSING, Description, digest, unknown
+from runner.warehouse.bigquery import doubts
+from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, files_of
+
+# Gives a query's one value and its job's statistics, or raises `Doubt`.
+Query = Callable[[str], tuple[Any, dict[str, Any]]]
+
+# The dots in a project such as `example.com:shop` divide nothing.
+_DIVIDING_DOT = re.compile(r"\.(?!.*:)")
+_COLUMN_PARTS = ("name", "type", "maxLength", "precision", "scale", "collation", "rangeElementType")
+_ROUTINE_PARTS = ("routineType", "language", "arguments", "returnType", "returnTableType", "definitionBody")
+_ROW_POLICIES = "has row access policies"
+
+
+class BigQueryCatalog:
+    dialect = "bigquery"
+
+    def __init__(self, project: str, api: GoogleMetadata, query: Query) -> None:
+        """`project` runs the jobs, and so holds whatever they name without one."""
+        self._project = project
+        self._api = api
+        self._query = query
+        # A dataset is linked, or not, for life.
+        self._doubt_of_dataset = functools.cache(self._ask_about_dataset)
+
+    def resolve(self, name: Name, within: Name | None = None) -> Name:
+        parts = tuple(_DIVIDING_DOT.split(".".join(name)))
+        if len(parts) != 2:
+            return parts
+        return (within[0] if within and len(within) == 3 else self._project, *parts)
+
+    def table(self, name: Name, count_rows: bool) -> Description:
+        if doubt := doubts.doubt_of_name(name):
+            return unknown("table", doubt)
+        try:
+            table = self._api.in_dataset("bigquery.tables.get", *name[:2], "tables", name[2])
+        except Doubt as error:
+            return unknown("table", str(error))
+        if table is None:
+            return MISSING
+        if name[1].startswith(DATASET_PREFIX) and int(table.get("expirationTime", 0)) / 1000 > time.time() + 86400:
+            # Every table of a pull request expires, but this one will outlast the run.
+            del table["expirationTime"]
+        found = _from_metadata(table)
+        try:
+            if table.get("type") == "EXTERNAL" and not found.doubt:
+                found = self._with_files(table, found)
+            return self._as_source(name, table, found) if count_rows else found
+        except Doubt as error:
+            return dataclasses.replace(found, doubt=found.doubt or str(error))
+
+    def routine(self, name: Name) -> Description:
+        if doubts.doubt_of_name(name):
+            return unknown("routine", "is a function that is not known to give the same result each time")
+        try:
+            routine = self._api.in_dataset("bigquery.routines.get", *name[:2], "routines", name[2])
+            if routine is None:
+                # It may be built in, as `keys.new_keyset` is.
+                return dataclasses.replace(MISSING, doubt="is not a function in any dataset")
+            doubt = doubts.doubt_of_routine(routine) or self._doubt_of_dataset(*name[:2])
+        except Doubt as error:
+            return unknown("routine", str(error))
+        stamp, body = digest([routine.get(part) for part in _ROUTINE_PARTS]), routine.get("definitionBody")
+        # The body may end in a comment.
+        sql = body if routine.get("routineType") == "TABLE_VALUED_FUNCTION" else f"select (\n{body}\n)"
+        return Description("routine", stamp, doubt=doubt, sql=None if doubt else sql)
+
+    def today(self, zone: str) -> str | None:
+        try:
+            return str(self._query(f"select current_date({json.dumps(zone) if zone else ''})")[0])
+        except Doubt:
+            return None
+
+    def _with_files(self, table: dict[str, Any], found: Description) -> Description:
+        content = digest(files_of(table.get("externalDataConfiguration", {}), self._api))
+        return dataclasses.replace(found, stamp=digest(found.stamp, content), content=content)
+
+    def _as_source(self, name: Name, table: dict[str, Any], found: Description) -> Description:
+        if doubt := self._doubt_of_dataset(*name[:2]):
+            raise Doubt(doubt)
+        doubt = found.doubt or doubts.doubt_of_source(table)
+        if is_countable(table):
+            rows, statistics = self._query(f"select count(*) from {quoted(name)}")
+            found = _stored(table, int(rows))
+            if statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied"):
+                doubt = doubt or _ROW_POLICIES
+        elif not doubt and hides_row_policies(table):
+            path = (*name[:2], "tables", name[2], "rowAccessPolicies")
+            if (listed := self._api.in_dataset("bigquery.rowAccessPolicies.list", *path)) is None:
+                raise Doubt("was dropped while it was checked")
+            doubt = _ROW_POLICIES if listed.get("rowAccessPolicies") else None
+        return dataclasses.replace(found, doubt=doubt)
+
+    def _ask_about_dataset(self, project: str, dataset: str) -> str | None:
+        if (found := self._api.in_dataset("bigquery.datasets.get", project, dataset)) is None:
+            raise Doubt("was dropped while it was checked")
+        return doubts.doubt_of_dataset(found)
+
+
+def is_countable(table: dict[str, Any]) -> bool:
+    """A count is refused without a required filter, and bills a whole table whose changes must first be merged."""
+    is_merged = doubts.may_take_cdc(table) or doubts.may_be_stale(table)
+    return table.get("type") in ("TABLE", "SNAPSHOT") and not (_requires_filter(table) or is_merged)
+
+
+def hides_row_policies(table: dict[str, Any]) -> bool:
+    """A count's job tells of them. Without one they must be listed, which roles/bigquery.dataViewer does not allow."""
+    if table.get("type") == "EXTERNAL":
+        return "connectionId" in table.get("externalDataConfiguration", {})
+    return table.get("type") in ("TABLE", "SNAPSHOT") and not is_countable(table)
+
+
+def _requires_filter(table: dict[str, Any]) -> bool:
+    return any(place.get("requirePartitionFilter") for place in (table, table.get("timePartitioning", {})))
+
+
+def _from_metadata(table: dict[str, Any]) -> Description:
+    kind, doubt, columns = table.get("type"), doubts.doubt_of_table(table), _columns(table)
+    if kind == "EXTERNAL":
+        return Description("table", digest(table.get("externalDataConfiguration"), columns), columns, doubt=doubt)
+    if kind not in ("VIEW", "MATERIALIZED_VIEW"):
+        return _stored(table, int(table["numRows"]) if "numRows" in table else None)
+    view = table.get("view") or table.get("materializedView", {})
+    fields = table.get("schema", {}).get("fields", [])
+    names = [field["name"] for field in fields] if view.get("useExplicitColumnNames") else None
+    sql = view.get("query")
+    doubt = doubt or (None if sql else "does not show its definition")
+    return Description("view", digest(kind, sql, names), columns, doubt=doubt, sql=sql)
+
+
+def _stored(table: dict[str, Any], rows: int | None) -> Description:
+    """A count that agrees with the metadata gives the stamp that the metadata alone gives."""
+    columns, content = _columns(table), digest(rows, table.get("numRows"), table.get("numBytes"))
+    stamp = digest(table.get("creationTime"), table.get("lastModifiedTime"), columns, content)
+    return Description("table", stamp, columns, content, rows, doubts.doubt_of_table(table))
+
+
+def _columns(table: dict[str, Any]) -> str:
+    def shape(holder: dict[str, Any]) -> list[object]:
+        return [
+            [*map(field.get, _COLUMN_PARTS), field.get("mode", "NULLABLE"), shape(field)]
+            for field in holder.get("fields", [])
+        ]
+
+    return digest(shape(table.get("schema", {})))
+
+
+def quoted(name: Name) -> str:
+    return ".".join("`" + part.replace("\\", "\\\\").replace("`", "\\`") + "`" for part in name)

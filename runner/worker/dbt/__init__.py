@@ -1,1 +1,0 @@
-"""The only code that imports dbt. tests/worker runs it on every supported dbt version."""

@@ -1,0 +1,1 @@
+"""What parses, compiles and executes a project. dbt's objects stop here."""

@@ -1,0 +1,1 @@
+"""dbt-core, patched."""

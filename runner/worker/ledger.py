@@ -1,0 +1,105 @@
+"""The worker's copy of the ledger. It reads from the supervisor, and tells it of each change."""
+
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from runner.project.node import Blueprint
+from runner.protocol import MarkTable, Message, Question, SaveTable, SaveTest, WantRecords
+from runner.records import Built, Record, TableRecord, digest
+
+T = TypeVar("T")
+_FAILURE = "failed"
+
+
+class Line(Protocol):
+    def send(self, message: Message) -> None: ...
+
+    def ask(self, question: Question[T]) -> T: ...
+
+
+class Memory:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._records: dict[str, Record] = {}
+        self._tests_to_come: Counter[str] = Counter()
+        self._stale: set[str] = set()
+        self._fetching = threading.Lock()
+        self._mutex = threading.Lock()
+
+    def fetch(self, keys: Iterable[str]) -> None:
+        with self._fetching:
+            if wanted := sorted(key for key in set(keys) if key not in self._records or key in self._stale):
+                self._stale.difference_update(wanted)
+                records = self._line.ask(WantRecords(wanted))
+                self._records.update(records)
+
+    def forget(self, keys: Collection[str] | None) -> None:
+        """Another run has written these records, or any. The next `fetch` reads them again."""
+        self._stale.update(list(self._records) if keys is None else keys)
+
+    def expect_tests(self, tests: Iterable[Blueprint]) -> None:
+        self._tests_to_come.update(test.key for test in tests)
+
+    def note_test_done(self, test: Blueprint) -> None:
+        with self._mutex:
+            self._tests_to_come[test.key] -= 1
+
+    def table(self, key: str) -> TableRecord:
+        return self._records[key].table
+
+    def has_table(self, key: str) -> bool:
+        return key in self._records
+
+    def built(self, node: Blueprint) -> Built | None:
+        """Its last build or pass, if that is complete."""
+        record = self._records[node.key]
+        if node.is_test:
+            return record.tests.get(digest(node.unique_id))
+        return None if record.table.is_dirty else record.table.built
+
+    def has_failed_a_test(self, key: str) -> bool:
+        record = self._records[key]
+        failure, built = record.tests.get(_FAILURE), record.table.built
+        return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
+
+    def save_failure(self, test: Blueprint, key: str) -> None:
+        """It names the build that failed, and is kept with the passes, since any run may test a table."""
+        self.fetch([key])
+        if built := self.table(key).built:
+            self._line.send(SaveTest(key, _FAILURE, Built(recipe=test.recipe, run_id=built.run_id, at=built.at), True))
+
+    def parent_revisions(self, node: Blueprint, blueprints: Mapping[str, Blueprint]) -> str:
+        builds = (self._records[blueprints[parent].key].table.built for parent in node.parents)
+        return digest([built and built.revision for built in builds])
+
+    def mark(self, key: str, table: TableRecord) -> None:
+        """Return once it is in the store."""
+        self.assume(key, table)
+        self._line.ask(MarkTable(key, table))
+
+    def save(self, key: str, table: TableRecord) -> None:
+        self.assume(key, table)
+        self._line.send(
+            SaveTable(key, table, expects_tests=self._tests_to_come[key] > 0 and not (table.appends or table.batches))
+        )
+
+    def assume(self, key: str, table: TableRecord) -> None:
+        """For this run alone."""
+        with self._mutex:
+            self._records[key] = replace(self._records[key], table=table)
+
+    def save_built(self, node: Blueprint, built: Built | None, to_store: bool = True) -> None:
+        if not node.is_test:
+            (self.save if to_store else self.assume)(node.key, replace(self.table(node.key), built=built))
+            return
+        test = digest(node.unique_id)
+        with self._mutex:
+            record = self._records[node.key]
+            others = {name: passed for name, passed in record.tests.items() if name != test}
+            self._records[node.key] = replace(record, tests=others | {test: built} if built else others)
+        if to_store and (built or test in record.tests):
+            self._line.send(SaveTest(node.key, test, built, is_last=self._tests_to_come[node.key] == 0))

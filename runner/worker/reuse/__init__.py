@@ -1,1 +1,0 @@
-"""Whether a node is current: what its SQL reads, what the warehouse holds, and what the ledger remembers."""
