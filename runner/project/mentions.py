@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from runner.project.plan import reachable
 from runner.records import digest
-from runner.sql.templates import TableWords, together, words_in
+from runner.sql.templates import TableWords, may_write, together, words_in
 
 _WORD = re.compile(r"\w+")
 # A var or a variable is named by a string, which Python's repr of a config may have escaped.
@@ -20,7 +20,6 @@ _STRING = re.compile(r"""['"]([\w.-]+)\\*(?=['"])""")
 # `var(name)` or `env_var('A_' ~ name)`, which could be any.
 _COMPUTED = re.compile(r"""\b(var|env_var)\(\s*+(?!\\*['"][\w.-]+\\*['"]\s*[,)])""")
 MARKED, WRITING = "marked", "writing"
-_WRITING = re.compile(r"(?i)\b(insert|update|delete|merge|truncate|drop|create|alter)\s")
 _SIGNALS = frozenset({"target", "graph", "run_started_at", "now", "utcnow", "today"})
 
 
@@ -90,7 +89,7 @@ class Mentions:
         variables = self._vars.keys() if "var" in computed else self._vars.keys() & strings
         names = frozenset({*(self._macros.keys() & words), *(f"${name}" for name in variables)})
         marked = {MARKED} if self._mark and self._mark in text else set()
-        marked |= {WRITING} if _WRITING.search(text) else set()
+        marked |= {WRITING} if may_write(text) else set()
         return names, frozenset(strings), frozenset(computed | marked | (_SIGNALS & words))
 
     def _scan_name(self, name: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:

@@ -16,6 +16,11 @@ _TARGET = re.compile(
 
 _ADDS = re.compile(r"insert\s+(into\s+)?$|create\s+table\s+if\s+not\s+exists")
 
+_VERBS = r"insert|update|delete|merge|truncate|drop|create|alter|copy|load\s+data"
+_WRITING = re.compile(rf"(?i)\b({_VERBS}|execute\s+immediate|import\s+database)\s|(?<![%-] )(?<![%-])\bcall\s")
+_SILENT = re.compile(rf"(?i)\s*($|({_VERBS}|grant|revoke|comment|analyze)\b)")
+_COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class TableWords:
@@ -60,3 +65,19 @@ def together(parts: Iterable[TableWords]) -> TableWords:
         any(each.looks_up for each in found),
         frozenset().union(*(each.rewritten for each in found)),
     )
+
+
+def may_write(text: str) -> bool:
+    """Whether a template, however it is rendered, has a word that could change a table."""
+    return bool(_WRITING.search(text))
+
+
+def may_have_answer(sql: str) -> bool:
+    """Whether a template could go on to use rows that the SQL returns."""
+    code = _COMMENT_OR_STRING.sub(" ", sql)
+    return "returning" in code.lower() or not all(map(_SILENT.match, code.split(";")))
+
+
+def may_be_script(sql: str) -> bool:
+    """Whether it could be several statements, of which the first may hold though a later one fails."""
+    return ";" in sql.strip().rstrip(";")
