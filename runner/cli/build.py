@@ -1,18 +1,19 @@
 """`dbt-runner build`: connects the supervisor to real signals, logs and the exit code."""
 
 import contextlib
+import io
 import os
+import queue
 import signal
 import sys
+import threading
 from typing import NoReturn, TextIO, cast
 
 from runner import settings
 from runner.cli.console import mask_for
 from runner.clock import Clock
 from runner.execution import Execution
-from runner.logs import Log, Sink
-from runner.logs.json_lines import JsonLines
-from runner.logs.outlet import Outlet
+from runner.logs import JsonLines, Log
 from runner.logs.text import Text
 from runner.outcome import Ending, Stopped
 from runner.run.services import Services
@@ -21,34 +22,44 @@ from runner.settings.options import RawSettings
 
 
 class Process:
-    """A run's signals, log and exit."""
+    """A run's signals, log and exit. Even a command line or a log format that cannot be used ends in `run_finished`."""
 
     def __init__(self, raw: RawSettings) -> None:
-        self.services = Services()
+        self.services, self.execution = Services(), Execution.from_environment(raw.env)
         _listen_for_signals(self.services.clock)
-        self.execution, self._outlet = Execution.from_environment(raw.env), _outlet()
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        self._raw, self._outlet = raw, Outlet(sys.stdout)
+        stream = cast(TextIO, self._outlet)
+        self._console = JsonLines(stream, self.execution) if settings.wants_json(raw, self.execution) else Text(stream)
+        self.log = Log(self._console, self.execution, mask_for(raw))
+
+    def apply_log_format(self) -> None:
         try:
-            sink = _sink(settings.log_format(raw, self.execution), self._outlet, self.execution)
+            if settings.log_format(self._raw, self.execution) == "cloud":
+                from runner.logs.cloud import CloudLogging
+
+                self.log = Log(CloudLogging(self._console, self.execution), self.execution, self.log.mask)
         except Ending as ending:
-            end_before_start(raw, ending)
-        self.log = Log(sink, self.execution, mask_for(raw))
+            self.end_before_start(ending)
+
+    def end_before_start(self, ending: Ending) -> NoReturn:
+        announce(self.log, ending)
+        self.exit(ending)
 
     def exit(self, ending: Ending) -> NoReturn:
-        _exit(self.log, self._outlet, self.services.clock, ending)
+        self._outlet.finish()
+        self.log.close(0.8 if isinstance(ending, Stopped) else 10)
+        # A slow reader gets all of the log, unless the run is told to stop.
+        with contextlib.suppress(Stopped):
+            self.services.clock.wait(self._outlet.drained, float("inf"))
+        # A storage call that was given up on must not hold the exit.
+        os._exit(ending.exit_code)
 
 
 def build(raw: RawSettings, force: bool) -> NoReturn:
     process = Process(raw)
+    process.apply_log_format()
     process.exit(supervise(raw, process.execution, process.services, process.log, force))
-
-
-def end_before_start(raw: RawSettings, ending: Ending) -> NoReturn:
-    """Even a command line or a log format that cannot be used ends in `run_finished`."""
-    execution, outlet = Execution.from_environment(raw.env), _outlet()
-    sink = _sink("json" if settings.wants_json(raw, execution) else "text", outlet, execution)
-    log = Log(sink, execution, mask_for(raw))
-    announce(log, ending)
-    _exit(log, outlet, Clock(), ending)
 
 
 def _listen_for_signals(clock: Clock) -> None:
@@ -62,27 +73,31 @@ def _listen_for_signals(clock: Clock) -> None:
         signal.signal(signal.SIGTSTP, signal.SIG_IGN)
 
 
-def _outlet() -> Outlet:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return Outlet(sys.stdout)
+class Outlet(io.TextIOBase):
+    """Writes to a stream from the background, so that a reader who stalls holds up neither a build nor a stop."""
 
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self.drained = threading.Event()
+        threading.Thread(target=self._write_all, daemon=True).start()
 
-def _sink(log_format: str, outlet: Outlet, execution: Execution) -> Sink:
-    stream = cast(TextIO, outlet)
-    if log_format == "json":
-        return JsonLines(stream, execution)
-    if log_format == "text":
-        return Text(stream)
-    from runner.logs.cloud import CloudLogging
+    def isatty(self) -> bool:
+        return self._stream.isatty()
 
-    return CloudLogging(Text(stream), execution)
+    def write(self, text: str) -> int:
+        # click finds out what kind of stream this is by trying to write bytes.
+        self._waiting.put("" + text)
+        return len(text)
 
+    def finish(self) -> None:
+        """`drained` is set once all that came before has been written."""
+        self._waiting.put(None)
 
-def _exit(log: Log, outlet: Outlet, clock: Clock, ending: Ending) -> NoReturn:
-    outlet.finish()
-    log.close(0.8 if isinstance(ending, Stopped) else 10)
-    # A slow reader gets all of the log, unless the run is told to stop.
-    with contextlib.suppress(Stopped):
-        clock.wait(outlet.drained, float("inf"))
-    # A storage call that was given up on must not hold the exit.
-    os._exit(ending.exit_code)
+    def _write_all(self) -> None:
+        while (text := self._waiting.get()) is not None:
+            # A reader that has gone away must not end a build.
+            with contextlib.suppress(OSError):
+                self._stream.write(text)
+                self._stream.flush()
+        self.drained.set()

@@ -12,7 +12,7 @@ from runner.project.pull_request import Findings
 from runner.reporting.pull_request_summary import summary
 from runner.reporting.status import RunStatus
 from runner.run.services import Services
-from runner.run.supervisor import announce, supervise
+from runner.run.supervisor import supervise
 from runner.settings.options import RawSettings
 from runner.settings.pull_request import for_pull_request, production_store
 from runner.state.ledger import LEDGER
@@ -21,6 +21,7 @@ from runner.store.base import MissingBucket, MissingFolder
 
 def ci(raw: RawSettings, typed_id: str, cleans: bool, output: Path | None, force: bool) -> NoReturn:
     process = Process(raw)
+    process.apply_log_format()
     services, execution, log = process.services, process.execution, process.log
     try:
         _write(output, None)
@@ -31,10 +32,9 @@ def ci(raw: RawSettings, typed_id: str, cleans: bool, output: Path | None, force
         push = Push(store, execution)
         push.supersede_others()
     except Ending as ending:
-        announce(log, ending)
         with contextlib.suppress(Ending):
             _write(output, summary(ending, None, Findings(), log.mask))
-        process.exit(ending)
+        process.end_before_start(ending)
 
     def summarise(ending: Ending, status: RunStatus, findings: Findings) -> None:
         push.look()

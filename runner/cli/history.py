@@ -14,12 +14,10 @@ from runner.phrases import at_most, count, dollars, duration, size, some, sugges
 from runner.project.plan import Plan, display_name
 from runner.reporting.history import HistoryEntry, job_key_in, latest_runs, listing, names_by_job, read_entries
 from runner.reporting.overview.document import KILLED
-from runner.reporting.overview.page import render as render_overview
-from runner.reporting.overview.reading import Reader, outcome_of
-from runner.reporting.report.page import render
-from runner.reporting.report.trends import Trends
-from runner.reporting.savings import saved
+from runner.reporting.overview.keeping import Reader, outcome_of
+from runner.reporting.pages import render_overview, render_report
 from runner.reporting.status import PLAN, REPORT, STATUS, RunStatus, run_file
+from runner.reporting.trends import Trends
 from runner.run.services import Services
 from runner.settings.options import RawSettings
 from runner.settings.values import tidy
@@ -29,7 +27,7 @@ from runner.store.documents import FORMAT, load
 
 def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> None:
     store, mask = _store(raw), mask_for(raw)
-    runs = list((latest_runs(store, limit) if job is None else _runs_of(store, mask(tidy(job)), limit)).values())
+    runs = latest_runs(store, limit) if job is None else _runs_of(store, mask(tidy(job)), limit)
     if as_json:
         listed = [{"format": FORMAT, **msgspec.to_builtins(run)} for run in runs]
         for fields, run in zip(listed, runs, strict=True):
@@ -44,14 +42,14 @@ def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> Non
         say(mask(f"No runs are recorded in {store.uri()}."))
 
 
-def _runs_of(store: Store, typed: str, limit: int) -> dict[str, HistoryEntry]:
+def _runs_of(store: Store, typed: str, limit: int) -> list[HistoryEntry]:
     """A Cloud Run job's name gives all of its selections."""
     groups = names_by_job(listing(store))
     # A few of each, in case the newest is damaged.
     samples = read_entries(store, (name for names in groups.values() for name in names[:2]))
     jobs = {job_key_in(name): entry.of_job for name, entry in samples.items()}
     if not jobs:
-        return {}
+        return []
     wanted = " ".join(typed.split())
     # Case counts only where it tells two jobs apart.
     keys = [key for key, job in jobs.items() if wanted in job.spellings] or [
@@ -61,7 +59,7 @@ def _runs_of(store: Store, typed: str, limit: int) -> dict[str, HistoryEntry]:
         known = sorted({job.name for job in jobs.values()})
         hint = suggest(wanted, {name for job in jobs.values() for name in job.spellings}, most=1)
         raise Refused(f"No job {typed!r} has runs in {store.uri()}.{hint or f' Its jobs are: {some(known, 10)}.'}")
-    return read_entries(store, sorted(name for key in keys for name in groups[key])[:limit])
+    return list(read_entries(store, sorted(name for key in keys for name in groups[key])[:limit]).values())
 
 
 def _row(run: HistoryEntry, outcome: str) -> list[str]:
@@ -75,7 +73,7 @@ def _row(run: HistoryEntry, outcome: str) -> list[str]:
         "" if run.seconds is None else duration(run.seconds),
         f"{sum(run.counts.values()):,}" + (f" ({run.reused:,} reused)" if run.reused else ""),
         billed if run.bytes_billed else "",
-        saved(run),
+        run.savings,
         ", ".join(failed[:2]) + (f" +{len(failed) - 2}" if len(failed) > 2 else ""),
     ]
 
@@ -83,11 +81,11 @@ def _row(run: HistoryEntry, outcome: str) -> list[str]:
 def report(raw: RawSettings, run_id: str | None, output: Path) -> None:
     store = _store(raw)
     # Cloud Run's API gives an execution's name as a path.
-    run_id = run_id.strip().rpartition("/")[2] if run_id else next((run.run_id for run in _latest(store, 1)), None)
+    run_id = run_id.strip().rpartition("/")[2] if run_id else next((run.run_id for run in latest_runs(store, 1)), None)
     if not run_id:
         raise Refused(f"No runs are recorded in {store.uri()}. Set DBT_RUNNER_STORE to the job's store.")
     if not (status := load(store, run_file(run_id, STATUS), RunStatus).body):
-        hint = suggest(run_id, [run.run_id for run in _latest(store, 50)]) or " See `dbt-runner history`."
+        hint = suggest(run_id, [run.run_id for run in latest_runs(store, 50)]) or " See `dbt-runner history`."
         raise Refused(f"There is no run {run_id!r} in {store.uri()}.{hint}")
     # The saved page compares with the runs before it. One from an earlier try of the task is out of date.
     page = store.read(run_file(run_id, REPORT)) if status.report and status.seconds is not None else None
@@ -101,7 +99,7 @@ def overview(raw: RawSettings, output: Path) -> None:
     if not found.jobs:
         raise Refused(f"No runs are recorded in {store.uri()}. Set DBT_RUNNER_STORE to the job's store.")
     _write(output, render_overview(found, store.uri(), store.clock.wall(), mask).encode(errors="replace"))
-    say(f"Wrote the overview of {count(len(found.rows()[0]), 'job')} to {output}")
+    say(f"Wrote the overview of {count(len(found.rows), 'job')} to {output}")
 
 
 def _write(output: Path, page: bytes) -> None:
@@ -113,7 +111,7 @@ def _write(output: Path, page: bytes) -> None:
 
 def _render_now(store: Store, status: RunStatus) -> bytes:
     plan = load(store, run_file(status.run_id, PLAN), Plan).body or Plan([])
-    return render(status, plan.parents, Trends(store, status).usual).encode(errors="replace")
+    return render_report(status, plan.parents, Trends(store, status).usual()).encode(errors="replace")
 
 
 def _store(raw: RawSettings) -> Store:
@@ -121,7 +119,3 @@ def _store(raw: RawSettings) -> Store:
     if location is None:
         raise Refused(f"{raw.label('store')} keeps no records. Give the store that the job uses.")
     return Services().store(location)
-
-
-def _latest(store: Store, limit: int) -> list[HistoryEntry]:
-    return list(latest_runs(store, limit).values())

@@ -8,16 +8,16 @@ from runner.coordination.tickets import LEASES
 from runner.logs.masking import Mask
 from runner.phrases import ago, count, some
 from runner.reporting.overview.document import JobRuns, Overview, PastRun, seconds_of
-from runner.reporting.overview.reading import Reader
+from runner.reporting.overview.keeping import Reader
 from runner.store import Store
 
 
 def describe_jobs(store: Store, mask: Mask) -> list[str]:
     overview = Reader(store, is_going, mask, wants_tables=False).read_whole()
-    now, (rows, earlier) = store.clock.wall(), overview.rows()
-    # Until a job has succeeded since an upgrade, its last success is among the earlier release's runs.
+    now, rows = store.clock.wall(), overview.rows
+    # A superseded row stays for as long as it may hold its job's last success.
     proven = {row.job.cloud_run_job for row in rows if row.last_success}
-    listed = [*rows, *(row for row in earlier if row.job.cloud_run_job not in proven)]
+    listed = [*rows, *(row for row in overview.superseded if row.job.cloud_run_job not in proven)]
 
     def when(run: PastRun) -> str:
         return ago(now - seconds_of(run.at))

@@ -168,8 +168,8 @@ def _end(ending: Ending) -> None:
 
     raw = raw_settings({})
     if command_of(sys.argv[1:]) in (*RUN_COMMANDS, "ci"):
-        from runner.cli.build import end_before_start
+        from runner.cli.build import Process
 
-        end_before_start(raw, ending)
+        Process(raw).end_before_start(ending)
     say(f"{ending.outcome}: {mask_for(raw)(str(ending))}", err=True)
     sys.exit(ending.exit_code)

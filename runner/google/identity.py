@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import google.auth
 import requests
@@ -15,22 +15,25 @@ from runner.outcome import RunError
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
+class Identity(NamedTuple):
+    credentials: Any
+    project: str | None
+
+
 @functools.cache
-def default_identity() -> tuple[Any, str | None]:
-    """The application default credentials and their project."""
+def default_identity() -> Identity:
     try:
         with warnings.catch_warnings(action="ignore"):
-            credentials, project = google.auth.default(scopes=SCOPES)
+            return Identity(*google.auth.default(scopes=SCOPES))
     except DefaultCredentialsError as error:
         raise RunError(
             "Found no Google credentials. On Cloud Run, give the job a service account; elsewhere run "
             f"`gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS. ({error})"
         ) from None
-    return credentials, project
 
 
 def default_credentials() -> Any:
-    return default_identity()[0]
+    return default_identity().credentials
 
 
 def token_request() -> Any:

@@ -10,15 +10,14 @@ from google.cloud import logging
 
 from runner.execution import Execution
 from runner.google import identity
-from runner.logs import Record, Sink
-from runner.logs.json_lines import fitted, labels_of, operation_of
+from runner.logs import Record, Sink, fitted, labels_of, operation_of
 from runner.outcome import RunError
 
 # A hundred of the largest records stay under the API's 10 MB.
 _BATCH = 100
 
 
-class CloudLogging:
+class CloudLogging(Sink):
     """Sends from the background, and shows everything on `console` too, so that an outage loses nothing."""
 
     def __init__(self, console: Sink, execution: Execution) -> None:

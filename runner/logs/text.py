@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from runner.logs import Record
+from runner.logs import Record, Sink
 from runner.phrases import at_most, count, duration, size
 from runner.project.plan import WHY_NAMED, WHY_NO_REUSE, display_name, kind_of
 
@@ -21,7 +21,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-class Text:
+class Text(Sink):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._live = stream.isatty()
@@ -85,6 +85,3 @@ class Text:
             output += click.style(f"running {names}"[: shutil.get_terminal_size().columns - 1], dim=True)
         with contextlib.suppress(OSError):
             click.echo(output, file=self._stream, nl=False)
-
-    def close(self, seconds: float) -> None:
-        pass

@@ -3,12 +3,13 @@
 import base64
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from runner.logs.masking import Mask
+from runner.outcome import RunError
 from runner.project.pull_request import Findings
-from runner.reporting.docs_page import docs_page
 from runner.reporting.record import RunRecord
 from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file
 from runner.store import Store
@@ -16,6 +17,7 @@ from runner.store.base import ABSENT, Conflict
 from runner.store.documents import load, save
 
 _FINDINGS = "findings.json"
+_DATA_PLACE = re.compile(rb'"(MANIFEST|CATALOG)\.JSON INLINE DATA"')
 
 
 class Archive:
@@ -50,19 +52,19 @@ class Archive:
         generation = self._store.generation_of(DOCS_PAGE)
         check_turn()
         with contextlib.suppress(Conflict):
-            self._store.write(DOCS_PAGE, docs_page(index, manifest, catalog, self._mask), generation)
+            self._store.write(DOCS_PAGE, _docs_page(index, manifest, catalog, self._mask), generation)
 
     def finish(self, record: RunRecord) -> None:
         # Imported here, since an idle run has no report.
-        from runner.reporting.report.page import render
-        from runner.reporting.report.trends import Trends
+        from runner.reporting.pages import render_report
+        from runner.reporting.trends import Trends
 
         plan, status = self._mask(record.plan), record.status()
         assert plan
 
         def keep_report() -> None:
             trends = Trends(self._store, status)
-            self._put(REPORT, render(status, plan.parents, trends.usual).encode(errors="replace"))
+            self._put(REPORT, render_report(status, plan.parents, trends.usual()).encode(errors="replace"))
             trends.add_this_run()
 
         steps: list[Callable[[], None]] = [keep_report, lambda: self._keep(PLAN, plan)]
@@ -80,3 +82,13 @@ class Archive:
 
     def _put(self, name: str, data: bytes) -> None:
         self._store.write(run_file(self._run_id, name), data, None)
+
+
+def _docs_page(index: bytes, manifest: bytes, catalog: bytes, mask: Mask) -> bytes:
+    """dbt's docs as one page, which needs no server."""
+    # The data stands in a script, which `</script>` in a model's SQL or description would end.
+    data = {b"MANIFEST": manifest, b"CATALOG": catalog}
+    page, places = _DATA_PLACE.subn(lambda place: mask.in_json(data[place[1]]).replace(b"<", b"\\u003c"), index)
+    if places != len(data):
+        raise RunError("This version of dbt's docs page has no place for its data.")
+    return page

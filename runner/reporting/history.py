@@ -1,10 +1,12 @@
 """The history: one small entry for each run, under a name that says when it started and of which job it is."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from runner.migrate.history import cloud_run_job_of
 from runner.records import digest
 from runner.reporting.status import HISTORY, RunSummary
 from runner.store import Store
@@ -13,7 +15,6 @@ from runner.store.documents import load
 
 PAGE = 1000
 _NAME = re.compile(r"\d+-(?P<run_id>.*?)(\.(?P<key>[0-9a-f]{12}))?\.json")
-_MADE_UP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
 class Job(NamedTuple):
@@ -21,7 +22,7 @@ class Job(NamedTuple):
 
     # None away from Cloud Run.
     cloud_run_job: str | None
-    # None for the runs of a release that did not record it.
+    # None when it is not on record.
     work: str | None
 
     @property
@@ -68,18 +69,14 @@ def job_key_in(name: str) -> str:
     """So that a job's runs are found without reading the others."""
     if not (parts := _NAME.fullmatch(name.removeprefix(HISTORY))):
         return ""
-    # An earlier release's name has no key, but Cloud Run names an execution after its job.
-    job = None if _MADE_UP_ID.fullmatch(parts["run_id"]) else parts["run_id"].rpartition("-")[0]
-    return parts["key"] or Job(job, None).key
+    return parts["key"] or Job(cloud_run_job_of(parts["run_id"]), None).key
 
 
-def listing(store: Store, page_size: int = PAGE) -> Iterator[Entry]:
+def listing(store: Store, most: int | None = None) -> Iterator[Entry]:
     """Newest first. Each try of a Cloud Run task has its own entry."""
-    try:
-        yield from store.list(HISTORY, page_size)
-    except MissingFolder:
-        # A local store is made by its first run.
-        return
+    # A local store is made by its first run.
+    with contextlib.suppress(MissingFolder):
+        yield from itertools.islice(store.list(HISTORY, min(most or PAGE, PAGE)), most)
 
 
 def read_entries(store: Store, names: Iterable[str]) -> dict[str, HistoryEntry]:
@@ -89,9 +86,9 @@ def read_entries(store: Store, names: Iterable[str]) -> dict[str, HistoryEntry]:
     return {name: entry for name, entry in found.items() if entry}
 
 
-def latest_runs(store: Store, limit: int) -> dict[str, HistoryEntry]:
+def latest_runs(store: Store, limit: int) -> list[HistoryEntry]:
     """In a time that does not depend on how many runs there have been."""
-    return read_entries(store, (entry.name for entry in itertools.islice(listing(store, min(limit, PAGE)), limit)))
+    return list(read_entries(store, (entry.name for entry in listing(store, limit))).values())
 
 
 def names_by_job(entries: Iterable[Entry]) -> dict[str, list[str]]:

@@ -5,7 +5,6 @@ from collections import Counter
 from runner.logs import Log
 from runner.phrases import at_most, count, dollars, size
 from runner.project.plan import NodeResult, Plan, display_name, is_failure, is_inlined, is_test
-from runner.reporting.savings import saved
 from runner.reporting.status import RunSummary
 
 _OF_REUSE = ("status", "why", "reused_from", "saved_seconds", "saved_bytes")
@@ -57,8 +56,8 @@ def success_message(summary: RunSummary, triggers: int) -> str:
     sentences = [", ".join(clauses)]
     if billed := summary.bytes_billed:
         sentences.append(f"Billed {at_most(summary.bytes_billed_is_bound)}{size(billed)} (about {dollars(billed)})")
-    if savings := saved(summary):
-        sentences.append(f"Reuse saved {savings}")
+    if summary.savings:
+        sentences.append(f"Reuse saved {summary.savings}")
     if triggers:
         sentences.append(f"Consumed {count(triggers, 'trigger')}")
     return f"{'. '.join(sentences)}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from runner.logs.masking import Mask
 from runner.outcome import Ending, Outcome
-from runner.phrases import at_most, count, dollars, size
+from runner.phrases import at_most, count, dollars, size, some
 from runner.project.plan import NodeResult, display_name, is_failure, is_good, is_inlined, is_test
 from runner.project.pull_request import Findings, TableChanges
 from runner.reporting.status import RunStatus
@@ -14,6 +14,8 @@ MARKER = "<!-- dbt-runner ci -->"
 # GitHub takes 65,536 characters, and a workflow may add some of its own.
 _MOST_BYTES = 58_000
 _MOST_NAME, _MOST_NAMES = 200, 20
+_HEADS = "| Model | Why | Rows in production | Rows here | Added | Removed | Changed | Billed | In production |"
+_OPENINGS = {"Not run": ["The check says nothing about these.", ""], "Rows": [_HEADS, "|---|---|" + "--:|" * 7]}
 
 
 def summary(ending: Ending, status: RunStatus | None, findings: Findings, mask: Mask) -> str:
@@ -29,26 +31,22 @@ class _Summary:
     def text(self, ending: Ending, status: RunStatus | None) -> str:
         verdict = "passed" if ending.outcome == Outcome.SUCCEEDED else ending.outcome.value.replace("_", " ")
         head = [MARKER, f"## dbt check: {verdict}", "", *self._overview(ending, status)]
-        columns = [
-            "| Model | Why | Rows in production | Rows here | Added | Removed | Changed | Billed | In production |"
-        ]
-        sections = [
-            ("Failures and warnings", [], list(self._failures())),
-            ("Columns", [], list(self._columns())),
-            ("Exposures affected", [], [f"- {self._code(name)}" for name in self._findings.exposures]),
-            ("Not run", ["The check says nothing about these.", ""], list(self._skipped())),
-            ("Rows", [*columns, "|---|---|" + "--:|" * 7], list(self._rows())),
-        ]
-        sections = [section for section in sections if section[2]]
-        room = _MOST_BYTES - sum(len(line.encode(errors="replace")) + 1 for line in head)
-        fitted = {}
+        skipped = sorted(self._findings.skipped.items())
+        sections = {
+            "Failures and warnings": list(self._failures()),
+            "Columns": list(self._columns()),
+            "Exposures affected": [f"- {self._code(name)}" for name in self._findings.exposures],
+            "Not run": [f"- {self._code(name)}: {self._names(what)}" for name, what in skipped],
+            "Rows": list(self._rows()),
+        }
+        titles = [title for title in sections if sections[title]]
+        fitted, room = dict[str, list[str]](), _MOST_BYTES - _length(head)
         # The shortest first, so that what it leaves over goes to the others.
-        for left, (title, start, lines) in enumerate(
-            sorted(sections, key=lambda each: _length(each[2])), -len(sections)
-        ):
-            fitted[title] = _fit(["", f"### {title}", "", *start], lines, room // -left)
+        for title in sorted(titles, key=lambda title: _length(sections[title])):
+            start = ["", f"### {title}", "", *_OPENINGS.get(title, ())]
+            fitted[title] = _fit(start, sections[title], room // (len(titles) - len(fitted)))
             room -= _length(fitted[title])
-        return "\n".join([*head, *(line for title, *_ in sections for line in fitted[title])]) + "\n"
+        return "\n".join([*head, *(line for title in titles for line in fitted[title])]) + "\n"
 
     def _overview(self, ending: Ending, status: RunStatus | None) -> Iterator[str]:
         findings, nodes = self._findings, self._nodes
@@ -122,13 +120,8 @@ class _Summary:
             cells.append("" if production is None else size(production))
             yield f"| {' | '.join(cells)} |"
 
-    def _skipped(self) -> Iterator[str]:
-        for name, what in sorted(self._findings.skipped.items()):
-            yield f"- {self._code(name)}: {self._names(what)}"
-
     def _names(self, names: Sequence[str]) -> str:
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        return ", ".join(map(self._code, names[:_MOST_NAMES])) + more
+        return some([self._code(name) for name in names], _MOST_NAMES)
 
     def _code(self, text: str, most: int = _MOST_NAME) -> str:
         """Within a code span nothing is markup, a link or a mention."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from urllib.parse import quote
 
 import msgspec
@@ -20,8 +20,6 @@ from runner.store.documents import Envelope, OwnedDocument, load
 from runner.store.publisher import Publisher
 
 _STATUS_SECONDS = 3
-_NEAR_SECONDS = 1.5
-_UNFINISHED = ("pending", "running")
 
 
 def link_to(store: Store, name: str) -> str | None:
@@ -48,28 +46,16 @@ class RunRecord:
         self._lease: str | None = None
         self._fingerprint: str | None = None
         self._target: str | None = None
-        self._request: str | None = None
-        self._plan: Plan | None = None
-        self._nodes: dict[str, NodeResult] = {}
+        self.request: str | None = None
+        self.plan: Plan | None = None
+        self.nodes: dict[str, NodeResult] = {}
         self._threads = 0
         self._docs: str | None = None
         self._waits: list[Wait] = []
-        self._ending: tuple[Ending, float] | None = None
-        self._finished_at: list[float] = []
+        self._ending: Ending | None = None
+        self._ended_at = 0.0
         self._status: Publisher | None = None
         self._history: Publisher | None = None
-
-    @property
-    def request(self) -> str | None:
-        return self._request
-
-    @property
-    def plan(self) -> Plan | None:
-        return self._plan
-
-    @property
-    def nodes(self) -> Mapping[str, NodeResult]:
-        return self._nodes
 
     @property
     def is_published(self) -> bool:
@@ -82,10 +68,10 @@ class RunRecord:
         self._lease = name
 
     def note_request(self, request: str) -> None:
-        self._request = request
+        self.request = request
 
     def note_nodes(self, nodes: dict[str, NodeResult], plan: Plan | None = None) -> None:
-        self._nodes, self._plan = nodes, plan
+        self.nodes, self.plan = nodes, plan
 
     def note_threads(self, threads: int) -> None:
         self._threads = threads
@@ -98,12 +84,16 @@ class RunRecord:
         if self._status:
             self._status.changed()
 
-    def publish(self) -> None:
-        self._status = self._announce(self._status, run_file(self.execution.run_id, STATUS), self.status)
+    def publish(self) -> Publisher:
+        self._status = self._status or self._publisher(run_file(self.execution.run_id, STATUS), self.status)
+        self._status.changed()
+        return self._status
 
-    def enter_in_history(self) -> None:
+    def enter_in_history(self) -> Publisher:
         """Before dbt starts, so that a run which is killed is listed too."""
-        self._history = self._announce(self._history, self.history_name, self.history_entry)
+        self._history = self._history or self._publisher(self.history_name, self.history_entry)
+        self._history.changed()
+        return self._history
 
     @property
     def history_name(self) -> str:
@@ -113,49 +103,34 @@ class RunRecord:
         own = {"work": self._work, "lease": self._lease, "task_attempt": self.execution.task_attempt}
         return HistoryEntry(**msgspec.structs.asdict(self.summary()) | own, written_at=timestamp(self._clock.wall()))
 
-    def _announce(self, publisher: Publisher | None, name: str, snapshot: Callable[[], object]) -> Publisher:
-        if not publisher:
-            generation = load(self._store, name, Envelope).generation
-            document = OwnedDocument(self._store, name, self.execution.token, generation)
-            publisher = Publisher(document, snapshot, rest=_STATUS_SECONDS, last_write_is_near=self._is_nearly_done)
-        publisher.changed()
-        return publisher
-
-    def _is_nearly_done(self) -> bool:
-        """At its present pace. Storage takes one write a second, so an update now would hold up the final one."""
-        recent = sum(self._clock.now() - at < _NEAR_SECONDS for at in self._finished_at.copy())
-        left = sum(result["status"] in _UNFINISHED for result in self._nodes.copy().values())
-        return recent >= max(left, 1)
+    def _publisher(self, name: str, snapshot: Callable[[], object]) -> Publisher:
+        generation = load(self._store, name, Envelope).generation
+        document = OwnedDocument(self._store, name, self.execution.token, generation)
+        return Publisher(document, snapshot, rest=_STATUS_SECONDS)
 
     def update(self, node: str, result: NodeResult) -> None:
-        self._nodes[node] = result
-        if result["status"] not in _UNFINISHED:
-            self._finished_at.append(self._clock.now())
+        self.nodes[node] = result
         if self._status:
             self._status.changed()
 
     def conclude(self, ending: Ending) -> None:
-        for node, result in list(self._nodes.items()):
-            if result["status"] in _UNFINISHED:
-                self._nodes[node] = {"status": "cancelled" if result["status"] == "running" else "skipped"}
-        self._ending = ending, self._clock.wall()
+        for node, result in list(self.nodes.items()):
+            if result["status"] in ("pending", "running"):
+                self.nodes[node] = {"status": "cancelled" if result["status"] == "running" else "skipped"}
+        self._ended_at, self._ending = self._clock.wall(), ending
 
     def flush_status(self) -> None:
-        self.publish()
-        assert self._status
-        self._status.finish()
+        self.publish().finish()
 
     def flush_history(self) -> None:
-        self.enter_in_history()
-        assert self._history
-        self._history.finish()
+        self.enter_in_history().finish()
 
     @property
     def report_link(self) -> str | None:
-        return link_to(self._store, run_file(self.execution.run_id, REPORT)) if self._plan else None
+        return link_to(self._store, run_file(self.execution.run_id, REPORT)) if self.plan else None
 
     def summary(self) -> RunSummary:
-        nodes, meter = self._nodes.copy(), self._meter
+        nodes, meter = self.nodes.copy(), self._meter
         results = [result for node, result in nodes.items() if _is_counted(node, result)]
         saved_bytes = sum(result.get("saved_bytes", 0) for result in results)
         columns = Counter(column for result in results for column in result.get("audit_candidates", ()))
@@ -183,21 +158,20 @@ class RunRecord:
             sources_checked=sum(kind_of(node) == "source" for node in nodes),
             docs=self._docs,
         )
-        if not self._ending:
+        if not (ending := self._ending):
             return running
-        ending, at = self._ending
         return msgspec.structs.replace(
             running,
             outcome=ending.outcome.value,
             exit_code=ending.exit_code,
             message=self._mask(str(ending)),
-            finished_at=timestamp(at),
-            seconds=round(at - self.started_at, 3),
+            finished_at=timestamp(self._ended_at),
+            seconds=round(self._ended_at - self.started_at, 3),
         )
 
     def _masked_nodes(self) -> dict[str, NodeResult]:
         """A caller that knows a node's id, as Airflow does, can still find its result."""
-        nodes = self._nodes.copy()
+        nodes = self.nodes.copy()
         masked = self._mask.keys(nodes)
         for node, name in zip(nodes, masked, strict=True):
             if name != node:

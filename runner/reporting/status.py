@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from runner.phrases import dollars, duration, size
 from runner.project.plan import NodeResult, Wait
 
 HISTORY = "history/"
@@ -37,7 +38,7 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     estimated_usd: float
     request_bytes_billed: int
     report: str | None
-    # What the reused nodes took when they were built. Absent from the documents of version 0.1.
+    # What the reused nodes took when they were built.
     saved_bytes: int | None = None
     saved_usd: float | None = None
     saved_seconds: float | None = None
@@ -52,6 +53,13 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The figure is an upper bound: it holds the sizes of tables, in place of bytes that BigQuery hid.
     bytes_billed_is_bound: bool = False
     request_bytes_billed_is_bound: bool = False
+
+    @property
+    def savings(self) -> str:
+        """What reuse saved, in words. Empty when nothing was."""
+        parts = [f"{size(self.saved_bytes)} ({dollars(self.saved_bytes)})"] if self.saved_bytes else []
+        parts += [duration(self.saved_seconds)] if self.saved_seconds else []
+        return " and ".join(parts)
 
 
 class RunStatus(RunSummary, frozen=True, kw_only=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from runner.store.base import ABSENT, Conflict, Unavailable
 
 T = TypeVar("T")
 
-# A type says so if it is newer than format 1, so that what older versions can read stays readable to them.
+# A document is written as `FORMAT`, unless its type has a `FORMAT` of its own.
 FORMAT, NEWEST_FORMAT = 1, 2
 
 

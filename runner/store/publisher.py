@@ -15,8 +15,7 @@ class Publisher:
 
     With `every`, the document is also written when nothing has changed. `on_saved` is told the monotonic and
     the wall time at which each successful write began. `rest` spaces out writes that no one is waiting for, so
-    that one which is waited for seldom has to queue behind them. For the same reason one more rest is taken
-    if `last_write_is_near` says so.
+    that one which is waited for seldom has to queue behind them.
     """
 
     def __init__(
@@ -26,14 +25,12 @@ class Publisher:
         every: float | None = None,
         on_saved: Callable[[float, float], None] = lambda *_: None,
         rest: float = 0,
-        last_write_is_near: Callable[[], bool] = lambda: False,
     ) -> None:
         self._document = document
         self._snapshot = snapshot
         self._every = every
         self._on_saved = on_saved
         self._rest = rest
-        self._last_write_is_near = last_write_is_near
         self._clock = document.store.clock
         self._wake = self._clock.event()
         self._settled = self._clock.event()
@@ -85,8 +82,6 @@ class Publisher:
     def _publish(self) -> None:
         while not self._closed and not self._fatal:
             woken = self._wake.wait(self._every or 3600)
-            if self._last_write_is_near():
-                self._awaited.wait(self._rest)
             self._wake.clear()
             due = self._saved_version < self._version or (self._every and not woken)
             while due and not self._closed and not self._fatal and not self._try_to_save():

@@ -57,7 +57,7 @@ LET_THROUGH = [
     "cloudrun/image/common.txt",
     "runner/logs/text.py",
     "runner/reporting/head.html",
-    "runner/reporting/report/page.html",
+    "runner/reporting/report_page.html",
     "cloudrun/runner/dbt_job_runner-1.0-py3-none-any.whl",
     *(
         f"{folder}{name}"

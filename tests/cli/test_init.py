@@ -142,7 +142,7 @@ def test_a_refusal_writes_nothing(repo, run, files, flags, message):
 
 
 def test_the_runners_own_repository_is_refused(repo, run, monkeypatch):
-    monkeypatch.setattr("runner.cli.init.command.template_folder", lambda: repo)
+    monkeypatch.setattr("runner.cli.init.template.template_folder", lambda: repo)
 
     with pytest.raises(Refused, match="dbt-runner's own repository"):
         run()

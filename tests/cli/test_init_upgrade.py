@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from runner.cli.init import command
+from runner.cli.init import template
 from runner.outcome import Failed, Refused
 from tests.rig.processes import ROOT, clean_environment
 from tests.rig.repository import PROJECT, git, snapshot, uploaded, write
@@ -115,10 +115,10 @@ def test_in_a_monorepo_the_image_gets_ignore_files_of_its_own(repo, run, release
 
 
 def release_later(monkeypatch, name, old, new):
-    later = {name.replace("-py3", ".post1-py3"): content for name, content in command.current_template().items()}
+    later = {name.replace("-py3", ".post1-py3"): content for name, content in template.current_template().items()}
     assert old in later[name]
     later[name] = later[name].replace(old, new, 1)
-    monkeypatch.setattr(command, "current_template", lambda: later)
+    monkeypatch.setattr(template, "current_template", lambda: later)
 
 
 def test_a_later_upgrade_merges_from_the_last_one(repo, run, monkeypatch):

@@ -7,8 +7,7 @@ import pty
 import subprocess
 
 from runner.execution import Execution
-from runner.logs import Log
-from runner.logs.json_lines import JsonLines
+from runner.logs import JsonLines, Log
 from runner.logs.masking import Mask
 from tests.rig.bigquery import write_key_file
 from tests.rig.server import Recorder, Reply, error

@@ -2,7 +2,7 @@
 
 import json
 
-from runner.reporting.report.timeline import critical_path, lay_out
+from runner.reporting.timeline import Span, critical_path, lay_out
 
 
 def test_a_resumed_request_reads_as_one_whole(job):
@@ -57,6 +57,7 @@ def test_history_reads_no_more_with_ten_thousand_runs(job, gcs):
 def test_the_critical_path_follows_waits_and_not_threads():
     spans = {"model.p.a": (0, 2), "model.p.long": (0, 5), "test.p.a": (2, 4), "model.p.b": (4, 6), "model.p.z": (6, 7)}
     parents = {"test.p.a": ["model.p.a"], "model.p.b": ["model.p.a"]}
+    spans = {node: Span(*times) for node, times in spans.items()}
     assert critical_path(spans, parents) == ["model.p.a", "test.p.a", "model.p.b"]
 
 

@@ -10,7 +10,7 @@ from runner.execution import Execution
 from runner.logs.masking import Mask
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import MOST_JOBS, Overview
-from runner.reporting.report.page import render
+from runner.reporting.pages import render_report
 from runner.reporting.status import RunStatus
 from runner.settings.options import RawSettings
 from runner.settings.work import describe_work
@@ -127,7 +127,7 @@ def test_the_report_shows_steps_and_freshness_and_links_onward():
     nodes |= {"step.before_1.run-operation stage_sources": step, "source.p.shop.orders": {"status": "runtime error"}}
     nodes |= {"source.p.shop.users": {"status": "warn", "message": "It is 3 h old."}}
     fields = {"nodes": nodes, "fingerprint": None, "target": None, "docs": "/store/docs/index.html"}
-    page = render(msgspec.convert(SUMMARY | fields, RunStatus), {}, lambda _: None)
+    page = render_report(msgspec.convert(SUMMARY | fields, RunStatus), {}, {})
     assert 'href="https://storage.cloud.google.com/b/runs/overview.html"' in page
     assert 'href="file:///store/docs/index.html"' in page
     kinds = re.findall(r'<td>[^<]* <span class="dim">([^<]*)', page.partition("All nodes")[2])

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from runner.reporting.report.page import render
+from runner.reporting.pages import render_report
 from runner.reporting.status import RunStatus
 
 
@@ -22,7 +22,7 @@ def page(spans, threads, waits=()):
     status |= dict.fromkeys(["reused", "bytes_billed", "slot_ms", "estimated_usd", "request_bytes_billed"], 0)
     status |= dict.fromkeys(["job", "report", "fingerprint", "target"]) | {"task_attempt": 0}
     status |= {"nodes": nodes, "threads": threads, "waits": waits}
-    return render(msgspec.convert(status, RunStatus), {"model.p.b": ["model.p.a"]}, lambda _: None)
+    return render_report(msgspec.convert(status, RunStatus), {"model.p.b": ["model.p.a"]}, {})
 
 
 def wait(start, seconds):

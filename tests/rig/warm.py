@@ -90,7 +90,7 @@ def _import_runner(left_out):
     for name in ("filelock", "pandas"):
         importlib.import_module(name)
     for page in ("report", "overview"):
-        template(f"{page}/page.html")
+        template(f"{page}_page.html")
     for module in pkgutil.walk_packages(runner.__path__, "runner."):
         if not any(word in module.name for word in ("__main__", *left_out)):
             importlib.import_module(module.name)

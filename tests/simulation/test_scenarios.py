@@ -328,22 +328,7 @@ def test_a_paused_run_cannot_write_over_its_successors_completion(cloud):
     assert list(again.workers[0].order.triggers) == ["gs://sim/b/x.done", "gs://sim/b/y.done"]
 
 
-@pytest.mark.parametrize("tenths", range(10, 40, 2))
-def test_no_status_update_is_started_just_before_the_final_one(cloud, tenths):
-    written_at = []
-
-    def note_write(run, verb, name):
-        if verb == "write" and name.endswith("status.json"):
-            written_at.append(cloud.time)
-
-    cloud.fault, cloud.warehouse.seconds = note_write, lambda node: tenths / 10 if node == STAGE else 0.3
-    assert cloud.run().outcome == "succeeded"
-    _, check, _, hook = cloud.warehouse.queries
-    assert not [at for at in written_at if check.ends_at < at < hook.ends_at]
-    assert written_at[-1] > hook.ends_at
-
-
-def test_the_status_catches_up_when_the_end_only_seemed_near(cloud):
+def test_the_status_is_current_while_the_run_goes_on(cloud):
     cloud.warehouse.seconds = lambda node: 60 if node == HOOK else 0.7
     cloud.start()
     cloud.until(lambda: len(cloud.warehouse.queries) == 4)

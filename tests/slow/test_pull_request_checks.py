@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from runner.cli.init.layout import CLOUD_BUILD_CHECK, GITHUB_CHECK, WORKFLOW
+from runner.cli.init.template import CLOUD_BUILD_CHECK, GITHUB_CHECK, WORKFLOW
 from tests.rig.processes import ROOT, clean_environment
 from tests.rig.repository import PROJECT, write
 from tests.slow.cloud_build import CloudBuild

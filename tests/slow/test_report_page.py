@@ -9,8 +9,9 @@ import subprocess
 
 import msgspec
 
-from runner.reporting.report.page import render
+from runner.reporting.pages import render_report
 from runner.reporting.status import RunStatus
+from runner.reporting.trends import Sample
 from tests.rig.past_runs import Past, six_jobs
 from tests.rig.processes import clean_environment
 from tests.rig.server import Reply, Server
@@ -117,6 +118,6 @@ def test_three_thousand_nodes(tmp_path):
     status |= {"reused": 0, "failed": [], "estimated_usd": 1, "task_attempt": 0}
     status = msgspec.convert(status | dict.fromkeys(["report", "fingerprint", "target"]), RunStatus)
 
-    seen = look_at(render(status, parents, lambda _: (2.0, 10**10)), tmp_path, "large")
+    seen = look_at(render_report(status, parents, dict.fromkeys(status.nodes, Sample(2.0, 10**10))), tmp_path, "large")
     assert seen["bars"] == 3000
     assert 10 < len(seen["critical"]) < 300

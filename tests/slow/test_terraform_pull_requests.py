@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from runner.cli.init.layout import GITHUB_CHECK
+from runner.cli.init.template import GITHUB_CHECK
 from tests.rig.processes import ROOT
 from tests.slow.tofu import Tofu, copy_module
 

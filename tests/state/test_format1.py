@@ -8,8 +8,8 @@ from runner.coordination.lease import Holder
 from runner.coordination.trigger import TriggerCopies
 from runner.migrate import format1
 from runner.project.plan import Plan
-from runner.reporting.report.trends import Samples
 from runner.reporting.status import RunStatus, RunSummary
+from runner.reporting.trends import Samples
 from runner.state.completion import Completion
 from tests.state.fixtures import losses
 from tests.state.format1 import NAMES, pretend_same_versions, restore

@@ -14,8 +14,8 @@ from runner.project.pull_request import Findings
 from runner.records import Record
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import Overview
-from runner.reporting.report.trends import Samples
 from runner.reporting.status import RunStatus
+from runner.reporting.trends import Samples
 from runner.state.attempts import State
 from runner.state.completion import Completion
 from tests.state.fixtures import engine_of, losses, open_gate

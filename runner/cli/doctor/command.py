@@ -21,8 +21,7 @@ from runner.coordination.tickets import BOARD
 from runner.coordination.trigger import Triggers
 from runner.execution import Execution
 from runner.google import identity
-from runner.logs import Log
-from runner.logs.json_lines import JsonLines
+from runner.logs import JsonLines, Log
 from runner.outcome import Ending, Refused, RunError
 from runner.phrases import count, size
 from runner.run.services import Services
@@ -94,10 +93,12 @@ def _sort_settings(raw: RawSettings) -> tuple[list[str], RawSettings]:
     return mistakes, RawSettings(flags, env, raw.dbt_args)
 
 
-def _check_identity(credentials: Any) -> Finding:
+def _check_identity(find_credentials: Callable[[], Any]) -> Finding:
     try:
-        if not credentials.valid:
+        if not (credentials := find_credentials()).valid:
             credentials.refresh(Request())
+    except RunError as error:
+        return problem("identity", str(error), *_LOGIN)
     except auth_exceptions.GoogleAuthError as error:
         return problem("identity", f"The credentials do not work: {error}", *_LOGIN)
     return Finding("identity", f"Running as {identity.describe(credentials)}.")
@@ -107,13 +108,11 @@ def _check_place(
     check: str, folder: Location, verbs: Sequence[str], look: Callable[[], str | None]
 ) -> Iterator[Finding]:
     if folder.bucket:
+        yield _check_identity(storage_credentials)
         try:
-            credentials = storage_credentials()
-        except RunError as error:
-            yield problem("identity", str(error), *_LOGIN)
-            return
-        yield _check_identity(credentials)
-        access = check_bucket(check, folder.bucket, verbs, credentials)
+            access = check_bucket(check, folder.bucket, verbs, storage_credentials())
+        except RunError:
+            return  # There are no credentials, as has just been said.
     else:
         access = check_folder(check, Path(folder.path), must_exist=check != "store")
     yield access
@@ -163,10 +162,7 @@ def _check_project(raw: RawSettings, services: Services) -> Iterator[Finding]:
     if not facts.bigquery:
         return
     checks = WarehouseChecks(facts.bigquery, services.clock)
-    try:
-        who = _check_identity(checks.api.credentials)
-    except RunError as error:
-        who = problem("identity", str(error), *_LOGIN)
+    who = _check_identity(lambda: checks.api.credentials)
     yield who
     if not who.is_problem:
         yield checks.jobs()

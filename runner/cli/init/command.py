@@ -1,7 +1,9 @@
 """`dbt-runner init`: add the files that deploy a dbt repository, or bring them to this version."""
 
 import os
+import platform
 import re
+import shlex
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,13 +11,11 @@ from pathlib import Path
 
 from runner import __version__
 from runner.cli.console import mask_for, say
-from runner.cli.init import ignores, jobs, next_steps, upgrade
-from runner.cli.init.base import earlier_template, record
-from runner.cli.init.layout import GIT_IGNORE, IMAGE, PROFILES, RUNNER, TERRAFORM, TFVARS, Layout, layout_for
+from runner.cli.init import ignores, jobs, template, upgrade
 from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
 from runner.cli.init.survey import Survey, Unreadable, needs_of, survey
-from runner.cli.init.template import Files, adapt, current_template, older_dbt_version, read, template_folder
+from runner.cli.init.template import GIT_IGNORE, PROFILES, TERRAFORM, TFVARS, Files, Layout
 from runner.cli.init.tfvars import connection_of, tfvars
 from runner.outcome import Failed, Refused
 from runner.phrases import some
@@ -25,22 +25,22 @@ from runner.settings.options import RawSettings
 def init(raw: RawSettings, is_upgrade: bool = False) -> None:
     try:
         repository = find_repository(raw)
-        if repository.root == template_folder().resolve():
+        if repository.root == template.template_folder().resolve():
             raise Refused(f"{repository.root} is dbt-runner's own repository. Run init in yours.")
-        (_upgrade if is_upgrade else _add)(raw, repository, layout_for(repository.root))
+        (_upgrade if is_upgrade else _add)(raw, repository, template.layout_for(repository.root))
     except OSError as error:
         raise Refused(f"Cannot use {error.filename}: {error.strerror}. Mend that and run init again.") from None
 
 
 def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
-    root, template = repository.root, current_template()
-    earlier = earlier_template(root, template)
-    if earlier not in (None, template):
+    root, current = repository.root, template.current_template()
+    earlier = upgrade.earlier_template(root, current)
+    if earlier not in (None, current):
         say(f"The files in {root} are from another version. To upgrade them, run: dbt-runner init --upgrade")
         return
     profile = read_profile(raw, repository)
-    dbt_version = older_dbt_version(template, repository)
-    files = _personalise(adapt(template, repository, layout, dbt_version), repository, layout, profile)
+    dbt_version = template.older_dbt_version(current, repository)
+    files = _personalise(template.adapt(current, repository, layout, dbt_version), repository, layout, profile)
     if not earlier:
         _refuse_clashes(root, files)
         ignores.refuse_gaps_in_git_ignore(root, files)
@@ -49,7 +49,7 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
     missing = [name for name in files if not os.path.lexists(root / name)]
     if not earlier:
         # First, so that an init that is cut short is not taken for version 0.1.
-        record(root, template)
+        upgrade.record(root, current)
     for name in missing:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(files[name])
@@ -63,21 +63,21 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
         notes.append(f"The image has dbt {dbt_version}, the newest that the project's require-dbt-version allows.")
     if layout != Layout():
         notes.append(f"This repository builds other things too, so only {layout.dockerfile} uses init's ignore files.")
-    _finish(root, layout, notes, next_steps.after_init(root))
+    _finish(root, layout, notes, _steps_after_init(root))
 
 
 def _upgrade(raw: RawSettings, repository: Repository, layout: Layout) -> None:
-    root, template = repository.root, current_template()
-    earlier = earlier_template(root, template)
+    root, current = repository.root, template.current_template()
+    earlier = upgrade.earlier_template(root, current)
     if not earlier:
         raise Refused(f"{root} has no files of an earlier init. Run init without --upgrade.")
-    dbt_version = older_dbt_version(template, repository)
-    base, new = (adapt(each, repository, layout, dbt_version) for each in (earlier, template))
+    dbt_version = template.older_dbt_version(current, repository)
+    base, new = (template.adapt(each, repository, layout, dbt_version) for each in (earlier, current))
     changes = upgrade.changes(root, base, new, _personalise(new, repository, layout, read_profile(raw, repository)))
     for change in changes:
         upgrade.apply(root, change)
-    if earlier != template:
-        record(root, template)
+    if earlier != current:
+        upgrade.record(root, current)
     if not changes:
         say(f"The files in {root} are those of dbt-runner {__version__} already.")
         return
@@ -96,14 +96,14 @@ def _upgrade(raw: RawSettings, repository: Repository, layout: Layout) -> None:
             f"This repository builds other things too, so the image now uses {layout.dockerignore} and "
             f"{layout.gcloudignore}. You can take dbt-runner's patterns out of the ignore files at the root."
         )
-    _finish(root, layout, notes, next_steps.after_upgrade(root))
+    _finish(root, layout, notes, _steps_after_upgrade(root))
     _fail_on_conflicts(changes)
 
 
 def _refuse_clashes(root: Path, files: Files) -> None:
     """A profile or a .gitignore of the user's own can serve. Any other file would be mistaken for init's."""
     there = [name for name in files if name not in (PROFILES, GIT_IGNORE) and (root / name).is_file()]
-    if clashes := [name for name in there if read(root / name) != files[name]]:
+    if clashes := [name for name in there if template.read(root / name) != files[name]]:
         raise Refused(f"init needs these names for its own files: {some(clashes, 10)}. Move yours, and run it again.")
 
 
@@ -114,7 +114,7 @@ def _personalise(files: Files, repository: Repository, layout: Layout, profile: 
 
 def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) -> list[str]:
     path, needs, notes = repository.root / TFVARS, needs_of(repository), []
-    before = read(path) if path.exists() else None
+    before = template.read(path) if path.exists() else None
     content = tfvars(profile, needs, Survey())
     # One that a failed parse left, and that nobody has edited, can be completed.
     if before in (None, content):
@@ -128,7 +128,7 @@ def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) ->
                 f"and run init again before you edit the file.\n{textwrap.indent(mask_for(raw)(str(failure)), '  ')}"
             )
         content = tfvars(profile, needs, found)
-        notes += jobs.propose(found.graph)[1]
+        notes += jobs.propose(found.graph).notes
         if not profile.location:
             notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
         if names := re.findall(rf'(\w+) += "{UNSET}"', content.decode()):
@@ -157,7 +157,7 @@ def _profile_note(profile: Profile) -> str:
 def _by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     parts = defaultdict(list)
     for name in sorted(names, key=str.lower):
-        folders = (f"{folder}/" for folder in (IMAGE, RUNNER, TERRAFORM))
+        folders = (f"{folder}/" for folder in (template.IMAGE, template.RUNNER, TERRAFORM))
         parts[next(filter(name.startswith, folders), name)].append(name)
     return parts
 
@@ -178,3 +178,36 @@ def _fail_on_conflicts(changes: list[upgrade.Change]) -> None:
     names = {action: [change.name for change in changes if change.action == action] for action in advice}
     if left := [advice[action].format(some(names[action], 10)) for action in advice if names[action]]:
         raise Failed(" ".join(left))
+
+
+def _steps_after_init(root: Path) -> str:
+    return f"""
+Next:
+
+1. Check {TFVARS}: the project, which datasets exist already, and the jobs.
+2. Sign in, create the jobs, and build their image. tofu works in place of terraform.
+{_commands(root, "init")}
+3. Commit the new files. Git ignores Terraform's state, so keep that safe, or give the module a backend.
+4. To check pull requests, set pull_requests in {TFVARS}, apply, and run the output github_commands."""
+
+
+def _steps_after_upgrade(root: Path) -> str:
+    return f"""
+Next:
+
+1. Follow the upgrade steps in dbt-runner's CHANGELOG.md, and review the changes with git diff.
+2. Update the jobs, and then their image. tofu works in place of terraform.
+{_commands(root, "init -upgrade")}
+3. Commit the changes."""
+
+
+def _commands(root: Path, terraform_init: str) -> str:
+    terraform = f"terraform -chdir={TERRAFORM}"
+    enter, evaluate = f"cd {shlex.quote(str(root))}", "eval"
+    # Git Bash sets MSYSTEM.
+    if platform.system() == "Windows" and "MSYSTEM" not in os.environ:
+        quoted = str(root).replace("'", "''")
+        enter, evaluate = f"Set-Location -LiteralPath '{quoted}'  # in PowerShell", "Invoke-Expression"
+    commands = [enter, "gcloud auth login --update-adc", f"{terraform} {terraform_init}", f"{terraform} apply"]
+    commands.append(f'{evaluate} "$({terraform} output -raw build_command)"')
+    return "\n" + "".join(f"     {command}\n" for command in commands)

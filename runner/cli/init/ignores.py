@@ -1,13 +1,11 @@
 """Keeps secrets out of the upload, the image and a commit, whatever ignore files the repository has already."""
 
-import subprocess
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from runner.cli.init.layout import GIT_IGNORE, WORKFLOW, Layout
-from runner.cli.init.repository import Repository, projects_below
-from runner.cli.init.template import Files
+from runner.cli.init.repository import Repository, git_output, projects_below
+from runner.cli.init.template import GIT_IGNORE, WORKFLOW, Files, Layout
 from runner.outcome import Refused
 from runner.phrases import some
 from runner.project.fingerprint import PACKAGE_FILES, source_files
@@ -90,9 +88,5 @@ def _patterns(content: bytes) -> list[str]:
 
 
 def _untracked(root: Path, exclusion: str) -> set[str]:
-    """Nothing, where there is no git or no repository."""
-    try:
-        listed = subprocess.run(["git", "ls-files", "-z", "--others", exclusion], cwd=root, capture_output=True)
-    except OSError:
-        return set()
-    return set(filter(None, listed.stdout.decode(errors="replace").split("\0")))
+    listed = git_output(root, "ls-files", "-z", "--others", exclusion)
+    return set(filter(None, listed.decode(errors="replace").split("\0")))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.phrases import some
 
@@ -65,8 +65,13 @@ class _Job:
     is_exact: bool = True
 
 
-def propose(graph: Graph) -> tuple[dict[str, dict[str, str]], list[str]]:
-    """Each job's settings by its name, and what the user must know about them."""
+class Proposal(NamedTuple):
+    # Each job's settings, by its name.
+    jobs: dict[str, dict[str, str]]
+    notes: list[str]
+
+
+def propose(graph: Graph) -> Proposal:
     scheduled, jobs, notes = _scheduled(graph), {}, []
     for name, job in scheduled.items():
         slower = (other for other in scheduled.values() if other.schedule.minutes > job.schedule.minutes)
@@ -89,7 +94,7 @@ def propose(graph: Graph) -> tuple[dict[str, dict[str, str]], list[str]]:
         )
     if outside:
         notes.append(f"No job builds {_describe(outside, graph)}. The project's default selector leaves them out.")
-    return {name: {key: value for key, value in job.items() if value} for name, job in jobs.items()}, notes
+    return Proposal({name: {key: value for key, value in job.items() if value} for name, job in jobs.items()}, notes)
 
 
 def schedule_for(name: str, is_tag: bool = False) -> Schedule | None:

@@ -52,7 +52,9 @@ class Profile:
 
 
 def read_profile(raw: RawSettings, repository: Repository) -> Profile:
-    path, default, outputs = _find(raw, repository)
+    path, found = _find(raw, repository)
+    outputs = {str(name): each for name, each in found["outputs"].items() if _is_bigquery(each)}
+    default = with_defaults(str(found.get("target")))
     named = raw.flags.get("target")
     if named and named not in outputs:
         raise Refused(f"The profile {repository.profile!r} has no BigQuery target {named!r}. Check --profiles-dir.")
@@ -79,8 +81,8 @@ def read_profile(raw: RawSettings, repository: Repository) -> Profile:
     )
 
 
-def _find(raw: RawSettings, repository: Repository) -> tuple[Path | None, str | None, dict[str, dict[str, Any]]]:
-    """The file that has the project's profile, its default target, and its BigQuery targets."""
+def _find(raw: RawSettings, repository: Repository) -> tuple[Path | None, dict[str, Any]]:
+    """The project's profile, after the file that has it."""
     chosen: Path | None = raw.get("profiles_dir")
     for folder in [chosen] if chosen else [Path.cwd(), repository.folder, Path.home() / ".dbt"]:
         path = folder / "profiles.yml"
@@ -88,13 +90,12 @@ def _find(raw: RawSettings, repository: Repository) -> tuple[Path | None, str | 
         if repository.profile not in profiles:
             continue
         match profiles[repository.profile]:
-            case {"outputs": {**outputs}} as profile:
-                targets = {str(name): each for name, each in outputs.items() if _is_bigquery(each)}
-                return path, with_defaults(str(profile.get("target"))), targets
+            case {"outputs": dict()} as profile:
+                return path, profile
         raise Refused(f"The profile {repository.profile!r} in {path} has no `outputs`. Check its indents.")
     if chosen:
         raise Refused(f"{raw.label('profiles_dir')} has no profiles.yml with the profile {repository.profile!r}.")
-    return None, None, {}
+    return None, {"outputs": {}}
 
 
 def _is_bigquery(output: object) -> TypeGuard[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,14 @@ def find_repository(raw: RawSettings) -> Repository:
         raise Refused(f"A Dockerfile cannot name the folder {relative!r}. Rename it without the {odd[0]!r}.")
     config = read_yaml(project / _PROJECT_FILE)
     return Repository(root, relative, _profile_name(config, project / _PROJECT_FILE), config)
+
+
+def git_output(root: Path, *arguments: str) -> bytes:
+    """Nothing, where there is no git or no repository."""
+    try:
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True).stdout
+    except OSError:
+        return b""
 
 
 def with_defaults(text: str) -> str:

@@ -1,40 +1,93 @@
-"""The files that `init` writes: this project's own, adapted to another repository."""
+"""The files that `init` writes, and where: this project's own, adapted to another repository."""
 
 import io
 import json
+import os
 import re
 import zipfile
 from base64 import urlsafe_b64encode
+from dataclasses import astuple, dataclass
 from hashlib import sha256
 from pathlib import Path
 
 import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 import runner
-from runner.cli.init.layout import (
-    CLOUD_BUILD_CHECK,
-    GIT_IGNORE,
-    GITHUB_CHECK,
-    IMAGE,
-    PROFILES,
-    RUNNER,
-    TERRAFORM,
-    WORKFLOW,
-    Layout,
-)
-from runner.cli.init.repository import Repository
+from runner.cli.init.repository import NOT_OWN_CODE, Repository
 from runner.outcome import Refused
 
 # By their path, with forward slashes.
 Files = dict[str, bytes]
 
+RUNNER = "cloudrun/runner"
+BASE = "cloudrun/init-base"
+IMAGE = "cloudrun/image"
+TERRAFORM = "cloudrun/terraform"
+TFVARS = f"{TERRAFORM}/terraform.tfvars"
+GIT_IGNORE = "cloudrun/.gitignore"
+PROFILES = "cloudrun/profiles.yml"
+# The two ways to check a pull request. The first is written to WORKFLOW.
+GITHUB_CHECK = "cloudrun/ci/github.yml"
+CLOUD_BUILD_CHECK = "cloudrun/ci/cloud-build.yaml"
+WORKFLOW = ".github/workflows/dbt-pull-request.yml"
+
+# Text that every version of each file has had.
+_SIGNS = {
+    "Dockerfile": b"image/steps.py",
+    "cloudbuild.yaml": b"labels.dbt-runner",
+    ".dockerignore": b"# .dockerignore and .gcloudignore hold the same patterns",
+    ".gcloudignore": b"# .dockerignore and .gcloudignore hold the same patterns",
+}
+# The second line is for what Google builds from source, with no Dockerfile.
+_BUILD_FILE = re.compile(
+    r"(?i)(.+\.)?(docker|container)file(\..+)?|.*\.(docker|container|gcloud)ignore|cloudbuild.*\.(ya?ml|json)"
+    r"|package\.json|go\.mod|pom\.xml|build\.gradle.*|gemfile|procfile|app\.yaml|main\.py"
+)
 _PACKAGE = Path(runner.__file__).parent
 # pyproject.toml puts the same files in the wheel.
 _SUFFIXES = {IMAGE: (".py", ".txt"), TERRAFORM: (".tf", ".tftpl", ".yaml", ".example")}
 # The files outside those folders, which are the ones that users edit.
-EDITED = (*Layout().places, PROFILES, GIT_IGNORE, "cloudrun/job.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK)
+EDITED = (*_SIGNS, PROFILES, GIT_IGNORE, "cloudrun/job.yaml", GITHUB_CHECK, CLOUD_BUILD_CHECK)
 _RELEASE = f"dbt_job_runner-{runner.__version__}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the build's files go. At the root they would affect everything else that the repository builds."""
+
+    dockerfile: str = "Dockerfile"
+    cloudbuild: str = "cloudbuild.yaml"
+    dockerignore: str = ".dockerignore"
+    gcloudignore: str = ".gcloudignore"
+
+    @property
+    def places(self) -> dict[str, str]:
+        """By each file's usual name."""
+        return dict(zip(astuple(Layout()), astuple(self), strict=True))
+
+
+def layout_for(root: Path) -> Layout:
+    ours = {name for name in _SIGNS if (root / name).is_file() and _SIGNS[name] in (root / name).read_bytes()}
+    if not _has_other_builds(root, ours):
+        return Layout()
+    # These two stay where an earlier init put them, since a build trigger may name them.
+    dockerfile = "Dockerfile" if "Dockerfile" in ours else "cloudrun/Dockerfile"
+    cloudbuild = "cloudbuild.yaml" if "cloudbuild.yaml" in ours else "cloudrun/cloudbuild.yaml"
+    return Layout(dockerfile, cloudbuild, f"{dockerfile}.dockerignore", "cloudrun/.gcloudignore")
+
+
+def _has_other_builds(root: Path, ours: set[str]) -> bool:
+    for parent, folders, files in os.walk(root):
+        here = Path(parent)
+        if "pyvenv.cfg" in files or here in (root / RUNNER, root / BASE):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if name not in (*NOT_OWN_CODE, ".git", ".terraform")]
+        if any(_BUILD_FILE.fullmatch(name) and not (here == root and name in ours) for name in files):
+            return True
+    return False
 
 
 def template_folder() -> Path:
@@ -77,9 +130,9 @@ def older_dbt_version(template: Files, repository: Repository) -> str | None:
     except InvalidSpecifier:
         return None
     locks = b"".join(content for name, content in template.items() if name.startswith(f"{IMAGE}/dbt-"))
-    pins = sorted(re.findall(r"(?m)^dbt-core==((1\.\d+)\S*)", locks.decode()), key=lambda pin: int(pin[1][2:]))
-    fitting = [minor for exact, minor in pins if exact in allowed]
-    return fitting[-1] if fitting and pins[-1][1] not in fitting else None
+    versions = sorted(map(Version, re.findall(r"(?m)^dbt-core==(1\.\d+\S*)", locks.decode())))
+    newest = max((version for version in versions if version in allowed), default=None)
+    return f"1.{newest.minor}" if newest and newest.minor != versions[-1].minor else None
 
 
 def read(path: Path) -> bytes:

@@ -58,7 +58,7 @@ def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
 
 def _jobs(found: Survey) -> str:
     blocks = []
-    for name, job in propose(found.graph)[0].items():
+    for name, job in propose(found.graph).jobs.items():
         settings = job | {"time_zone": "Etc/UTC"}
         width = max(map(len, settings))
         lines = "".join(f"    {key:<{width}} = {_text(value)}\n" for key, value in settings.items())

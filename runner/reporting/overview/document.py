@@ -9,7 +9,7 @@ import msgspec
 from runner.phrases import timestamp
 from runner.project.plan import NodeResult, has_run, is_failure, is_good
 from runner.reporting.history import HistoryEntry, Job
-from runner.reporting.report.trends import is_relation
+from runner.reporting.trends import is_relation
 
 DOCUMENT, PAGE = "overview.json", "overview.html"
 RUNS_KEPT, MOST_JOBS = 30, 100
@@ -176,14 +176,21 @@ class Overview(msgspec.Struct):
         }
         self.tables = {target: tables for target, tables in kept.items() if tables}
 
-    def rows(self) -> tuple[list[JobRuns], list[JobRuns]]:
-        """The jobs, with those in trouble first, and then the rows of an earlier release that have a successor."""
-        rows = sorted(self.jobs.values(), key=lambda row: (not row.is_troubled, str(row.job)))
-        labelled = [(row.job.cloud_run_job, row.last.at) for row in rows if row.job.work is not None and row.last]
-        earlier = [
-            row
-            for row in rows
-            if row.job.work is None
-            and any(job == row.job.cloud_run_job and at > row.runs[0].at for job, at in labelled)
-        ]
-        return [row for row in rows if row not in earlier], earlier
+    @property
+    def rows(self) -> list[JobRuns]:
+        """The jobs, with those in trouble first."""
+        return [row for row in self._in_order() if not self._is_superseded(row)]
+
+    @property
+    def superseded(self) -> list[JobRuns]:
+        return list(filter(self._is_superseded, self._in_order()))
+
+    def _in_order(self) -> list[JobRuns]:
+        return sorted(self.jobs.values(), key=lambda row: (not row.is_troubled, str(row.job)))
+
+    def _is_superseded(self, row: JobRuns) -> bool:
+        """Runs with no selection on record give way to a later run of their Cloud Run job that has one."""
+        others = (each for each in self.jobs.values() if each.job.cloud_run_job == row.job.cloud_run_job)
+        return row.job.work is None and any(
+            each.job.work is not None and each.last and each.last.at > row.runs[0].at for each in others
+        )

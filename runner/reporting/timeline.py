@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from runner.project.plan import NodeResult, Wait, children_of, has_run, is_test, kind_of
 
 _ROUNDING = 0.005
 _HOOKS, _FRESHNESS = "hooks and steps", "freshness"
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -49,27 +54,26 @@ def lay_out(
     nodes: Mapping[str, NodeResult], parents: Mapping[str, Sequence[str]], waits: Sequence[Wait], threads: int
 ) -> Timeline | None:
     starts = {node: result["started_at"] for node, result in nodes.items() if "started_at" in result}
-    spans = {node: (at, at + nodes[node].get("seconds", 0)) for node, at in starts.items() if has_run(nodes[node])}
-    waited = [(wait["started_at"], wait["started_at"] + wait.get("seconds", 0)) for wait in waits]
+    spans = {node: Span(at, at + nodes[node].get("seconds", 0)) for node, at in starts.items() if has_run(nodes[node])}
+    waited = [Span(wait["started_at"], wait["started_at"] + wait.get("seconds", 0)) for wait in waits]
     if not (spans or waited):
         return None
-    origin = min(start for start, _ in (*spans.values(), *waited))
-    total = max(max(end for _, end in (*spans.values(), *waited)) - origin, 0.001)
+    origin = min(span.start for span in (*spans.values(), *waited))
+    total = max(max(span.end for span in (*spans.values(), *waited)) - origin, 0.001)
 
     def bar(name: str, status: str, start: float, end: float, is_critical: bool = False) -> Bar:
         return Bar(name, status, end - start, (start - origin) / total * 100, (end - start) / total * 100, is_critical)
 
     # A reused node takes no time, but its children still wait for its parents.
-    links = {node: (start, start) for node, start in starts.items()}
+    links = {node: Span(start, start) for node, start in starts.items()}
     path = [node for node in critical_path(links | spans, parents) if node in spans]
     on_path = set(path)
     bars, lanes = {}, dict[str, list[Bar]]()
-    for node, (start, end) in sorted(spans.items(), key=lambda item: item[1]):
-        bars[node] = bar(node, nodes[node]["status"], start, end, node in on_path)
+    for node in sorted(spans, key=spans.__getitem__):
+        bars[node] = bar(node, nodes[node]["status"], *spans[node], node in on_path)
         lanes.setdefault(_lane_of(node, nodes[node]), []).append(bars[node])
     beside = {name: lanes.pop(name) for name in (_HOOKS, _FRESHNESS) if name in lanes}
     named = {f"thread {number}": lane for number, lane in enumerate(lanes.values(), 1)}
-    # A record from before the threads were noted shows as many as it used.
     threads = threads or len(named) or 1
     return Timeline(
         seconds=total,
@@ -91,17 +95,18 @@ def _lane_of(node: str, result: NodeResult) -> str:
     return _HOOKS if kind_of(node) == "step" or result.get("thread") == "main" else result.get("thread", "")
 
 
-def _covered(spans: Iterable[tuple[float, float]]) -> float:
+def _covered(spans: Iterable[Span]) -> float:
     total, reached = 0.0, float("-inf")
     for start, end in sorted(spans):
         total, reached = total + max(0, end - max(start, reached)), max(reached, end)
     return total
 
 
-def critical_path(spans: Mapping[str, tuple[float, float]], parents: Mapping[str, Sequence[str]]) -> list[str]:
+def critical_path(spans: Mapping[str, Span], parents: Mapping[str, Sequence[str]]) -> list[str]:
     """The longest chain of nodes that waited for each other: what more threads could not shorten."""
     children = children_of(parents)
-    longest: dict[str, tuple[float, str | None]] = {}
+    # Of the longest chain that ends with each node.
+    seconds, previous = dict[str, float](), dict[str, str | None]()
     for node in sorted(spans, key=spans.__getitem__):
         start, end = spans[node]
         awaited = list(parents.get(node, ()))
@@ -113,10 +118,10 @@ def critical_path(spans: Mapping[str, tuple[float, float]], parents: Mapping[str
             awaited += [test for test in children[node] if kind_of(test) == "unit_test"]
         elif kind_of(node) == "unit_test":
             awaited = [parent for model in awaited for parent in parents.get(model, ())]
-        earlier = [other for other in awaited if other in longest and spans[other][1] <= start + _ROUNDING]
-        before = max(earlier, key=lambda other: longest[other][0], default=None)
-        longest[node] = (end - start + (longest[before][0] if before else 0), before)
-    path = [max(longest, key=lambda node: longest[node][0])] if longest else []
-    while path and (before := longest[path[-1]][1]):
+        earlier = [other for other in awaited if other in seconds and spans[other].end <= start + _ROUNDING]
+        previous[node] = before = max(earlier, key=seconds.__getitem__, default=None)
+        seconds[node] = end - start + (seconds[before] if before else 0)
+    path = [max(seconds, key=seconds.__getitem__)] if seconds else []
+    while path and (before := previous[path[-1]]):
         path.append(before)
     return path[::-1]

@@ -1,7 +1,7 @@
 """How long each model took, and what it billed, in a job's recent runs."""
 
 import contextlib
-import statistics
+from statistics import median
 
 import msgspec
 
@@ -19,9 +19,14 @@ def is_relation(unique_id: str) -> bool:
     return kind_of(unique_id) in ("model", "seed", "snapshot")
 
 
+class Sample(msgspec.Struct, array_like=True):
+    seconds: float
+    bytes_billed: float
+
+
 class Samples(msgspec.Struct):
-    # For each node, pairs of seconds and bytes, oldest first.
-    nodes: dict[str, list[tuple[float, float]]]
+    # Oldest first.
+    nodes: dict[str, list[Sample]]
 
 
 class Trends:
@@ -32,15 +37,16 @@ class Trends:
         found = load(store, self._name, Samples)
         self._samples, self._generation = (found.body or Samples({})).nodes, found.generation
 
-    def usual(self, node: str) -> tuple[float, float] | None:
-        """The median seconds and bytes."""
-        if not (samples := self._samples.get(node)):
-            return None
-        return statistics.median(sample[0] for sample in samples), statistics.median(sample[1] for sample in samples)
+    def usual(self) -> dict[str, Sample]:
+        return {
+            node: Sample(median(each.seconds for each in samples), median(each.bytes_billed for each in samples))
+            for node in self._nodes
+            if (samples := self._samples.get(node))
+        }
 
     def add_this_run(self) -> None:
         added = {
-            node: [*self._samples.get(node, []), (result["seconds"], result.get("bytes_billed", 0))][-_RUNS_KEPT:]
+            node: [*self._samples.get(node, []), Sample(result["seconds"], result.get("bytes_billed", 0))][-_RUNS_KEPT:]
             for node, result in self._nodes.items()
             if is_relation(node) and is_good(result) and has_run(result) and "seconds" in result
         }
