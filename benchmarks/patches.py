@@ -9,14 +9,12 @@ from benchmarks.measure import ROOT
 # For each patch: a file in runner/worker, a text in it, and what stands there without the patch.
 REMOVALS = {
     "lean serialisers": ("main.py", "lean_serialisers()", "pass"),
-    "lean BigQuery": ("dbt/build.py", 'patch(dbt.adapters.factory, "load_plugin", _load_adapter)', "pass"),
-    "lean dbt": ("main.py", "with lean_dbt():", "if True:"),
     "manifest writer": (
-        "dbt/build.py",
+        "engine/dbt_core/engine.py",
         'write_manifest(task.manifest, folder / "manifest.json")',
         'task.manifest.write(str(folder / "manifest.json"))',
     ),
-    "test selection": ("dbt/project.py", "select_tests_quickly(self._selector)", "pass"),
+    "test selection": ("engine/dbt_core/project.py", "select_tests_quickly(self._selector)", "pass"),
 }
 
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from runner.planning.planner import make_plan
 from runner.project.names import CACHE_FILE, PREPARED_FOLDER
 from runner.project.plan import Selection
-from runner.worker.engine.dbt_core.task import Build, invoke
+from runner.worker.engine.dbt_core.project import DbtProject
+from runner.worker.engine.dbt_core.task import PlannedTask, invoke
 
 
-def time_plan(parsed: Build) -> None:
+def time_plan(task: PlannedTask) -> None:
     began = time.perf_counter()
-    # A new `Build` links the graph again, which is part of planning.
-    make_plan(Build(parsed.task).project, Selection(select=tuple(sys.argv[1:])))
+    # It links the graph, which is part of planning.
+    make_plan(DbtProject(task), Selection(select=tuple(sys.argv[1:])))
     print(time.perf_counter() - began, flush=True)
     os._exit(0)
 

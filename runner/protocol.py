@@ -7,7 +7,7 @@ import msgspec
 
 from runner.project.plan import NodeResult, Plan, Selection, Step
 from runner.project.pull_request import Findings, PullRequest, TableChanges
-from runner.records import Batch, Built, Record, TableRecord, Tokens
+from runner.records import Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")
 
@@ -136,17 +136,19 @@ class CacheOffer(msgspec.Struct, frozen=True):
 
 
 class BaselineOffer(msgspec.Struct, frozen=True):
-    """From a store of format 1: the manifest of a complete run, and what it built that no run has touched since."""
+    """For tables that the ledger does not know: a complete run's manifest, and what it built that still stands."""
 
     manifest: str | None = None
     built: list[str] = []
 
 
-class Inheritance(msgspec.Struct, frozen=True):
-    """From a store of format 1: what each node has appended for, and the batches that each table is owed."""
+class Writer(msgspec.Struct, frozen=True):
+    """The model behind a record. The ledger knows only digests, but what a store held before it may go by these."""
 
-    appends: dict[str, Tokens] = {}
-    batches: dict[str, list[Batch]] = {}
+    unique_id: str
+    # A digest of its table's name as dbt spells it.
+    relation: str
+    is_batched: bool
 
 
 class Production(msgspec.Struct, frozen=True):
@@ -198,14 +200,12 @@ class WantHooks(Question[None]):
 
 class WantRecords(Question[dict[str, Record]]):
     keys: list[str]
+    # Of those that append or have batches.
+    writers: dict[str, Writer] = {}
 
 
 class WantProduction(Question[Production]):
     keys: list[str]
-
-
-class WantInheritance(Question[Inheritance]):
-    batched_tables: list[str]
 
 
 class MarkTable(Question[None]):
@@ -253,17 +253,9 @@ class Billed(Message):
     is_bound: bool = False
 
 
-class MarkAhead(Message):
-    """A `MarkTable` is to be expected. If none comes, the record is put back."""
-
-    key: str
-
-
 class SaveTable(Message):
     key: str
     table: TableRecord
-    # Passes of tests are about to go in the same record.
-    expects_tests: bool = False
 
 
 class SaveTest(Message):
@@ -352,7 +344,6 @@ AnyQuestion = (
     | WantHooks
     | Planned
     | WantRecords
-    | WantInheritance
     | MarkTable
     | KeepDocs
     | WantProduction
@@ -364,7 +355,6 @@ News = (
     | NodeStarted
     | NodeFinished
     | Billed
-    | MarkAhead
     | SaveTable
     | SaveTest
     | Suspects

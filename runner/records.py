@@ -41,6 +41,12 @@ class Recipe(msgspec.Struct, frozen=True):
     # The vars and variables that the run was given.
     given: str = ""
 
+    @property
+    def spelled(self) -> str:
+        """Stored digests are made from this text, so it must not follow a change of the class."""
+        fields = "body", "configs", "relation", "macros", "persisted_descriptions", "contract", "values", "given"
+        return f"Recipe({', '.join(f'{name}={getattr(self, name)!r}' for name in fields)})"
+
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One build of a table, or one pass of a test."""

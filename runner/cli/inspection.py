@@ -6,11 +6,11 @@ from functools import cached_property
 from runner import protocol
 from runner.execution import Execution
 from runner.logs import Log
-from runner.migrate import format1
+from runner.migrate import stores as migrate
 from runner.outcome import Refused
 from runner.project import fingerprint
 from runner.project.names import CACHE_FILE
-from runner.protocol import BaselineOffer, CacheOffer, Command, Question, Verdict
+from runner.protocol import AnyQuestion, CacheOffer, Command, News, Question, Verdict
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
 from runner.run.services import Services
@@ -60,19 +60,24 @@ class Inspection(Conversation):
     def _setup(self) -> Setup:
         return setup_of(self._settings, fingerprint.scan(self._settings.project_dir, self._settings.profiles_dir))
 
-    def on_log(self, line: protocol.LogLine) -> None:
-        is_chatter = line.severity == "INFO" and line.dbt_event
-        if self._command == "deps" or not is_chatter:
-            super().on_log(line)
+    def hear(self, news: News) -> None:
+        match news:
+            case protocol.Parsed():
+                self.cache, self.obstacle = self.worker.take_file(CACHE_FILE), news.obstacle
+            case protocol.LogLine(severity="INFO") if news.dbt_event and self._command != "deps":
+                pass
+            case _:
+                super().hear(news)
 
-    def on_parsed(self, parsed: protocol.Parsed) -> None:
-        self.cache, self.obstacle = self.worker.take_file(CACHE_FILE), parsed.obstacle
-
-    def offer_cache(self) -> CacheOffer:
-        if self._command == "prepare":
-            return CacheOffer(None, keep=True)
-        path = find_prepared(self._settings.project_dir, cache_key(self._settings, self._setup)).path
-        return CacheOffer(str(path) if path else None, keep=False)
-
-    def offer_baseline(self) -> BaselineOffer:
-        return format1.baseline(self._store, self._execution.job, self._settings, self._setup, self.worker.give_file)
+    def reply_to(self, question: AnyQuestion) -> object:
+        match question:
+            case protocol.WantCache() if self._command == "prepare":
+                return CacheOffer(None, keep=True)
+            case protocol.WantCache():
+                path = find_prepared(self._settings.project_dir, cache_key(self._settings, self._setup)).path
+                return CacheOffer(str(path) if path else None, keep=False)
+            case protocol.WantBaseline():
+                return migrate.baseline(
+                    self._store, self._execution.job, self._settings, self._setup, self.worker.give_file
+                )
+        return super().reply_to(question)

@@ -10,11 +10,10 @@ import msgspec
 from runner import settings
 from runner.cli.console import say, side_log
 from runner.cli.inspection import Inspection, Unparsed
-from runner.logs.masking import SECRET_PREFIX
 from runner.outcome import RunError
 from runner.phrases import some
 from runner.project import fingerprint
-from runner.project.names import CACHE_FILE, PER_RUN_VARIABLES, PREPARED_FOLDER
+from runner.project.names import CACHE_FILE, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
 from runner.protocol import Verdict
 from runner.settings import Settings
 from runner.settings.options import RawSettings

@@ -8,6 +8,7 @@ from runner.coordination.liveness import has_lapsed
 from runner.coordination.lock import lease_name
 from runner.coordination.tickets import BOARD, Board, holder_of
 from runner.execution import Execution
+from runner.migrate.stores import holder_of_store
 from runner.outcome import Refused
 from runner.phrases import count, duration
 from runner.run.requests import Requests
@@ -67,10 +68,8 @@ def status(raw: RawSettings) -> None:
 
 
 def _describe_lock(store: Store, name: str) -> tuple[str, bool]:
-    # An execution of the version before claims holds the whole store.
-    older = load(store, BOARD, Holder).body
     found = load(store, name, Holder)
-    holder = older if older and not older.released else found.body
+    holder = holder_of_store(store) or found.body
     if not holder:
         return "damaged; the next execution replaces it" if found.damaged else "free", False
     if holder.released:

@@ -3,7 +3,7 @@
 from runner.clock import Clock, Task
 from runner.coordination.lock import Lock
 from runner.coordination.orphans import WarehouseJobs
-from runner.warehouse import Invocation
+from runner.warehouse.base import Invocation
 
 _HOOKS = "hooks.json"
 

@@ -18,7 +18,7 @@ from runner.store import Store
 from runner.store.base import Unavailable
 from runner.store.documents import Document, OwnedDocument, TakenOver, load
 from runner.store.publisher import Publisher
-from runner.warehouse import Invocation
+from runner.warehouse.base import Invocation
 
 # Shares of the lease's life: renew, stop dbt in good order, and have dbt end itself.
 _RENEW, _GIVE_UP, _HARD_STOP = 1 / 6, 0.7, 0.9
@@ -48,7 +48,7 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Observation:
+class Sighting:
     """What a contender knows of a lease after one more look."""
 
     document: Document[Holder]
@@ -68,7 +68,7 @@ class Lease:
         self.name = name
         self._execution = execution
         self._ttl = ttl
-        self._last_seen: tuple[Observation, float] | None = None
+        self._last_seen: tuple[Sighting, float] | None = None
         self._document: OwnedDocument | None = None
         self._publisher: Publisher | None = None
         self._mutex = threading.Lock()
@@ -76,7 +76,7 @@ class Lease:
         self.holder = Holder(execution.run_id, execution.task_attempt, execution.job, "", ttl)
         self.on_renewal: Callable[[], None] = lambda: None
 
-    def look(self) -> Observation:
+    def look(self) -> Sighting:
         document = load(self._store, self.name, Holder)
         holder, since, was_renewed = document.body, self._clock.now(), False
         if self._last_seen:
@@ -87,7 +87,7 @@ class Lease:
                 was_renewed = bool(holder) and document.envelope.owner == earlier.document.envelope.owner
         is_expired = self._clock.now() - since >= (holder.ttl if holder else self._ttl)
         is_vacant = not document.damaged and (not holder or holder.released or self._is_own(holder, document))
-        self._last_seen = Observation(document, is_expired or is_vacant, was_renewed), since
+        self._last_seen = Sighting(document, is_expired or is_vacant, was_renewed), since
         return self._last_seen[0]
 
     def _is_own(self, holder: Holder, document: Document[Holder]) -> bool:
@@ -96,7 +96,7 @@ class Lease:
         is_earlier_attempt = holder.run_id == mine.run_id and holder.task_attempt < mine.task_attempt
         return is_earlier_attempt or document.envelope.owner == mine.token
 
-    def acquire(self, seen: Observation, own_jobs: Sequence[Invocation] = ()) -> bool:
+    def acquire(self, seen: Sighting, own_jobs: Sequence[Invocation] = ()) -> bool:
         """Take a free lease and keep it renewed. False when someone else was quicker."""
         # The jobs that a dead holder left running stay on record until they are cancelled.
         last = seen.holder or Holder("", 0, None, "", 0)

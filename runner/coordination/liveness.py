@@ -7,7 +7,7 @@ from runner.store import Store
 from runner.store.base import MissingFolder
 from runner.store.documents import load
 
-# An earlier release does not say when it renewed. Cloud Run ends a task after a week.
+# For a lease that does not say when it was renewed. Cloud Run ends a task after a week.
 _LONGEST_RUN = 7 * 86400
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from runner.coordination.lease import Holder, Lease, Observation
+from runner.coordination.lease import Holder, Lease, Sighting
 from runner.coordination.tickets import LEASES, Tickets
 from runner.coordination.waits import Waits
 from runner.execution import Execution
@@ -26,13 +26,13 @@ def lease_name(settings: Settings) -> str:
 
 
 class Lock:
-    def __init__(self, store: Store, settings: Settings, execution: Execution, waits: Waits) -> None:
+    def __init__(self, store: Store, settings: Settings, execution: Execution, waits: Waits, tickets: Tickets) -> None:
         self._store = store
         self._execution = execution
         self.waits = waits
         self._ttl = settings.lock_ttl if store.remembers else _NO_ONE_ELSE_TTL
         self.lease = self.lease_on(lease_name(settings))
-        self.tickets = Tickets(store, execution, self._ttl)
+        self.tickets = tickets
 
     def lease_on(self, name: str) -> Lease:
         return Lease(self._store, name, self._execution, self._ttl)
@@ -52,11 +52,11 @@ class Lock:
         always waits its turn. `wanted` names the work that this one has seen, and `wanted_now` looks again.
         """
 
-        def wait_for_older_version(holder: Holder | None) -> None:
+        def wait_for_store(holder: Holder | None) -> None:
             on_wait()
             self.wait_for("the store's lock", holder)
 
-        self.tickets.open(wait_for_older_version)
+        self.tickets.open(wait_for_store)
         place, failed_grabs = self.lease_on(f"{WAITING}{queue}.json"), 0
         try:
             while not ((seen := self.lease.look()).is_free and self.lease.acquire(seen)):
@@ -98,5 +98,5 @@ class Lock:
             raise Busy(f"{_name(waiter)} is already waiting to build with the same trigger and settings.")
 
 
-def _name(seen: Observation) -> str:
+def _name(seen: Sighting) -> str:
     return f"Run {seen.holder.run_id}" if seen.holder else "An unknown run"

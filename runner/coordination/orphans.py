@@ -7,22 +7,20 @@ from runner.coordination.lease import Lease
 from runner.logs import Log
 from runner.phrases import count
 from runner.protocol import BigQueryTarget
-from runner.warehouse import Invocation, Warehouse
+from runner.warehouse.base import Invocation, Jobs
 
 
 class WarehouseJobs:
-    def __init__(
-        self, lease: Lease, connect: Callable[[BigQueryTarget, Clock], Warehouse], clock: Clock, log: Log
-    ) -> None:
+    def __init__(self, lease: Lease, connect: Callable[[BigQueryTarget, Clock], Jobs], clock: Clock, log: Log) -> None:
         self._lease = lease
         self._connect = connect
         self._clock = clock
         self._log = log
         self._target: BigQueryTarget = {}
-        self._warehouse: Warehouse | None = None
+        self._warehouse: Jobs | None = None
         self._own: Invocation | None = None
 
-    def _open(self) -> Warehouse:
+    def _open(self) -> Jobs:
         self._warehouse = self._warehouse or self._connect(self._target, self._clock)
         return self._warehouse
 

@@ -6,18 +6,15 @@ from typing import ClassVar
 
 import msgspec
 
-from runner.coordination.lease import Holder, Lease
-from runner.execution import Execution
+from runner.coordination.lease import Holder, Sighting
 from runner.outcome import RunError
 from runner.protocol import Claims
 from runner.store import Store
 from runner.store.base import ABSENT, Conflict, Entry, MissingFolder, Unavailable
 from runner.store.documents import load, save
 
-# Format 1 kept its one lock under this name, and refuses a newer format. So the two versions never overlap.
 BOARD = "lock.json"
 LEASES = "leases/"
-_FORMAT1_LEASE = f"{LEASES}format-1.json"
 # A board that cannot be written is a fault of storage, however long the run may wait for its turn.
 _MOST_FAILED_WRITES = 30
 # Runs that had a ticket on a lost board, and had not yet said which, must still come before all new ones.
@@ -47,10 +44,11 @@ def holder_of(store: Store, ticket: Ticket) -> Holder | None:
 
 
 class Tickets:
-    def __init__(self, store: Store, execution: Execution, ttl: float) -> None:
+    def __init__(self, store: Store, look_in_its_place: Callable[[], Sighting]) -> None:
+        """`look_in_its_place` says whether what stands where the board belongs may be replaced."""
         self._store = store
         self._clock = store.clock
-        self._format1_lock = Lease(store, BOARD, execution, ttl)
+        self._look_in_its_place = look_in_its_place
         self._hasty = replace(store, patience=0)
         self._generation, self._first_seen_at = "", 0.0
         self._finished: set[str] = set()
@@ -58,21 +56,11 @@ class Tickets:
         self._number_when_alone: int | None = None
 
     def open(self, wait_for: Callable[[Holder | None], None]) -> None:
-        """Put a board in the store, once no execution of format 1 holds the lock there."""
+        """Put a board in the store, if it has none."""
         while not self.read():
-            # Before the look at the old lock, so that a run which has moved on since is not written over.
-            left_before = self._store.generation_of(_FORMAT1_LEASE) if self._generation != ABSENT else ABSENT
-            if not (seen := self._format1_lock.look()).is_free:
+            if not (seen := self._look_in_its_place()).is_free:
                 wait_for(seen.holder)
-                continue
-            if seen.holder and seen.holder.jobs:
-                # As a dead run that claims everything, so that whoever comes first cancels its jobs.
-                left = {"released": True, "turn": seen.document.generation, "claims": Claims(is_exclusive=True)}
-                try:
-                    save(self._store, _FORMAT1_LEASE, msgspec.structs.replace(seen.holder, **left), left_before)
-                except Conflict:
-                    continue
-            if seen.document.generation == self._generation and self._write(self._from_leases()):
+            elif seen.document.generation == self._generation and self._write(self._from_leases()):
                 # From now, the second that must pass before the next write can be counted.
                 self.read()
                 return

@@ -44,6 +44,8 @@ def token_request() -> Any:
 
 def session_for(credentials: Any) -> Any:
     session = AuthorizedSession(credentials, auth_request=token_request())
+    # Stamps are taken on more threads than the ten for which a session keeps connections.
+    session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=32))
     session.configure_mtls_channel()
     return session
 

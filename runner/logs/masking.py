@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 import msgspec
 
+from runner.project.names import SECRET_PREFIX
 from runner.project.plan import Reason
 
 T = TypeVar("T")
 
-SECRET_PREFIX = "DBT_ENV_SECRET"
 _MASK = "*****"
 # Programs read these fields, and the kind in a node's id. They hold only our own words, and so give no secret away.
 _OWN_FIELDS = ("outcome", "status", "counts", "started_at", "finished_at", "run_id", "reused_from")

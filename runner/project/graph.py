@@ -14,6 +14,9 @@ class Node:
     # A plugin has put it there, for another project's model.
     is_external: bool = False
     is_ephemeral: bool = False
+    is_python: bool = False
+    is_batched: bool = False
+    has_freshness: bool = False
     only_appends: bool = False
     # Whether this run would rebuild it from nothing if the selection named it, and if it did not.
     refreshes_if_named: bool = False
@@ -45,6 +48,11 @@ class Comparison(Protocol):
 
     warnings: list[str]
     can_stamp: bool
+    # What each term has matched.
+    matched: dict[str, list[str]]
+
+    def answer(self, method: str, value: str, with_children: bool) -> set[str] | None:
+        """None leaves the term to dbt. Raises ValueError for one that has no answer."""
 
     def recorded_and_changed(self) -> tuple[set[str], set[str]]: ...
 
@@ -63,6 +71,8 @@ class Project(Protocol):
     is_sampled: bool
 
     def is_blind_append(self, unique_id: str) -> bool: ...
+
+    def answer_states_with(self, comparison: Comparison) -> None: ...
 
     def parse(self, terms: Sequence[str]) -> Expression:
         """Raises ValueError for what dbt cannot read."""

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.plan import reachable
 from runner.records import digest
 from runner.sql.templates import TableWords, may_write, together, words_in
@@ -109,3 +110,7 @@ class Mentions:
 
 def _digest_of(definitions: Mapping[str, list[str]], names: Iterable[str]) -> str:
     return digest({name: definitions[name] for name in names})
+
+
+def may_read_triggers(mentioned: Mentioned) -> bool:
+    return TRIGGERS_VARIABLE in mentioned.strings or not {"env_var", MARKED}.isdisjoint(mentioned.signals)

@@ -1,5 +1,6 @@
 """The names of variables and files that both processes know."""
 
+SECRET_PREFIX = "DBT_ENV_SECRET"
 TRIGGERS_VARIABLE = "DBT_RUN_TRIGGERS"
 # These differ between attempts at one request.
 PER_RUN_VARIABLES = frozenset(

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from runner.project.reasons import Why
 from runner.records import Batch, Recipe, digest
 from runner.sql import Name
 
+START, END, BEFORE, AFTER = "on-run-start", "on-run-end", "before", "after"
 Shape = Literal["table", "view", "incremental", "routine", "test", "unit_test"]
 
 
@@ -19,8 +21,47 @@ def label_of(name: Name) -> str:
     return ".".join(name[-2:])
 
 
+class Relation(NamedTuple):
+    """A table or a routine, which may share a name."""
+
+    name: Name
+    is_routine: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.name, self.is_routine)
+
+
 @dataclass(frozen=True)
-class Blueprint:
+class Templates:
+    """A node's Jinja, as it was written."""
+
+    sql: str = ""
+    python: str = ""
+    header: str = ""
+    pre_hooks: Sequence[str] = ()
+    post_hooks: Sequence[str] = ()
+
+    @property
+    def around(self) -> list[str]:
+        return [each for each in (*self.pre_hooks, *self.post_hooks, self.header) if each]
+
+    @property
+    def all(self) -> list[str]:
+        return [self.sql, *self.around] if self.sql else self.around
+
+
+@dataclass(frozen=True)
+class Hook:
+    """One of the project's, or a step as a hook that does the same."""
+
+    unique_id: str
+    phase: str
+    code: str
+
+
+@dataclass(frozen=True)
+class NodeSpec:
     unique_id: str
     shape: Shape
     # What it writes. For a test, the table in whose record its pass is kept.
@@ -32,25 +73,31 @@ class Blueprint:
     recipe: Recipe
     # A digest of all that executes besides the SQL: its config, docs, a seed's bytes, the versions.
     setting: str
-    never: str | None = None
+    never: Why | None = None
     # It can read and write anything, as a Python model can.
     is_opaque: bool = False
     reads_clock: bool = False
     stands_for: float = 0
     # No build of it begins with what the last one left.
     starts_afresh: bool = False
+    # Where a test keeps its failures.
+    failures_table: Name | None = None
 
     @property
     def is_test(self) -> bool:
         return self.shape in ("test", "unit_test")
 
     @property
+    def relation(self) -> Relation:
+        return Relation(self.table, self.shape == "routine")
+
+    @property
     def key(self) -> str:
-        return key_of(self.table, self.shape == "routine")
+        return self.relation.key
 
 
 @dataclass(frozen=True)
-class Rendering:
+class Compiled:
     # With its header.
     sql: str = ""
     hooks: Sequence[str] = ()
@@ -65,4 +112,6 @@ class Rendering:
     is_refresh: bool = False
     backfill: str = ""
     window: Sequence[Batch] = ()
+    # A microbatch model's table is about to be made anew.
+    replaces: bool = False
     has_read_triggers: bool = False

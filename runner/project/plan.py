@@ -41,11 +41,14 @@ class Selection:
             return [*parts, self.command]
         return [*parts, self.upstream, *sorted(self.upstream_stop if self.upstream and not self.nodes else ())]
 
-    def as_arguments(self) -> list[str]:
+    def as_command(self) -> list[str]:
         """For dbt to show in Jinja and in its artifacts. The plan alone decides what is built."""
+        if self.command not in NODE_COMMANDS:
+            # A step that runs alone needs only a parse, which `build` gives.
+            return ["build"]
         select = self.select or [display_name(node) for node in self.nodes]
         parts = {"--select": select, "--exclude": self.exclude, "--selector": [self.selector] if self.selector else []}
-        return [word for flag, words in parts.items() if words for word in (flag, *words)]
+        return [self.command, *(word for flag, words in parts.items() if words for word in (flag, *words))]
 
 
 @dataclass(frozen=True)

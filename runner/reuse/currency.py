@@ -1,9 +1,13 @@
 """Whether building a node now would give what is already there. Pure functions: what cannot be shown is built."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from runner.records import Built, Recipe
+from runner.project.reasons import Explanation, Why
+from runner.records import Batch, Built, Recipe, TableRecord
+from runner.sql import Name
+from runner.warehouse.base import Description
 
 
 @dataclass(frozen=True)
@@ -19,29 +23,35 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Present:
+class Observation:
     """What a build of the node would be, if it began now."""
 
     recipe: Recipe
     statement: str
     inputs: Mapping[str, Input]
-    # None for a test, which has no table.
-    own: Input | None = None
+    # Its own table, if that was worth a look.
+    own: Description | None = None
     # Set for a node that needs only the columns of its inputs.
     input_columns: str = ""
     # Why no build of it can be shown to be current, whatever the stamps say.
-    never: str | None = None
-    impurity: str | None = None
+    never: Explanation | None = None
+    impurity: Explanation | None = None
     reads_itself: bool = False
     mode: str = ""
     day: str = ""
     # The model's own `build_after`, in seconds.
     stands_for: float = 0
+    # The other tables that its hooks and Jinja write. None if they could write any.
+    writes: frozenset[Name] | None = frozenset()
+    # The columns that hold all of its impurity.
+    audit_candidates: Sequence[str] = ()
+    # It could change its own rows again and again, in place, which only a stamp of their values would show.
+    may_churn: bool = False
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    request: str
+class RequestState:
+    id: str
     now: float = 0
     serves_trigger: bool = False
     # For each source upstream of a failure: the attempt in which that happened.
@@ -50,11 +60,34 @@ class Circumstances:
     was_complete: bool = False
 
 
+class Action(Enum):
+    BUILD = auto()
+    REUSE = auto()
+    # Its rows are in the table already.
+    FINISH_HOOKS = auto()
+    FAIL = auto()
+
+
 @dataclass(frozen=True)
 class Decision:
-    reuses: bool
-    why: str
-    is_current: bool = False
+    action: Action
+    reason: Explanation
+    # What must be in the store before the node's first statement.
+    mark: TableRecord | None = None
+    # For a reused node: its build, and that build's new record if it needs one.
+    reused: Built | None = None
+    renewed: Built | None = None
+    # For a microbatch model: the batches to run, and whether its table already holds others that it must keep.
+    batches: Sequence[Batch] = ()
+    keeps_rows: bool = False
+
+    @property
+    def reuses(self) -> bool:
+        return self.action is Action.REUSE
+
+    @property
+    def executes(self) -> bool:
+        return self.action in (Action.BUILD, Action.FINISH_HOOKS)
 
 
 def loaded(key: str) -> str:
@@ -62,83 +95,73 @@ def loaded(key: str) -> str:
     return f"loaded {key}"
 
 
-def decide(built: Built | None, present: Present, circumstances: Circumstances, must_build: str | None) -> Decision:
+def decide(built: Built | None, seen: Observation, request: RequestState, must_build: Why | None) -> Decision:
     """`built` is None if the record is missing, damaged or dirty. `must_build` is the run's own reason, if any."""
     if built is None:
-        return Decision(False, must_build or "no complete build of it is on record")
-    moved = own_change(built, present)
-    if built.request == circumstances.request and not (moved or retry_obstacle(built, present, circumstances)):
-        return Decision(True, "an earlier attempt built it")
-    if must_build:
-        return Decision(False, must_build)
-    if not (why := moved or staleness(built, present)):
-        return Decision(True, "it is current", is_current=True)
-    if not moved and _may_stand(built, present, circumstances):
-        return Decision(True, "its build_after has not passed")
-    return Decision(False, why)
+        return Decision(Action.BUILD, Explanation(must_build or Why.NO_RECORD))
+    has_moved = bool(seen.own and seen.own.stamp != built.stamp)
+    if built.request == request.id and not (has_moved or retry_obstacle(built, seen, request)):
+        return Decision(Action.REUSE, Explanation(Why.EARLIER_ATTEMPT), reused=built)
+    if must_build or has_moved:
+        return Decision(Action.BUILD, Explanation(must_build or Why.TABLE_CHANGED))
+    if not (reason := _staleness(built, seen)):
+        return Decision(Action.REUSE, Explanation(Why.CURRENT), reused=built)
+    if _may_stand(built, seen, request):
+        return Decision(Action.REUSE, Explanation(Why.MAY_LAG), reused=built)
+    return Decision(Action.BUILD, reason)
 
 
-def own_change(built: Built, present: Present) -> str | None:
-    if present.own and present.own.stamp != built.stamp:
-        return "its table was changed or dropped"
-    return None
-
-
-def staleness(built: Built, present: Present) -> str | None:
-    if present.never:
-        return present.never
-    if present.own and present.own.doubt:
-        return f"it {present.own.doubt}"
+def _staleness(built: Built, seen: Observation) -> Explanation | None:
+    if seen.never:
+        return seen.never
+    if seen.own and seen.own.doubt:
+        return Explanation(Why.IN_DOUBT, "it", seen.own.doubt)
     if built.has_warned:
-        return "it warned last time"
-    if why := _input_change(built, present):
-        return why
-    if present.impurity:
-        return present.impurity
+        return Explanation(Why.WARNED)
+    if reason := _input_change(built, seen) or seen.impurity:
+        return reason
     if not built.statement:
-        return "its last build left too little to compare with"
-    if present.statement != built.statement:
-        if present.recipe != built.recipe:
-            return "its code or settings changed"
-        return "the date changed" if present.day != built.day else "its compiled SQL changed"
-    if present.reads_itself and not built.is_settled:
-        return "it reads itself, and its last run still changed its rows"
-    return None
+        return Explanation(Why.NOTHING_TO_COMPARE)
+    if seen.statement != built.statement:
+        if seen.recipe != built.recipe:
+            return Explanation(Why.CODE_CHANGED)
+        return Explanation(Why.DATE_CHANGED if seen.day != built.day else Why.SQL_CHANGED)
+    return Explanation(Why.UNSETTLED) if seen.reads_itself and not built.is_settled else None
 
 
-def _input_change(built: Built, present: Present) -> str | None:
-    if present.input_columns:
-        return None if present.input_columns == built.input_columns else "the columns of its inputs changed"
-    for key, now in present.inputs.items():
+def _input_change(built: Built, seen: Observation) -> Explanation | None:
+    if seen.input_columns:
+        return None if seen.input_columns == built.input_columns else Explanation(Why.COLUMNS_CHANGED)
+    for key, now in seen.inputs.items():
         if now.doubt:
-            return f"{now.label} {now.doubt}"
+            return Explanation(Why.IN_DOUBT, now.label, now.doubt)
         if built.inputs.get(key) != now.stamp:
-            return f"{now.label} changed"
+            return Explanation(Why.INPUT_CHANGED, now.label)
     return None
 
 
-def retry_obstacle(built: Built, present: Present, circumstances: Circumstances) -> bool:
+def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bool:
     """For work of the same request. Clocks and moving sources are forgiven, since a slow run would have met them."""
-    if (built.recipe, built.mode, built.day) != (present.recipe, present.mode, present.day):
+    if (built.recipe, built.mode, built.day) != (seen.recipe, seen.mode, seen.day):
         return True
-    if present.input_columns and present.input_columns != built.input_columns:
+    if seen.input_columns and seen.input_columns != built.input_columns:
         return True
     # A view's Jinja can copy its inputs' rows into its SQL, and it then needs more of them than their columns.
-    if present.input_columns and present.statement == built.statement:
+    if seen.input_columns and seen.statement == built.statement:
         return False
-    for key, now in present.inputs.items():
+    for key, now in seen.inputs.items():
         if key not in built.inputs:
             return True
         has_moved = built.inputs[key] != now.stamp
         if now.load and (now.doubt or (has_moved and now.load != built.loads.get(key))):
             return True
         # Someone may have mended a source that was upstream of a failure.
-        is_suspect = circumstances.was_complete or circumstances.suspects.get(key, -1) >= built.attempt
+        is_suspect = request.was_complete or request.suspects.get(key, -1) >= built.attempt
         if (is_suspect and (has_moved or now.doubt)) if now.is_source else has_moved:
             return True
     return False
 
 
-def _may_stand(built: Built, present: Present, circumstances: Circumstances) -> bool:
-    is_young = 0 <= circumstances.now - built.at < present.stands_for
-    return is_young and not circumstances.serves_trigger and not present.mode and built.recipe == present.recipe
+def _may_stand(built: Built, seen: Observation, request: RequestState) -> bool:
+    is_young = 0 <= request.now - built.at < seen.stands_for
+    return is_young and not request.serves_trigger and not seen.mode and built.recipe == seen.recipe

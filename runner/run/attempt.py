@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from dataclasses import dataclass
+from typing import assert_never
 
 from runner import protocol
 from runner.clock import TICK, Grace, Task, allowing
@@ -11,7 +12,7 @@ from runner.coordination.hooks import HooksLock
 from runner.coordination.lock import Lock
 from runner.coordination.orphans import WarehouseJobs
 from runner.logs import Log
-from runner.migrate import format1
+from runner.migrate import stores as migrate
 from runner.outcome import Ending, Failed, RunError
 from runner.phrases import count, some
 from runner.project.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
@@ -151,37 +152,72 @@ class Attempt(Conversation):
         except Exception as fault:
             self._fault = fault
 
-    def offer_cache(self) -> protocol.CacheOffer:
-        return self._cache.offer()
+    def reply_to(self, question: protocol.AnyQuestion) -> object:
+        context = self._context
+        match question:
+            case protocol.WantCache():
+                return self._cache.offer()
+            case protocol.WantBaseline():
+                job, setup = self._record.execution.job, context.requests.setup
+                return migrate.baseline(context.store, job, context.settings, setup, self.worker.give_file)
+            case protocol.WantRecords():
+                return context.requests.migration.records(self._ledger.read(question.keys), question.writers)
+            case protocol.WantProduction():
+                production = Ledger(context.services.store(context.settings.production_store), owner="")
+                return protocol.Production(production.read(question.keys), context.archive.earlier_findings().tables)
+            case protocol.WantTurn():
+                return self._turn.claim(question.claims)
+            case protocol.Ready():
+                # An earlier build of this run is about to give up its claims.
+                self._ledger.settle()
+                self._jobs.take_over(question.bigquery, question.invocation_id)
+                context.lock.tickets.look_around()
+            case protocol.WantHooks():
+                self._hooks.acquire(self._jobs)
+            case protocol.Planned():
+                self._adopt_plan(question)
+            case protocol.MarkTable():
+                self._ledger.settle([question.key])
+            case protocol.KeepDocs():
+                parts = (self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES)
+                context.archive.keep_docs(parts, self._lease.check)
+                self._record.note_docs()
+            case _:
+                assert_never(question)
+        return None
 
-    def on_parsed(self, parsed: protocol.Parsed) -> None:
-        self._cache.note_parse(parsed)
+    def hear(self, news: protocol.News) -> None:
+        match news:
+            case protocol.Parsed():
+                self._cache.note_parse(news)
+            case protocol.NodeStarted():
+                self._running.append(news.node)
+                self._record.update(news.node, {"status": "running"})
+                self._log.show_running(self._running)
+            case protocol.NodeFinished():
+                self._note_result(news)
+            case protocol.Billed():
+                self._context.meter.add(news.bytes_billed, news.slot_ms, news.is_bound)
+                self._attempts.note_bytes(news.bytes_billed, news.is_bound)
+            case protocol.SaveTable():
+                self._ledger.save_table(news.key, news.table)
+            case protocol.SaveTest():
+                self._ledger.save_test(news.key, news.test, news.passed, news.is_last)
+            case protocol.Suspects():
+                self._attempts.note_suspects(news.keys)
+            case protocol.ClaimsChanged():
+                self._turn.change(news)
+            case protocol.Awaiting():
+                self._turn.await_tables(news)
+            case protocol.HooksDone():
+                if news.have_succeeded:
+                    self._hooks.release(have_jobs_ended=True)
+            case protocol.Checked():
+                self._context.archive.findings = news.findings
+            case _:
+                super().hear(news)
 
-    def offer_baseline(self) -> protocol.BaselineOffer:
-        context, job = self._context, self._record.execution.job
-        return format1.baseline(context.store, job, context.settings, context.requests.setup, self.worker.give_file)
-
-    def open_warehouse(self, question: protocol.Ready) -> None:
-        # An earlier build of this run is about to give up its claims.
-        self._ledger.settle()
-        self._jobs.take_over(question.bigquery, question.invocation_id)
-        self._context.lock.tickets.look_around()
-
-    def take_turn(self, question: protocol.WantTurn) -> protocol.Turn:
-        return self._turn.claim(question.claims)
-
-    def take_hooks(self, question: protocol.WantHooks) -> None:
-        self._hooks.acquire(self._jobs)
-
-    def on_turn_news(self, news: protocol.HooksDone | protocol.ClaimsChanged | protocol.Awaiting) -> None:
-        if isinstance(news, protocol.ClaimsChanged):
-            self._turn.change(news)
-        elif isinstance(news, protocol.Awaiting):
-            self._turn.await_tables(news)
-        elif news.have_succeeded:
-            self._hooks.release(have_jobs_ended=True)
-
-    def adopt_plan(self, question: protocol.Planned) -> None:
+    def _adopt_plan(self, question: protocol.Planned) -> None:
         plan = self._plan = question.plan
         self._attempts.note_matches(question.matched)
         pending = {node: NodeResult(status="pending") for node in (*plan.parents, *plan.steps)}
@@ -190,47 +226,7 @@ class Attempt(Conversation):
         self._record.publish()
         log_plan(self._log, plan)
 
-    def offer_inheritance(self, question: protocol.WantInheritance) -> protocol.Inheritance:
-        batches = format1.owed_batches(self._context.store, question.batched_tables, self._log)
-        return protocol.Inheritance(self._context.requests.appended_in_format1(), batches)
-
-    def mark_table(self, question: protocol.MarkTable) -> None:
-        self._ledger.settle([question.key])
-
-    def keep_docs(self, question: protocol.KeepDocs) -> None:
-        parts = (self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES)
-        self._context.archive.keep_docs(parts, self._lease.check)
-        self._record.note_docs()
-
-    def offer_production(self, question: protocol.WantProduction) -> protocol.Production:
-        context = self._context
-        production = Ledger(context.services.store(context.settings.production_store), owner="")
-        return protocol.Production(production.read(question.keys), context.archive.earlier_findings().tables)
-
-    def on_checked(self, news: protocol.Checked) -> None:
-        self._context.archive.findings = news.findings
-
-    def on_record(self, news: protocol.MarkAhead | protocol.SaveTable | protocol.SaveTest) -> None:
-        if isinstance(news, protocol.MarkAhead):
-            self._ledger.mark_ahead(news.key)
-        elif isinstance(news, protocol.SaveTable):
-            self._ledger.save_table(news.key, news.table, news.expects_tests)
-        else:
-            self._ledger.save_test(news.key, news.test, news.passed, news.is_last)
-
-    def on_suspects(self, news: protocol.Suspects) -> None:
-        self._attempts.note_suspects(news.keys)
-
-    def on_billed(self, news: protocol.Billed) -> None:
-        self._context.meter.add(news.bytes_billed, news.slot_ms, news.is_bound)
-        self._attempts.note_bytes(news.bytes_billed, news.is_bound)
-
-    def on_node_started(self, news: protocol.NodeStarted) -> None:
-        self._running.append(news.node)
-        self._record.update(news.node, {"status": "running"})
-        self._log.show_running(self._running)
-
-    def on_node_finished(self, news: protocol.NodeFinished) -> None:
+    def _note_result(self, news: protocol.NodeFinished) -> None:
         node, result = news.node, self._log.mask(news.result) | {"status": news.result["status"]}
         # Only now, since a secret that was cut in two could no longer be masked.
         for field, most in (("message", _MOST_MESSAGE), ("compiled_sql", _MOST_SQL)):

@@ -1,7 +1,7 @@
 """The whole run, top to bottom. Every end but success leaves as an exception, and the caller releases the lock."""
 
 from runner.outcome import Ending
-from runner.run.steps import Run
+from runner.run.stages import Run
 
 
 def run_job(run: Run) -> Ending:

@@ -9,10 +9,10 @@ import msgspec
 from runner.clock import Task
 from runner.execution import Execution
 from runner.logs import Log
-from runner.logs.masking import SECRET_PREFIX
-from runner.migrate import format1
+from runner.migrate.stores import Migration
 from runner.project.fingerprint import Code
-from runner.records import ANNOUNCED, CALLERS, Tokens, digest, request_token
+from runner.project.names import SECRET_PREFIX
+from runner.records import ANNOUNCED, Tokens, digest, request_token
 from runner.run.services import Services
 from runner.settings import Settings
 from runner.state.attempts import Attempts
@@ -58,6 +58,9 @@ class Requests:
             CompletionNote(store, folder, execution.token, secrets, log) for folder in self._folders
         )
         self._trigger_id = settings.trigger.id if settings.trigger else None
+        self.migration = Migration(
+            store, self._folders[0] or self._folders[1], self.triggers, self._origin, self.caller, log
+        )
         self._last: Completion | None = None
         self._announcements: dict[str, list[str]] = {}
 
@@ -150,14 +153,9 @@ class Requests:
     def attempts_at(self, serving: Serving) -> Attempts:
         folder = self._folders[0] or self._folders[1]
         store = self._store if folder else self._store.nowhere()
-        return Attempts(store, str(folder), serving.request, self.setup.id, self._execution, self._log)
-
-    def appended_in_format1(self) -> dict[str, Tokens]:
-        if not (folder := self._folders[0] or self._folders[1]):
-            return {}
-        done = self._last if self._origin else self._by_caller.load()
-        tokens = self.tokens_of(done.triggers) if done and self._origin else {CALLERS: self.caller}
-        return format1.completed(done, tokens) | format1.appended(self._store, folder, self._origin, self.caller)
+        return Attempts(
+            store, str(folder), serving.request, self.setup.id, self._execution, self._log, self.migration.attempts
+        )
 
     def record_success(self, serving: Serving, statuses: dict[str, str]) -> None:
         markers = self._announcements.keys() & set(map(self.triggers.token, serving.triggers))

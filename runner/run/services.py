@@ -16,7 +16,7 @@ from runner.store import Store, backend_for
 from runner.store.base import Backend
 from runner.store.location import Location
 from runner.store.nowhere import Nowhere
-from runner.warehouse import Warehouse
+from runner.warehouse.base import Jobs
 
 
 class Worker(Protocol):
@@ -36,7 +36,7 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-def _bigquery(target: BigQueryTarget, clock: Clock) -> Warehouse:
+def _bigquery(target: BigQueryTarget, clock: Clock) -> Jobs:
     from runner.warehouse.bigquery.client import BigQuery
 
     return BigQuery(target, clock)
@@ -48,7 +48,7 @@ class Services:
     backend_for: Callable[[Location], Backend] = backend_for
     scan: Callable[[Path, Path], fingerprint.Code] = fingerprint.scan
     launch: Callable[[Settings], Worker] = WorkerProcess
-    bigquery: Callable[[BigQueryTarget, Clock], Warehouse] = _bigquery
+    bigquery: Callable[[BigQueryTarget, Clock], Jobs] = _bigquery
 
     def store(self, location: Location | None) -> Store:
         return Store(self.backend_for(location) if location else Nowhere(), self.clock)

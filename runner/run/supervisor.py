@@ -17,7 +17,7 @@ from runner.reporting.record import RunRecord
 from runner.reporting.status import RunStatus
 from runner.run.job import run_job
 from runner.run.services import Services
-from runner.run.steps import Run
+from runner.run.stages import Run
 from runner.settings.options import RawSettings
 from runner.settings.work import describe_work
 from runner.store import Store

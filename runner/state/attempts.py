@@ -1,6 +1,7 @@
 """The attempts at a request: how many have failed, what they billed, and what they have taught a retry."""
 
 import copy
+from collections.abc import Callable
 from typing import ClassVar
 
 import msgspec
@@ -8,11 +9,10 @@ from msgspec.structs import asdict
 
 from runner.execution import Execution
 from runner.logs import Log
-from runner.migrate import format1
 from runner.outcome import Ending, Refused, Stopped, TimedOut, WorkerKilled
 from runner.phrases import count, timestamp
 from runner.records import digest
-from runner.state.request import Marks, Request, differences
+from runner.state.request import AttemptResult, Request, differences
 from runner.store import Store
 from runner.store.documents import OwnedDocument, load
 from runner.store.publisher import Publisher
@@ -30,7 +30,7 @@ class State(msgspec.Struct):
     # How many have begun, counting each try of a Cloud Run task.
     begun: int = 0
     # By run id.
-    attempts: dict[str, Marks] = {}
+    attempts: dict[str, AttemptResult] = {}
     ever_built: list[str] = []
     # For each source upstream of a failure: the attempt in which that happened.
     suspects: dict[str, int] = {}
@@ -51,20 +51,29 @@ class State(msgspec.Struct):
 class Attempts:
     """It takes up what is stored, if that is this request's. Nothing is written until `begin`."""
 
-    def __init__(self, store: Store, folder: str, request: Request, setup: str, execution: Execution, log: Log) -> None:
+    def __init__(
+        self,
+        store: Store,
+        folder: str,
+        request: Request,
+        setup: str,
+        execution: Execution,
+        log: Log,
+        migrated: Callable[[], State | None],
+    ) -> None:
         self.state = State(request, setup, store.clock.wall())
         # None for a retry.
         self.why_afresh: str | None = "this is the request's first attempt"
         self._execution = execution
         self._log = log
         self._ever_built: set[str] = set()
-        self._earlier_marks: Marks | None = None
+        self._earlier_marks: AttemptResult | None = None
         name = f"{folder}/attempts.json"
         found = load(store, name, State)
         if found.damaged:
             self.why_afresh = "the record of its attempts is damaged"
             log.warning("resume", f"{store.uri(name)} is damaged, so this request starts afresh.")
-        elif stored := found.body or _from_format1(store, folder):
+        elif stored := found.body or migrated():
             self._take_up(stored)
         self._publisher = Publisher(OwnedDocument(store, name, execution.token, found.generation), self._snapshot)
 
@@ -171,18 +180,4 @@ class Attempts:
 
     def _mark(self, **marks: bool) -> None:
         run = self._execution.run_id
-        self.state.attempts[run] = msgspec.structs.replace(self.state.attempts.get(run, Marks()), **marks)
-
-
-def _from_format1(store: Store, folder: str) -> State | None:
-    if (old := format1.progress(store, folder)) is None:
-        return None
-    setup = old.request
-    return State(
-        Request.of(setup, setup.trigger),
-        setup.id,
-        old.started_at,
-        attempts=old.attempts,
-        last_failure=old.last_failure,
-        bytes_billed=old.bytes_billed,
-    )
+        self.state.attempts[run] = msgspec.structs.replace(self.state.attempts.get(run, AttemptResult()), **marks)

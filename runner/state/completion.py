@@ -22,7 +22,6 @@ class Completion(msgspec.Struct, frozen=True):
     statuses: dict[str, str]
     # The triggers that came with those, and were set aside for a build of their own.
     set_aside: list[Entry] = msgspec.field(default_factory=list, name="backlog")
-    # None in a store of format 1.
     request: Request | None = None
     # It served triggers that had been set aside, and so left out the full refresh.
     kept_rows: bool = msgspec.field(default=False, name="followed_another")

@@ -25,16 +25,8 @@ class _Entry:
     # As it is to be, and as it is in the store.
     record: Record
     stored: Record
-    # While it is marked as dirty ahead of its turn: what is true of the table.
-    untouched: TableRecord | None = None
     is_being_written: bool = False
     waiting: list[Event] = field(default_factory=list)
-
-
-def _set_table(entry: _Entry, table: TableRecord, untouched: TableRecord | None = None) -> None:
-    entry.untouched = untouched
-    if table != entry.record.table:
-        entry.record = replace(entry.record, table=table)
 
 
 class Ledger:
@@ -51,10 +43,7 @@ class Ledger:
         """From the store, since another run may have written them. What this run has yet to write stands."""
         self._clock.each(self._open, keys, _AT_ONCE)
         with self._mutex:
-            entries = {key: self._entries[key] for key in keys}
-            return {
-                key: replace(each.record, table=each.untouched or each.record.table) for key, each in entries.items()
-            }
+            return {key: self._entries[key].record for key in keys}
 
     def _open(self, key: str) -> None:
         name, entry = f"{LEDGER}{key}.json", self._entries.get(key)
@@ -71,25 +60,11 @@ class Ledger:
         found = load(self._store, name, Record)
         return found.body or Record(TableRecord(is_damaged=found.damaged)), found.generation
 
-    def mark_ahead(self, key: str) -> None:
+    def save_table(self, key: str, table: TableRecord) -> None:
         entry = self._entries[key]
         with self._mutex:
-            table = entry.record.table
-            _set_table(entry, replace(table, is_dirty=True), untouched=entry.untouched or table)
-        self._write_soon(entry)
-
-    def save_table(self, key: str, table: TableRecord, expects_tests: bool = False) -> None:
-        """A write now would hold up that of quick tests, so it then waits as long for them, to go with theirs."""
-        entry = self._entries[key]
-        with self._mutex:
-            _set_table(entry, table)
-        if expects_tests and (seconds := self._store.backend.write_interval):
-            Task(self._clock, lambda: self._write_after(entry, seconds))
-        else:
-            self._write_soon(entry)
-
-    def _write_after(self, entry: _Entry, seconds: float) -> None:
-        self._clock.event().wait(seconds)
+            if table != entry.record.table:
+                entry.record = replace(entry.record, table=table)
         self._write_soon(entry)
 
     def save_test(self, key: str, test: str, passed: Built | None, is_last: bool) -> None:
@@ -106,12 +81,9 @@ class Ledger:
             raise self._fatal
 
     def settle(self, keys: Collection[str] | None = None) -> None:
-        """Return once these records, or all, are in the store. A mark whose table's turn has not come is taken back."""
+        """Return once these records, or all, are in the store."""
         entries = self._entries.copy()
         wanted = entries.values() if keys is None else [entries[key] for key in keys if key in entries]
-        with self._mutex:
-            for entry in wanted:
-                _set_table(entry, entry.untouched or entry.record.table)
         self._clock.each(self._settle, [entry for entry in wanted if entry.record is not entry.stored], _AT_ONCE)
 
     def _settle(self, entry: _Entry) -> None:

@@ -3,9 +3,8 @@
 import msgspec
 
 from runner.execution import Execution
-from runner.logs.masking import SECRET_PREFIX
 from runner.project.fingerprint import Code
-from runner.project.names import PER_RUN_VARIABLES
+from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
 from runner.project.plan import Step
 from runner.records import digest
 from runner.settings import Settings
@@ -56,7 +55,7 @@ class Request(msgspec.Struct, frozen=True):
         return digest(msgspec.structs.astuple(self))
 
 
-class Marks(msgspec.Struct, frozen=True):
+class AttemptResult(msgspec.Struct, frozen=True):
     """How one attempt went."""
 
     failed: bool = False

@@ -1,26 +1,18 @@
-"""BigQuery, as the supervisor reaches it without dbt."""
+"""The warehouse is chosen here, once. No code outside this package asks which it is."""
 
-from collections.abc import Callable
-from typing import NotRequired, Protocol, TypedDict
-
-
-class Invocation(TypedDict):
-    """One invocation of dbt, by which its BigQuery jobs are found. The lock stores it."""
-
-    id: str
-    # None when its name is a secret. The next run then looks in its own project.
-    project: str | None
-    location: str | None
-    account: NotRequired[str | None]
-    # The wall times between which it can have started a job.
-    since: NotRequired[float]
-    until: NotRequired[float]
+from runner.warehouse.base import Connection, Warehouse
 
 
-class Warehouse(Protocol):
-    @property
-    def account(self) -> str | None: ...
+def warehouse_behind(connection: Connection) -> Warehouse:
+    """It connects when it is first used. Each warehouse's libraries are imported only for that warehouse."""
+    if connection.kind == "bigquery":
+        from runner.warehouse.bigquery.warehouse import BigQueryWarehouse
 
-    def cancel_orphans(self, invocation: Invocation, warn: Callable[[str], None]) -> int: ...
+        return BigQueryWarehouse.behind(connection)
+    if connection.kind == "duckdb" and not connection.option("remote"):
+        from runner.warehouse.duckdb import DuckDbWarehouse
 
-    def cancel_jobs(self, invocation: Invocation) -> int: ...
+        return DuckDbWarehouse(connection)
+    from runner.warehouse.other import OtherWarehouse
+
+    return OtherWarehouse(connection)

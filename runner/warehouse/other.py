@@ -1,34 +1,26 @@
 """A warehouse that has no stamps. A retry can still tell that a table is gone, or has gained rows."""
 
-from collections.abc import Callable
-from typing import Literal
+from sqlglot import Dialect
 
 from runner.sql import Name
-from runner.warehouse.base import Description, digest, unchecked, unknown
+from runner.warehouse.base import Connection, Description, Warehouse, digest, unchecked, unknown
 
-# Whether it is there, and its rows if they were asked for.
-Found = tuple[Literal["table", "view", "missing"], int | None]
 _DOUBT = "is in a warehouse whose tables dbt-runner cannot check"
 
 
-class OtherCatalog:
-    def __init__(
-        self, dialect: str, home: Name, look_up: Callable[[Name, bool], Found], faults: tuple[type[Exception], ...]
-    ) -> None:
-        """`home` is the profile's database, if the warehouse has them, and its schema."""
-        self.dialect = dialect
-        self._home = home
-        self._look_up = look_up
-        self._faults = faults
+class OtherWarehouse(Warehouse):
+    def __init__(self, connection: Connection) -> None:
+        self.dialect = connection.kind if Dialect.get(connection.kind) else ""
+        self._connection = connection
 
     def resolve(self, name: Name, within: Name | None = None) -> Name:
-        lacking = max(0, len(self._home) + 1 - len(name))
-        return (*self._home[:lacking], *name)
+        home = self._connection.home
+        return (*home[: max(0, len(home) + 1 - len(name))], *name)
 
     def table(self, name: Name, count_rows: bool) -> Description:
         try:
-            kind, rows = self._look_up(name, count_rows)
-        except self._faults as error:
+            kind, rows = self._connection.look_up(name, count_rows)
+        except self._connection.faults as error:
             return unknown("table", unchecked(error))
         return Description(kind, digest(kind, rows), content=digest(rows), rows=rows, doubt=_DOUBT)
 

@@ -1,37 +1,51 @@
-"""Gives each planned node its visit, and keeps what the visits of one build have to know of each other."""
+"""Gathers what a node's rule needs and keeps what it leaves, with all that the nodes of one build share."""
 
 import statistics
+import time
+import uuid
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from dataclasses import replace as amend
 
-from runner.project.node import Blueprint, Rendering, key_of, label_of
-from runner.project.plan import WHY_NAMED, WHY_NO_REUSE, NodeResult, Plan, is_failure, is_good, kind_of, reachable
-from runner.protocol import BuildOrder, Inheritance, LogLine, Suspects
-from runner.records import TableRecord, digest
-from runner.reuse.currency import loaded
+from msgspec.structs import replace
+
+from runner.project.graph import Project
+from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
+from runner.project.plan import NodeResult, Plan, is_failure, is_good, kind_of, reachable
+from runner.project.reasons import Explanation, Why
+from runner.protocol import BuildOrder, LogLine, Suspects
+from runner.records import Built, TableRecord
+from runner.reuse.currency import Action, Decision, Observation, RequestState, loaded
+from runner.reuse.rules import AppendRule, BatchRule, NodeState, Rule
 from runner.sql import Name
 from runner.warehouse.base import Description
-from runner.worker.ledger import Line
-from runner.worker.lookahead import Lookahead
-from runner.worker.visits import AppendVisit, BatchVisit, NodeRun, Surroundings, Visit
+from runner.worker.claims import Turns
+from runner.worker.engine.base import Execution, Specs
+from runner.worker.ledger import LedgerCache
+from runner.worker.observe import Observer
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What the bookkeeper has to know of the project."""
+@dataclass
+class Visit:
+    """How far a node got. One that fails to compile is neither seen nor decided."""
 
-    blueprints: Mapping[str, Blueprint]
-    parents: Callable[[str], Collection[str]]
-    # The node that writes each table.
-    owners: Mapping[Name, str]
-    is_blind_append: Callable[[str], bool]
-    is_fed_triggers: Callable[[str], bool]
-    relation_of: Callable[[str], str]
-    # Tables whose own stamps a `state:` term found to have moved.
-    moved: Collection[str]
-    is_sampled: bool
-    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
-    with_one_off_vars: Collection[str] = ()
+    rule: Rule
+    seen: Observation | None = None
+    decision: Decision | None = None
+
+    def explain(self, execution: Execution) -> NodeResult:
+        result, decision = NodeResult(status=execution.status), self.decision
+        if not (decision and self.seen) or decision.action is Action.FAIL:
+            return result
+        result["why"] = str(decision.reason)
+        if decision.reuses and is_good(result):
+            earlier = decision.reused
+            result["reused_from"] = earlier.run_id if earlier and earlier.run_id else "an earlier run"
+            result["saved_seconds"] = earlier.seconds if earlier else 0
+            result["saved_bytes"] = earlier.bytes_billed if earlier else 0
+        elif self.seen.audit_candidates and decision.reason is self.seen.impurity:
+            result["audit_candidates"] = list(self.seen.audit_candidates)
+        return result
 
 
 def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder) -> bool:
@@ -41,182 +55,209 @@ def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder)
     return table.kind == "missing" or bool(is_own or (record.is_sample and built and built.stamp == table.stamp))
 
 
+@dataclass(kw_only=True)
 class Bookkeeper:
-    def __init__(
-        self, subject: Subject, around: Surroundings, plan: Plan, inheritance: Inheritance, line: Line
-    ) -> None:
-        self._subject = subject
-        self._blueprints = subject.blueprints
-        self._around = around
-        self._planned = {node.unique_id: node for node in plan.nodes}
-        self._inheritance = inheritance
-        self._line = line
-        self._writers = {key_of(name): node for name, node in subject.owners.items()}
+    order: BuildOrder
+    plan: Plan
+    project: Project
+    specs: Specs
+    ledger: LedgerCache
+    observer: Observer
+    turns: Turns
+    # For each source upstream of a failure: the attempt in which that happened.
+    suspects: Mapping[str, int]
+    # The list of triggers may reach a node other than by `env_var` as it is compiled.
+    is_fed_triggers: Callable[[str], bool]
+    # Tables whose own stamps a `state:` term found to have moved.
+    moved: Collection[str] = ()
+    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
+    with_one_off_vars: Collection[str] = ()
+    # What is really sent of a node's statements.
+    as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
+
+    def __post_init__(self) -> None:
+        order = self.order
+        if self.project.is_sampled:
+            # Its rows serve no one.
+            self.order = replace(order, caller=[uuid.uuid4().hex])
+        self._request = RequestState(
+            order.request, time.time(), bool(order.triggers), self.suspects, order.was_complete
+        )
+        self._planned = {node.unique_id: node for node in self.plan.nodes}
+        self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
-        # These are replaced whole, so a mark too many costs one build and can double no row.
-        sure = (
-            self._blueprints[node]
-            for node in self._planned
-            if kind_of(node) == "model" and self.knows(node) and self._must_build(node)
-        )
-        replaced = [node for node in sure if node.shape in ("table", "view") and not subject.is_sampled]
-        self._lookahead = Lookahead(replaced, self._may_mark_ahead, line)
-
-    def _must_build(self, unique_id: str) -> str | None:
-        named = WHY_NAMED if self._planned[unique_id].is_named else None
-        return {"none": WHY_NO_REUSE, "upstream": named, "all": None}[self._around.order.reuse]
-
-    def _may_mark_ahead(self, node: Blueprint) -> bool:
-        if not self._around.neighbours.have_finished_with(node.key):
-            return False
-        self._around.memory.fetch([node.key])
-        built = self._around.memory.built(node)
-        # A retry may reuse what its own request has built.
-        return built is not None and built.request != self._around.circumstances.request
-
-    def knows(self, unique_id: str) -> bool:
-        return unique_id in self._blueprints
 
     def after_start_hooks(self) -> None:
         """They may have written any table. The sources take longest to stamp, so all are asked for at once."""
-        stamps, nodes = self._around.examiner.stamps, filter(self.knows, self._planned)
-        stamps.forget_all()
-        declared = dict.fromkeys(name for node in nodes for name in self._blueprints[node].declared)
-        stamps.ask_for((name, False) for name in declared if name not in self._subject.owners)
-        self._lookahead.advance()
-
-    def recall(self, unique_id: str) -> None:
-        """Read again those of its records that an earlier ticket has written meanwhile."""
-        node = self._blueprints[unique_id]
-        self._around.memory.fetch(self._blueprints[each].key for each in (unique_id, *node.parents))
+        self.observer.stamps.forget_all()
+        declared = (name for node in self._planned if node in self.specs for name in self.specs[node].declared)
+        self.observer.stamps.ask_for(Relation(name) for name in declared if key_of(name) not in self._writers)
 
     def usual_seconds(self, nodes: Collection[str]) -> dict[str, float]:
         """By their last builds. A node with none is taken to be like the others."""
-        memory = self._around.memory
-        blueprints = [self._blueprints[node] for node in nodes if self.knows(node)]
-        builds = {n.unique_id: memory.built(n) if n.is_test else memory.table(n.key).built for n in blueprints}
+        builds = {node: self.ledger.last_build(self.specs[node]) for node in nodes if node in self.specs}
         known = {node: built.seconds for node, built in builds.items() if built and built.seconds}
         typical = statistics.median(known.values()) if known else 1
         return {node: known.get(node, typical if node in builds else 0) for node in nodes}
 
-    def reason_to_leave(self, unique_id: str) -> str | None:
-        """Why an added node is neither built nor checked."""
-        node, planned, examiner = self._blueprints[unique_id], self._planned[unique_id], self._around.examiner
-        why = None
-        if planned.is_named:
-            return None
-        if node.is_test:
-            why = "the table that it tests was left as it is" if self._left.intersection(node.parents) else None
-        elif self._subject.is_sampled and node.shape != "routine" and examiner.own(node).kind != "missing":
-            why = "it exists, and this run builds no real data"
-        elif (planned.is_stop or unique_id in self._subject.with_one_off_vars) and not lacks_real_table(
-            self._around.memory.table(node.key), examiner.own(node), self._around.order
-        ):
-            why = "it was missing when the run began, and has been built since"
-        elif planned.is_behind_source and (own := examiner.own(node)).kind != "missing":
-            table = self._around.memory.table(node.key)
-            if not (table.is_dirty or (table.built and table.built.stamp == own.stamp)):
-                why = "something else may load its table"
-                advice = "Name the seed in the selection to load it."
-                said = (
-                    f"{label_of(node.table)} is a seed and a source, and the seed is not known to have written it last."
-                )
-                self._line.send(LogLine("WARNING", f"{said} It is left as it is. {advice}"))
-        if why:
-            self._left.add(unique_id)
-        return why
+    def await_asked(self, unique_id: str, sql: str, table: Name) -> None:
+        if not self.turns.is_exclusive:
+            asked = [Relation(self.observer.warehouse.resolve(table))] if table else self.observer.read_by(sql)
+            self.turns.await_inputs(unique_id, {relation.key: label_of(relation.name) for relation in asked})
 
-    def holds_only_a_sample(self, unique_id: str) -> bool:
-        node = self._blueprints[unique_id]
-        table = self._around.memory.table(node.key)
-        if self._subject.is_sampled or not table.is_sample or kind_of(unique_id) != "model":
+    def recall(self, unique_id: str) -> NodeSpec:
+        """Read again those of its records that an earlier ticket has written meanwhile."""
+        node = self.specs[unique_id]
+        self.ledger.fetch(self.specs[each].key for each in (unique_id, *node.parents))
+        return node
+
+    def reason_to_leave(self, node: NodeSpec) -> Explanation | None:
+        """Why an added node is neither built nor checked."""
+        if self._planned[node.unique_id].is_named or not (why := self._why_left(node)):
+            return None
+        self._left.add(node.unique_id)
+        if why is Why.LOADED_ELSEWHERE:
+            said = f"{label_of(node.table)} is a seed and a source, and the seed is not known to have written it last."
+            self.ledger.line.send(
+                LogLine("WARNING", f"{said} It is left as it is. Name the seed in the selection to load it.")
+            )
+        return Explanation(why)
+
+    def _why_left(self, node: NodeSpec) -> Why | None:
+        planned, table = self._planned[node.unique_id], self.ledger.table(node.key)
+        if node.is_test:
+            return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
+        if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
+            return Why.NO_REAL_DATA
+        was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
+        if was_missing and not lacks_real_table(table, self.observer.own(node), self.order):
+            return Why.BUILT_MEANWHILE
+        if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
+            return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE
+        return None
+
+    def holds_only_a_sample(self, node: NodeSpec) -> bool:
+        table = self.ledger.table(node.key)
+        if self.project.is_sampled or not table.is_sample or kind_of(node.unique_id) != "model":
             return False
         # If something else has written it since, its rows may be real.
-        return bool(table.built and table.built.stamp == self._around.examiner.own(node).stamp)
+        return bool(table.built and table.built.stamp == self.observer.own(node).stamp)
 
-    def has_build(self, unique_id: str) -> bool:
-        self.recall(unique_id)
-        return self._around.memory.built(self._blueprints[unique_id]) is not None
-
-    def would_reuse(self, unique_id: str, rendering: Rendering) -> bool:
-        return self.begin(unique_id, is_batched=False, is_refresh=rendering.is_refresh).would_reuse(rendering)
-
-    def discard(self, unique_id: str) -> None:
-        """Its table is about to be dropped."""
-        node = self._blueprints[unique_id]
-        self._around.memory.mark(node.key, TableRecord(is_dirty=True))
-        self._around.examiner.stamps.forget([node.table])
-
-    def _is_fed_triggers(self, unique_id: str) -> bool:
-        """In a way that its own rendering will not show."""
-        parents = self._planned[unique_id].parents
-        return self._subject.is_fed_triggers(unique_id) or any(self._planned[each].reads_triggers for each in parents)
-
-    def _is_reloaded(self, node: Blueprint) -> bool:
-        """Since it was built, a step of this request has loaded other rows into a source above it."""
-        circumstances, built = self._around.circumstances, self._around.memory.table(node.key).built
-        if not circumstances.suspects:
-            return False
-        attempt = built.attempt if built and built.request == circumstances.request else 0
-        above = filter(self.knows, reachable([node.unique_id], self._subject.parents))
-        keys = (key_of(name) for each in above for name in self._blueprints[each].declared)
-        return any(circumstances.suspects.get(loaded(key), 0) > attempt for key in keys)
-
-    def begin(self, unique_id: str, is_batched: bool, is_refresh: bool) -> Visit:
-        node, planned, around = self._blueprints[unique_id], self._planned[unique_id], self._around
-        if not node.is_test:
-            self._lookahead.advance(begun=unique_id)
-        revisions = around.memory.parent_revisions(node, self._blueprints)
-        # Under these flags an added node is built only if it is missing.
-        is_unasked = not planned.is_named or around.memory.table(node.key).is_sample
-        leaves_sample = self._subject.is_sampled and is_unasked and not node.is_test
-        leaves_sample |= unique_id in self._subject.with_one_off_vars
-        facts = node, around, self._must_build(unique_id), revisions, unique_id in self._subject.moved, leaves_sample
+    def rule_for(self, node: NodeSpec, is_batched: bool, is_refresh: bool) -> Rule:
+        unique_id, table = node.unique_id, self.ledger.table(node.key)
+        planned, is_sampled = self._planned[unique_id], self.project.is_sampled
+        # Under --empty and --sample an added node is built only if it is missing.
+        is_sample = is_sampled and (not planned.is_named or table.is_sample) and not node.is_test
+        named = Why.NAMED if planned.is_named else None
+        state = NodeState(
+            node=node,
+            order=self.order,
+            request=self._request,
+            table=table,
+            earlier=self.ledger.built(node),
+            must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
+            parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
+            is_modified=unique_id in self.moved,
+            leaves_sample=is_sample or unique_id in self.with_one_off_vars,
+            describe=lambda: self.observer.own(node),
+            count=lambda: self.observer.warehouse.table(node.table, count_rows=True),
+        )
         if is_batched:
-            owed = self._inheritance.batches.get(digest(self._subject.relation_of(unique_id)), [])
-            return BatchVisit(*facts, inherited=owed, is_sampled=self._subject.is_sampled)
-        if kind_of(unique_id) == "model" and not node.starts_afresh and self._subject.is_blind_append(unique_id):
-            served = self._inheritance.appends.get(unique_id, {})
-            return AppendVisit(
-                *facts,
-                inherited=served,
-                reads_triggers=self._is_fed_triggers(unique_id),
-                is_refresh=is_refresh,
-                is_reloaded=self._is_reloaded(node),
+            return BatchRule(state, is_sampled)
+        if kind_of(unique_id) == "model" and not node.starts_afresh and self.project.is_blind_append(unique_id):
+            is_fed = self.is_fed_triggers(unique_id) or any(
+                self._planned[each].reads_triggers for each in planned.parents
             )
-        return Visit(*facts)
+            return AppendRule(state, is_fed, is_refresh, self._is_reloaded(node, table.built))
+        return Rule(state)
 
-    def end(self, visit: Visit, run: NodeRun) -> NodeResult:
-        node, decision, earlier = visit.node, visit.decision, visit.earlier
-        visit.end(replace(run, referenced=list(map(self._around.examiner.catalog.resolve, run.referenced))))
-        read = visit.findings.present.inputs if visit.findings else map(key_of, node.declared)
-        self._inputs[node.unique_id] = list(read)
-        result: NodeResult = {"status": run.status}
-        if is_failure(result):
-            self._line.send(Suspects(self._sources_above(node.unique_id)))
-            if node.shape == "test":
-                self._end_build_after(node)
-        if decision:
-            result["why"] = decision.why
-        if decision and decision.reuses and is_good(result):
-            result["reused_from"] = earlier.run_id if earlier and earlier.run_id else "an earlier version's run"
-            result["saved_seconds"] = earlier.seconds if earlier else 0
-            result["saved_bytes"] = earlier.bytes_billed if earlier else 0
-        elif decision and visit.findings and visit.findings.audit_candidates and decision.why == visit.present.impurity:
-            result["audit_candidates"] = visit.findings.audit_candidates
-        return result
+    def _is_reloaded(self, node: NodeSpec, built: Built | None) -> bool:
+        """Since it was built, a step of this request has loaded other rows into a source above it."""
+        if not self.suspects:
+            return False
+        attempt = built.attempt if built and built.request == self.order.request else 0
+        above = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
+        keys = (key_of(name) for each in above if each in self.specs for name in self.specs[each].declared)
+        return any(self.suspects.get(loaded(key), 0) > attempt for key in keys)
 
-    def _end_build_after(self, test: Blueprint) -> None:
-        """The tables that a failed test has read may no longer lag behind their inputs, which someone may mend."""
-        read = (self._blueprints[self._writers[key]] for key in self._inputs[test.unique_id] if key in self._writers)
-        for table in (table for table in read if table.stands_for):
-            self._around.memory.save_failure(test, table.key)
+    def observe(self, rule: Rule, compiled: Compiled) -> Observation:
+        node, compiled = rule.state.node, self.as_sent(compiled)
+        if compiled.queries and not node.is_test:
+            # Its Jinja may have written its own table.
+            self.observer.stamps.forget([node.table])
+        while True:
+            changes = self.turns.changes
+            seen = self.observer.observe(node, compiled)
+            labels = {key: found.label for key, found in seen.inputs.items()}
+            # A table that was not claimed in advance may have been written while it was being stamped.
+            if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
+                break
+        if node.is_test or not rule.needs_own_stamp(seen):
+            return seen
+        own = self.observer.own(node)
+        # A view that cannot be looked into may hide any change below it from its readers.
+        return amend(seen, own=own, input_columns="" if own.doubt else seen.input_columns)
 
-    def _sources_above(self, unique_id: str) -> list[str]:
+    def record(self, visit: Visit, execution: Execution) -> None:
+        rule, seen, decision = visit.rule, visit.seen, visit.decision
+        node, ledger, stamps = rule.state.node, self.ledger, self.observer.stamps
+        executed = seen if decision and decision.executes else None
+        if seen and (executed or seen.writes):
+            own = [] if node.is_test else [node.table]
+            stamps.forget_all() if seen.writes is None else stamps.forget([*own, *seen.writes])
+        self._inputs[node.unique_id] = list(seen.inputs if seen else map(key_of, node.declared))
+        has_passed = execution.status in ("success", "pass", "warn")
+        built = self._as_built(rule, executed, execution) if executed and has_passed else None
+        if node.is_test:
+            ledger.note_test_done(node)
+        if decision and decision.renewed:
+            ledger.save_built(node, decision.renewed)
+        elif node.is_test and (built or not has_passed):
+            ledger.save_built(node, built)
+        elif executed:
+            table = ledger.table(node.key)
+            ledger.save(node.key, rule.completed(table, built) if built else rule.failed(table, executed))
+        if is_failure({"status": execution.status}):
+            self._note_failure(node)
+
+    def _as_built(self, rule: Rule, seen: Observation, execution: Execution) -> Built:
+        node, observer, begun = rule.state.node, self.observer, rule.begun(seen)
+        after = None if node.is_test else observer.own(node)
+        written = [Relation(name) for name in seen.writes or () if key_of(name) in seen.inputs]
+        stamped = {each.key: observer.input(each, observer.stamps.of(each)).stamp for each in written}
+        # "Then or now": rows that were in a streaming buffer leave it without a trace.
+        had_doubt = any(found.doubt for found in seen.inputs.values())
+        read_unseen = any(_is_unseen(node, seen, observer.warehouse.resolve(name)) for name in execution.referenced)
+        is_shown = (seen.input_columns or not (had_doubt or read_unseen)) and not (after and after.doubt)
+        looks_the_same = after and seen.own and seen.own.kind == "table" and after.content == seen.own.content
+        return replace(
+            begun,
+            statement=seen.statement if is_shown else "",
+            inputs=begun.inputs | stamped,
+            stamp=after.stamp if after else "",
+            is_settled=bool(looks_the_same and (execution.rows_affected == 0 or not seen.may_churn)),
+            seconds=round(execution.seconds, 3),
+            bytes_billed=execution.bytes_billed,
+            has_warned=execution.status == "warn",
+        )
+
+    def _note_failure(self, failed: NodeSpec) -> None:
+        """Someone may mend the sources above it, and what a failed test has read may no longer lag behind them."""
+
         def above(node: str) -> list[str]:
             by_name = (self._writers.get(key) for key in self._inputs.get(node, ()))
-            return [*self._subject.parents(node), *filter(None, by_name)]
+            return [*self.project.nodes[node].parents, *filter(None, by_name)]
 
-        keys = {key for node in reachable([unique_id], above) for key in self._inputs.get(node, ())}
-        return sorted(keys - self._writers.keys())
+        keys = {key for node in reachable([failed.unique_id], above) for key in self._inputs.get(node, ())}
+        self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
+        for key in self._inputs[failed.unique_id] if failed.shape == "test" else ():
+            if key in self._writers and self.specs[self._writers[key]].stands_for:
+                self.ledger.save_failure(failed, key)
+
+
+def _is_unseen(node: NodeSpec, seen: Observation, name: Name) -> bool:
+    # dbt's own temporary tables, a script's, and the lookups that it makes for grants.
+    is_dbts = name[-1].startswith(f"{node.table[-1]}__dbt") or name[-2].startswith("_")
+    is_dbts |= "information_schema" in ".".join(name).lower()
+    return not is_dbts and name != node.table and key_of(name) not in seen.inputs

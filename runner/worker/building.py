@@ -2,55 +2,144 @@
 
 import functools
 import gc
-import importlib
 import shutil
-import threading
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from runner.outcome import Refused
+from runner.planning.one_off import reached_by_vars, reads_window, refuse_to_rewrite
 from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
+from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
-from runner.project.plan import Plan
-from runner.protocol import Order, Planned, Ready, Verdict
+from runner.project.node import AFTER, BEFORE, START, label_of
+from runner.project.plan import GOOD_STATUSES, Plan
+from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
+from runner.records import digest
+from runner.sql import Name
+from runner.worker.bookkeeper import Bookkeeper, lacks_real_table
+from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
-from runner.worker.engine.dbt_core.events import Events
-from runner.worker.engine.dbt_core.old_ledger_access import LedgerAccess
-from runner.worker.engine.dbt_core.runner import LedgerHooks
-from runner.worker.engine.dbt_core.task import Build
-from runner.worker.steps import AFTER, BEFORE, Steps
+from runner.worker.claims import Turns
+from runner.worker.claims.needs import NeedsFinder
+from runner.worker.engine.base import Engine, Execution, Freshness
+from runner.worker.ledger import LedgerCache
+from runner.worker.node import run_node
+from runner.worker.observe import Observer
+from runner.worker.steps import Steps
+from runner.worker.triggers import TriggerFlow
 
 
 class Building:
-    def __init__(self, build: Build, order: Order, channel: Channel, events: Events, scratch: Path) -> None:
-        self.has_begun = False
-        self._build = build
+    """An order with no `build` only plans, and never touches the warehouse."""
+
+    def __init__(self, engine: Engine, order: Order, channel: Channel, scratch: Path) -> None:
+        self._engine = engine
         self._order = order
         self._channel = channel
-        self._events = events
         self._scratch = scratch
+        self._ledger = LedgerCache(channel)
+        self._turns = Turns(channel, self._forget)
+        self._is_ready = False
         self._matched = order.build.matched if order.build else {}
+        self._comparison: Comparison | None = None
+        # By key, the tables that the run has claimed.
+        self._claimed: Mapping[str, Name] = {}
+        channel.on_others = self._turns.hear
 
-    @functools.cached_property
-    def _ledger(self) -> LedgerAccess:
-        return LedgerAccess(self._build.task, self._build.project, self._channel, self._order.build, self._get_ready)
+    @property
+    def _build(self) -> BuildOrder:
+        assert self._order.build
+        return self._order.build
 
     @functools.cached_property
     def _steps(self) -> Steps:
-        return Steps(self._build, self._order, self._ledger, self._events, self._channel, self._scratch)
+        return Steps(
+            self._engine, self._order, self._channel, self._turns, lambda: self._observer.stamps, self._scratch
+        )
+
+    @functools.cached_property
+    def _observer(self) -> Observer:
+        engine, build = self._engine, self._build
+        owned, run_values = set(engine.specs.tables.values()), [*engine.run_values, build.run_id]
+        return Observer(engine.warehouse, self._ledger, owned, build.audit_columns, run_values, self._steps.loaders)
+
+    def run(self) -> Verdict:
+        engine, steps = self._engine, self._steps
+        if engine.project.is_sampled and self._build.triggers:
+            raise Refused("--empty and --sample build no real data, so they must not consume a trigger. Check `.env`.")
+        # Planning comes first, so that a bad selection is refused whatever the state of the warehouse.
+        methods = stateful_methods(engine.project, self._order.selection)
+        if "source_status" in methods or (methods and self._order.before):
+            outline = self._outline()
+            # What has changed depends on what the steps load.
+            self._have_warehouse_alone()
+            if not steps.run(BEFORE):
+                self._announce(outline)
+                return self._finish()
+        plan = self.plan()
+        engine.spare_from_one_off_flags([node.unique_id for node in plan.nodes if node.reason == "upstream"])
+        triggers = TriggerFlow(engine, self._build, steps.hooks)
+        plan = triggers.with_readers(plan)
+        self._claim(plan)
+        with_one_off_vars = self._check_one_off_vars(plan)
+        if first := triggers.to_serve_first(plan, self._ledger):
+            return Verdict(serve_first=first)
+        self._announce(plan)
+        if "source_status" in methods:
+            steps.warn_of_stale_sources()
+        if steps.run(BEFORE) and (not plan.nodes or self._run_nodes(plan, triggers, with_one_off_vars)):
+            steps.run(AFTER)
+        return self._finish()
 
     def plan(self) -> Plan:
-        project, compare = self._build.project, functools.partial(self._ledger.comparison, self._steps.freshness_of)
-        comparison = project.answer_states_with(compare)
-        plan = make_plan(project, self._order.selection, comparison, missing_among=self._ledger.missing_among)
+        comparison = self._comparison = self._compare(may_query=bool(self._order.build))
+        plan = make_plan(self._engine.project, self._order.selection, comparison, missing_among=self._missing_among)
         self._matched = comparison.matched
         self._steps.note_plan(plan)
         return replace(plan, steps=self._steps.ids, warnings=plan.warnings + self._check_window(plan))
 
+    def _outline(self) -> Plan:
+        """It leaves the warehouse alone, and so takes every source for fresher."""
+        self._get_ready()
+        plan = make_plan(self._engine.project, self._order.selection, self._compare(may_query=False), is_outline=True)
+        self._steps.note_plan(plan)
+        return replace(plan, steps=self._steps.ids, unresolved=[])
+
+    def _compare(self, may_query: bool) -> Comparison:
+        def freshness(sources: set[str]) -> Mapping[str, Freshness]:
+            self._have_warehouse_alone()
+            return self._steps.freshness_of(sources)
+
+        def observer() -> Observer:
+            self._have_warehouse_alone()
+            return self._observer
+
+        comparison: Comparison
+        if self._engine.has_state:
+            comparison = StateComparison(self._engine, freshness if may_query else None)
+        else:
+            comparison = LedgerComparison(self._engine, self._ledger, observer if may_query else None, self._matched)
+        self._engine.project.answer_states_with(comparison)
+        return comparison
+
+    def _missing_among(self, nodes: set[str]) -> set[str]:
+        if not (self._order.build and nodes):
+            return set()
+        self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
+        specs, ledger, observer = self._engine.specs, self._ledger, self._observer
+        tables = [specs[node] for node in nodes if node in specs]
+        ledger.fetch(node.key for node in tables)
+        observer.stamps.ask_for(node.relation for node in tables)
+        return {n.unique_id for n in tables if lacks_real_table(ledger.table(n.key), observer.own(n), self._build)}
+
     def _check_window(self, plan: Plan) -> list[str]:
-        if not (plan.nodes and self._build.has_window) or self._ledger.is_window_read(plan, self._steps.hooks):
+        engine, named = self._engine, [node.unique_id for node in plan.nodes if node.is_named]
+        if not (plan.nodes and engine.has_window) or any(engine.project.nodes[node].is_batched for node in named):
+            return []
+        hooks = (engine.specs.mentions.code_reached_by(hook.code) for hook in (*engine.hooks, *self._steps.hooks))
+        if any(map(reads_window, hooks)) or any(reads_window(engine.specs.code_behind(node)) for node in named):
             return []
         idle = "--event-time-start would backfill nothing: no named model is a microbatch model or reads the window."
         if self._order.selection.nodes:
@@ -58,73 +147,96 @@ class Building:
             return [idle]
         raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
-    def _outline(self) -> Plan:
-        project = self._build.project
-        plan = make_plan(project, self._order.selection, project.answer_states_with(self._ledger.outline), True)
-        self._steps.note_plan(plan)
-        return replace(plan, steps=self._steps.ids, unresolved=[])
-
-    def run(self, volatile_files: set[str]) -> Verdict:
-        build, ledger, steps, order = self._build, self._ledger, self._steps, self._order.build
-        assert order
-        if build.project.is_sampled and order.triggers:
-            raise Refused("--empty and --sample build no real data, so they must not consume a trigger. Check `.env`.")
-        self._channel.on_others = ledger.turns.hear
-        # Planning comes first, so that a bad selection is refused whatever the state of the warehouse.
-        methods = stateful_methods(build.project, self._order.selection)
-        if "source_status" in methods or (methods and self._order.before):
-            outline = self._outline()
-            # What has changed depends on what the steps load.
-            ledger.have_warehouse_alone()
-            if not steps.run(BEFORE):
-                self._announce(outline)
-                return self._finish()
-        plan = self.plan()
-        build.undo_one_off_configs([node.unique_id for node in plan.nodes if node.reason == "upstream"], volatile_files)
-        plan = ledger.mark_trigger_readers(plan, steps.hooks) if order.triggers else plan
-        self._get_ready()
-        ledger.open(plan, steps.hooks_to_come)
-        ledger.keep_one_off_vars_from_ancestors(plan, steps.hooks)
-        if first := ledger.triggers_to_serve_first(plan):
-            return Verdict(serve_first=first)
-        self._announce(plan)
-        if "source_status" in methods:
-            steps.warn_of_stale_sources()
-        if steps.run(BEFORE) and self._run_nodes(plan):
-            steps.run(AFTER)
-        return self._finish()
+    def _check_one_off_vars(self, plan: Plan) -> set[str]:
+        """Give the added ancestors that they reach, which may be built with them only if there is nothing to lose."""
+        if not self._build.one_off_vars or self._engine.project.is_sampled:
+            return set()
+        specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
+        first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
+        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, first)
+        added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
+        added &= reached.keys()
+        refuse_to_rewrite({node: reached[node] for node in added - self._missing_among(added)})
+        return added
 
     def _get_ready(self) -> None:
-        if self.has_begun or not (order := self._order.build):
+        if self._is_ready:
             return
-        # Every node's SQL will be read, and from here on the worker often waits for storage.
-        threading.Thread(target=importlib.import_module, args=["runner.sql.reader"], daemon=True).start()
-        self._channel.ask(Ready(self._build.invocation_id, self._build.bigquery_target))
-        self._build.meter_queries(order.labels, self._events)
-        self._build.speed_up_lookups()
-        self.has_begun = True
+        self._channel.ask(Ready(self._engine.invocation_id, self._engine.warehouse.jobs_target))
+        self._engine.warehouse.begin(self._build.labels)
+        self._is_ready = self._channel.is_building = True
         # What importing, parsing and planning made stays alive, so the collector need never visit it.
         gc.freeze()
         gc.set_threshold(50_000)
         gc.enable()
 
+    def _have_warehouse_alone(self) -> None:
+        self._get_ready()
+        self._turns.claim_everything()
+
+    def _claim(self, plan: Plan) -> None:
+        """The tables of the plan and of the steps. It also fetches their records."""
+        self._get_ready()
+        specs, nodes, ledger = self._engine.specs, self._engine.project.nodes, self._ledger
+        planned = [specs[node] for node in plan.parents if node in specs]
+        keys = [specs[each].key for node in planned for each in (node.unique_id, *node.parents)]
+        ledger.introduce(
+            {
+                specs[node].key: Writer(node, digest(specs.spelled_table(node)), nodes[node].is_batched)
+                for node in plan.parents
+                if nodes[node].is_batched or nodes[node].only_appends
+            }
+        )
+        needs = None
+        if self._engine.warehouse.is_shared:
+            ledger.fetch(keys)
+            finder = NeedsFinder(self._engine, ledger, self._steps.hooks_to_come)
+            needs, self._claimed = (
+                finder.of(plan, self._build.reuse == "all", self._build.reuse != "none"),
+                finder.names,
+            )
+        labels = {key: label_of(name) for key, name in self._claimed.items()}
+        self._turns.claim_everything() if needs is None else self._turns.claim(needs, labels)
+        ledger.fetch(keys)
+        ledger.expect_tests(node for node in planned if node.is_test)
+
+    def _forget(self, keys: Collection[str] | None) -> None:
+        """Another run has written these tables, or any."""
+        self._ledger.forget(keys)
+        self._engine.note_written([name for key in keys or () if len(name := self._claimed.get(key, ())) == 3])
+        self._observer.stamps.forget_all() if keys is None else self._observer.stamps.forget_keys(keys)
+
     def _announce(self, plan: Plan) -> None:
-        self._channel.ask(Planned(plan, self._build.task.config.threads, self._matched))
+        self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
-    def _run_nodes(self, plan: Plan) -> bool:
-        build, ledger, order = self._build, self._ledger, self._order.build
-        assert order
-        if not plan.nodes:
-            return True
-        hooks = self._hooks(build.task, ledger.bookkeeper(plan), self._events, ledger.relations, ledger.jinja_queries())
-        build.run(plan, order.first_attempt_at, self._events, hooks, ledger.turns)
-        return build.has_succeeded
+    def _run_nodes(self, plan: Plan, triggers: TriggerFlow, with_one_off_vars: set[str]) -> bool:
+        keeper = Bookkeeper(
+            order=self._build,
+            plan=plan,
+            project=self._engine.project,
+            specs=self._engine.specs,
+            ledger=self._ledger,
+            observer=self._observer,
+            turns=self._turns,
+            suspects=self._steps.suspects,
+            is_fed_triggers=triggers.is_fed,
+            moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
+            with_one_off_vars=with_one_off_vars,
+        )
+        executions = self._execute(keeper)
+        # dbt gives no result for an ephemeral model that compiles.
+        wanted = (node for node in plan.parents if not self._engine.project.nodes[node].is_ephemeral)
+        return all(node in executions for node in wanted) and all(
+            each.status in GOOD_STATUSES for each in executions.values()
+        )
 
-    def _hooks(self, *parts: Any) -> LedgerHooks:
-        return LedgerHooks(*parts)
+    def _execute(self, keeper: Bookkeeper) -> dict[str, Execution]:
+        return self._engine.execute(
+            keeper.plan, self._build.first_attempt_at, keeper, functools.partial(run_node, keeper)
+        )
 
     def _finish(self) -> Verdict:
-        folder, for_supervisor = self._build.write_artifacts(), self._scratch / "target"
+        folder, for_supervisor = self._engine.write_artifacts(), self._scratch / "target"
         if not for_supervisor.exists():
             for_supervisor.mkdir()
             for name in (*ARTIFACTS, *self._steps.artifacts):

@@ -1,118 +1,197 @@
-"""Answers `state:` and `source_status:` terms from the ledger."""
+"""Answers `state:` and `source_status:` terms from the ledger, or else from the user's `--state`."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from pathlib import Path
 
-from runner.project.node import Blueprint, key_of
-from runner.records import Built
+from runner.phrases import some
+from runner.project.node import NodeSpec, Relation, key_of
+from runner.project.plan import kind_of
+from runner.protocol import WantBaseline
+from runner.records import Built, Recipe
 from runner.sql import Name
-from runner.worker.ledger import Memory
-from runner.worker.observe import Examiner
+from runner.worker.engine.base import Engine, Freshness, Specs
+from runner.worker.ledger import LedgerCache
+from runner.worker.observe import Observer
+
+_PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
 
 
-class LedgerChanges:
-    """With no `examiner` the warehouse must not be touched, and only the store is asked."""
+class StateComparison:
+    """dbt answers, except for freshness. `check` is None for a command that must not touch the warehouse."""
+
+    def __init__(self, engine: Engine, check: Callable[[set[str]], Mapping[str, Freshness]] | None) -> None:
+        self.matched: dict[str, list[str]] = {}
+        self.warnings: list[str] = []
+        self.can_stamp = check is not None
+        self._engine = engine
+        self._check = check
+
+    def answer(self, method: str, value: str, with_children: bool) -> set[str] | None:
+        return self._fresher if _is_fresher(method, value) else None
+
+    def recorded_and_changed(self) -> tuple[set[str], set[str]]:
+        return set(), set()
+
+    @cached_property
+    def _fresher(self) -> set[str]:
+        """Where it cannot be told, a source counts as fresher: a green run must not have skipped new data."""
+        sources = {node for node in self._engine.project.nodes if kind_of(node) == "source"}
+        if not self._check or (earlier := self._engine.load_times_in_state()) is None:
+            return sources
+        now = {source: found.loaded_at for source, found in self._check(sources).items()}
+        if unknown := [source for source, loaded_at in now.items() if not loaded_at]:
+            self.warnings.append(f"The freshness of {some(unknown)} could not be checked, so it counts as fresher.")
+        return {source for source in sources if not ((a := now.get(source)) and (b := earlier.get(source)) and a <= b)}
+
+
+def _is_fresher(method: str, value: str) -> bool:
+    if method == "source_status" and value != "fresher":
+        raise ValueError("the only source status is source_status:fresher")
+    return method == "source_status"
+
+
+class LedgerComparison:
+    """With no `observer` the warehouse must not be touched, and only the store is asked."""
 
     def __init__(
         self,
-        blueprints: Mapping[str, Blueprint],
-        sources: Mapping[str, Name],
-        memory: Memory,
-        examiner: Callable[[], Examiner] | None,
-        vouched_for: Callable[[], Collection[str]],
+        engine: Engine,
+        ledger: LedgerCache,
+        observer: Callable[[], Observer] | None,
+        earlier: Mapping[str, list[str]],
     ) -> None:
-        self._blueprints = blueprints
-        self._sources = sources
-        self._memory = memory
-        self._examiner = examiner
-        self._vouched_for = vouched_for
+        """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
+        self.matched = dict(earlier)
+        self.warnings: list[str] = []
+        self.can_stamp = observer is not None
+        self._engine = engine
+        self._ledger = ledger
+        self._observer = observer and cache(observer)
+        self._asked: set[str] = set()
+
+    def answer(self, method: str, value: str, with_children: bool) -> set[str] | None:
+        if method == "result":
+            raise ValueError("result: needs --state. A failed request resumes without it")
+        if not (_is_fresher(method, value) or method == "state"):
+            return None
+        if value in ("old", "unmodified"):
+            return self._engine.project.nodes.keys() - self._match(
+                {"old": "new", "unmodified": "modified"}[value], False
+            )
+        if method == "state" and value not in ("new", "modified", *_PARTS):
+            raise ValueError("use state:modified, state:new, state:unmodified or state:old")
+        return self._match(value, with_children)
+
+    def _match(self, value: str, with_children: bool) -> set[str]:
+        if value == "fresher":
+            found = self._fresher | (self._behind_on_data() if with_children else set())
+        else:
+            found = self._new() if value == "new" else self._modified(_PARTS.get(value))
+            found |= self._behind_on_code() if with_children else set()
+        self._asked.add(value)
+        term = f"{value}+" if with_children else value
+        self.matched[term] = sorted(found.union(self.matched.get(term, ())))
+        return set(self.matched[term])
+
+    def recorded_and_changed(self) -> tuple[set[str], set[str]]:
+        """If a term has asked: the nodes of which the ledger knows a build, and all that has changed since."""
+        if not self._asked:
+            return set(), set()
+        changed = self._match("modified", True) | (self._match("fresher", True) if "fresher" in self._asked else set())
+        return self._builds.keys() - self._new(), changed
+
+    @property
+    def _specs(self) -> Specs:
+        return self._engine.specs
+
+    def _revisions_above(self, node: NodeSpec) -> str:
+        return self._ledger.parent_revisions(self._specs[parent] for parent in node.parents)
 
     @cached_property
     def _builds(self) -> dict[str, Built | None]:
-        self._memory.fetch(node.key for node in self._blueprints.values())
-        if self._examiner:
-            tables = [node for node in self._blueprints.values() if not node.is_test]
-            self._examiner().stamps.ask_for((node.table, node.shape == "routine") for node in tables)
-        if unknown := [node for node in self._blueprints.values() if self._is_unknown(node)]:
-            vouched_for = self._vouched_for()
+        observer, nodes = self._observer and self._observer(), self._specs.values()
+        self._ledger.fetch(node.key for node in nodes)
+        if observer:
+            observer.stamps.ask_for(node.relation for node in nodes if not node.is_test)
+        if (unknown := list(filter(self._is_unknown, nodes))) and (
+            baseline := self._ledger.line.ask(WantBaseline())
+        ).manifest:
+            modified = self._engine.modified_since(Path(baseline.manifest))
+            vouched_for = set() if modified is None else set(baseline.built) - modified
             self._adopt([node for node in unknown if node.unique_id in vouched_for])
-        return {unique_id: self._memory.built(node) for unique_id, node in self._blueprints.items()}
+        return {node.unique_id: self._ledger.built(node) for node in nodes}
 
-    def _is_unknown(self, node: Blueprint) -> bool:
-        table = self._memory.table(node.key)
+    def _is_unknown(self, node: NodeSpec) -> bool:
+        table = self._ledger.table(node.key)
         is_untouched = not (table.is_dirty or table.is_damaged or (table.built and table.built.request))
-        return is_untouched and self._memory.built(node) is None
+        return is_untouched and self._ledger.built(node) is None
 
-    def _adopt(self, nodes: list[Blueprint]) -> None:
-        """A format 1 store's baseline shows these to be unmodified, though not to be current."""
-        examiner = self._examiner and self._examiner()
-        own = {node.unique_id: examiner.own(node) for node in nodes if examiner and not node.is_test}
+    def _adopt(self, nodes: list[NodeSpec]) -> None:
+        """A baseline shows these to be unmodified, though not to be current."""
+        observer = self._observer and self._observer()
+        own = {node.unique_id: observer.own(node) for node in nodes if observer and not node.is_test}
         nodes = [node for node in nodes if node.unique_id not in own or own[node.unique_id].kind != "missing"]
         for node in nodes:
-            self._memory.save_built(node, Built(recipe=node.recipe), to_store=False)
+            self._ledger.save_built(node, Built(recipe=node.recipe), to_store=False)
         for node in nodes:
             stamp = own[node.unique_id].stamp if node.unique_id in own else ""
-            revisions = self._memory.parent_revisions(node, self._blueprints)
+            revisions = self._revisions_above(node)
             built = Built(recipe=node.recipe, stamp=stamp, parent_revisions=revisions)
-            self._memory.save_built(node, built, to_store=bool(examiner))
+            self._ledger.save_built(node, built, to_store=bool(observer))
 
-    def recorded(self) -> set[str]:
-        return {unique_id for unique_id, built in self._builds.items() if built}
+    def _new(self) -> set[str]:
+        return {unique_id for unique_id, built in self._builds.items() if not built}
 
-    def new(self) -> set[str]:
-        return self._builds.keys() - self.recorded()
-
-    def modified(self, part: str | None = None) -> set[str]:
+    def _modified(self, part: str | None) -> set[str]:
         def differs(unique_id: str, built: Built) -> bool:
-            recipe = self._blueprints[unique_id].recipe
+            recipe = self._specs[unique_id].recipe
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
 
         return self._moved | {node for node, built in self._builds.items() if not built or differs(node, built)}
 
     @cached_property
     def _moved(self) -> set[str]:
-        if not self._examiner:
+        if not self._observer:
             return set()
-        examiner, nodes = self._examiner(), self._blueprints
+        observer, nodes = self._observer(), self._specs
         builds = {node: built for node, built in self._builds.items() if built and not nodes[node].is_test}
-        return {node for node, built in builds.items() if examiner.own(nodes[node]).stamp != built.stamp}
+        return {node for node, built in builds.items() if observer.own(nodes[node]).stamp != built.stamp}
 
     @property
     def moved_so_far(self) -> set[str]:
         """The tables whose own stamps have moved, if a term has asked."""
         return self._moved if "_moved" in vars(self) else set()
 
-    def behind_on_code(self) -> set[str]:
+    def _behind_on_code(self) -> set[str]:
         """What has not been built since a parent was built as modified, as when a run failed between the two."""
-        nodes, revisions = self._blueprints, self._memory.parent_revisions
-        return {
-            n for n, built in self._builds.items() if built and built.parent_revisions != revisions(nodes[n], nodes)
-        }
+        builds = self._builds.items()
+        return {n for n, built in builds if built and built.parent_revisions != self._revisions_above(self._specs[n])}
 
-    def behind_on_data(self) -> set[str]:
+    def _behind_on_data(self) -> set[str]:
         """What has not been built since a table that it reads was."""
-        nodes = self._blueprints
+        nodes = self._specs
         stamps = {nodes[n].key: built.stamp for n, built in self._builds.items() if built and not nodes[n].is_test}
         readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
-        return self.new() | {n for n, b in readers.items() if any(stamps.get(k, s) != s for k, s in b.inputs.items())}
+        return self._new() | {n for n, b in readers.items() if any(stamps.get(k, s) != s for k, s in b.inputs.items())}
 
     @cached_property
-    def fresher(self) -> set[str]:
+    def _fresher(self) -> set[str]:
         """Where it cannot be told, a source counts as fresher: a green run must not have skipped new data."""
-        if not self._examiner:
-            return set(self._sources)
-        examiner, recorded = self._examiner(), dict[str, set[str | None]]()
+        if not self._observer:
+            return set(self._specs.sources)
+        observer, recorded = self._observer(), dict[str, set[str | None]]()
         for unique_id, built in self._builds.items():
-            inputs: dict[str, str | None] = dict.fromkeys(map(key_of, self._blueprints[unique_id].declared))
+            inputs: dict[str, str | None] = dict.fromkeys(map(key_of, self._specs[unique_id].declared))
             for key, stamp in (inputs | (built.inputs if built else {})).items():
                 recorded.setdefault(key, set()).add(stamp)
-        read = {source: name for source, name in self._sources.items() if key_of(name) in recorded}
-        examiner.stamps.ask_for((name, False) for name in read.values())
+        read = {source: name for source, name in self._specs.sources.items() if key_of(name) in recorded}
+        observer.stamps.ask_for(map(Relation, read.values()))
 
         def has_moved(name: Name) -> bool:
-            reach = examiner.stamps.reach([(name, False)])
-            stamps = reach.things.items()
-            is_equal = all(not now.doubt and recorded.get(key_of(*thing)) == {now.stamp} for thing, now in stamps)
+            reach = observer.stamps.reach([Relation(name)])
+            stamps = reach.relations.items()
+            is_equal = all(not now.doubt and recorded.get(relation.key) == {now.stamp} for relation, now in stamps)
             return bool(not is_equal or reach.impurity or reach.zones)
 
         return {source for source, name in read.items() if has_moved(name)}

@@ -40,6 +40,8 @@ class Channel:
         self._orders: queue.Queue[Order] = queue.Queue()
         self._askers: dict[int, queue.Queue[Answer]] = {}
         self.on_others: Callable[[Others], None] = lambda _: None
+        # It has been let at the warehouse.
+        self.is_building = False
         self._ids = itertools.count(1)
         self._sending = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()

@@ -7,8 +7,8 @@ from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from runner.project.node import Blueprint
-from runner.protocol import MarkTable, Message, Question, SaveTable, SaveTest, WantRecords
+from runner.project.node import NodeSpec
+from runner.protocol import MarkTable, Message, Question, SaveTable, SaveTest, WantRecords, Writer
 from runner.records import Built, Record, TableRecord, digest
 
 T = TypeVar("T")
@@ -21,9 +21,10 @@ class Line(Protocol):
     def ask(self, question: Question[T]) -> T: ...
 
 
-class Memory:
+class LedgerCache:
     def __init__(self, line: Line) -> None:
-        self._line = line
+        self.line = line
+        self._writers: dict[str, Writer] = {}
         self._records: dict[str, Record] = {}
         self._tests_to_come: Counter[str] = Counter()
         self._stale: set[str] = set()
@@ -34,17 +35,22 @@ class Memory:
         with self._fetching:
             if wanted := sorted(key for key in set(keys) if key not in self._records or key in self._stale):
                 self._stale.difference_update(wanted)
-                records = self._line.ask(WantRecords(wanted))
+                writers = {key: self._writers[key] for key in wanted if key in self._writers}
+                records = self.line.ask(WantRecords(wanted, writers))
                 self._records.update(records)
+
+    def introduce(self, writers: Mapping[str, Writer]) -> None:
+        self._writers.update(writers)
+        self.forget(writers.keys() & self._records.keys())
 
     def forget(self, keys: Collection[str] | None) -> None:
         """Another run has written these records, or any. The next `fetch` reads them again."""
         self._stale.update(list(self._records) if keys is None else keys)
 
-    def expect_tests(self, tests: Iterable[Blueprint]) -> None:
+    def expect_tests(self, tests: Iterable[NodeSpec]) -> None:
         self._tests_to_come.update(test.key for test in tests)
 
-    def note_test_done(self, test: Blueprint) -> None:
+    def note_test_done(self, test: NodeSpec) -> None:
         with self._mutex:
             self._tests_to_come[test.key] -= 1
 
@@ -54,7 +60,7 @@ class Memory:
     def has_table(self, key: str) -> bool:
         return key in self._records
 
-    def built(self, node: Blueprint) -> Built | None:
+    def built(self, node: NodeSpec) -> Built | None:
         """Its last build or pass, if that is complete."""
         record = self._records[node.key]
         if node.is_test:
@@ -66,33 +72,34 @@ class Memory:
         failure, built = record.tests.get(_FAILURE), record.table.built
         return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
 
-    def save_failure(self, test: Blueprint, key: str) -> None:
+    def save_failure(self, test: NodeSpec, key: str) -> None:
         """It names the build that failed, and is kept with the passes, since any run may test a table."""
         self.fetch([key])
         if built := self.table(key).built:
-            self._line.send(SaveTest(key, _FAILURE, Built(recipe=test.recipe, run_id=built.run_id, at=built.at), True))
+            self.line.send(SaveTest(key, _FAILURE, Built(recipe=test.recipe, run_id=built.run_id, at=built.at), True))
 
-    def parent_revisions(self, node: Blueprint, blueprints: Mapping[str, Blueprint]) -> str:
-        builds = (self._records[blueprints[parent].key].table.built for parent in node.parents)
-        return digest([built and built.revision for built in builds])
+    def last_build(self, node: NodeSpec) -> Built | None:
+        """Even if another has begun since."""
+        return self.built(node) if node.is_test else self.table(node.key).built
+
+    def parent_revisions(self, parents: Iterable[NodeSpec]) -> str:
+        return digest([built and built.revision for built in map(self.last_build, parents)])
 
     def mark(self, key: str, table: TableRecord) -> None:
         """Return once it is in the store."""
         self.assume(key, table)
-        self._line.ask(MarkTable(key, table))
+        self.line.ask(MarkTable(key, table))
 
     def save(self, key: str, table: TableRecord) -> None:
         self.assume(key, table)
-        self._line.send(
-            SaveTable(key, table, expects_tests=self._tests_to_come[key] > 0 and not (table.appends or table.batches))
-        )
+        self.line.send(SaveTable(key, table))
 
     def assume(self, key: str, table: TableRecord) -> None:
         """For this run alone."""
         with self._mutex:
             self._records[key] = replace(self._records[key], table=table)
 
-    def save_built(self, node: Blueprint, built: Built | None, to_store: bool = True) -> None:
+    def save_built(self, node: NodeSpec, built: Built | None, to_store: bool = True) -> None:
         if not node.is_test:
             (self.save if to_store else self.assume)(node.key, replace(self.table(node.key), built=built))
             return
@@ -102,4 +109,4 @@ class Memory:
             others = {name: passed for name, passed in record.tests.items() if name != test}
             self._records[node.key] = replace(record, tests=others | {test: built} if built else others)
         if to_store and (built or test in record.tests):
-            self._line.send(SaveTest(node.key, test, built, is_last=self._tests_to_come[node.key] == 0))
+            self.line.send(SaveTest(node.key, test, built, is_last=self._tests_to_come[node.key] == 0))

@@ -6,29 +6,33 @@ import os
 import signal
 import sys
 import traceback
+from collections import Counter
 from pathlib import Path
 
-from runner.protocol import LogLine, Verdict
+from runner.outcome import Refused
+from runner.protocol import LogLine, Order, Verdict
+from runner.worker.building import Building
 from runner.worker.channel import Channel
-from runner.worker.engine.dbt_core.lean_imports import lean_dbt, lean_serialisers
+from runner.worker.engine.base import Engine
+from runner.worker.engine.dbt_core.patches import lean_serialisers
 
 
 def main() -> None:
     # A shell starts background jobs with SIGINT ignored, and dbt must hear it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Imports and parsing make millions of objects that all stay alive. `session` restarts it.
+    # Imports and parsing make millions of objects that all stay alive. `Building` restarts it.
     gc.disable()
     # When memory runs out the kernel should pick this process, and leave the supervisor to report it.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    channel = Channel()
+    channel, scratch = Channel(), Path(sys.argv[1])
     try:
         lean_serialisers()
         # The order may not have come yet, and importing dbt does not need it.
-        with lean_dbt():
-            from runner.worker.session import Session
+        from runner.worker.engine.dbt_core.engine import with_parsed
 
-        channel.send(Session(channel, channel.await_order(), Path(sys.argv[1])).run())
+        order = channel.await_order()
+        channel.send(with_parsed(order, channel, scratch, lambda engine: _obey(engine, order, channel, scratch)))
     except KeyboardInterrupt:
         pass
     except MemoryError:
@@ -38,3 +42,27 @@ def main() -> None:
         channel.send(Verdict("error", f"The worker failed: {bug!r}"))
     # Tearing down a large manifest takes seconds and gains nothing.
     os._exit(0)
+
+
+def _obey(engine: Engine, order: Order, channel: Channel, scratch: Path) -> Verdict:
+    if unseen := Counter(engine.selection_words) - Counter(order.selection.as_command()[1:]):
+        raise Refused(
+            f"dbt would also select by {' '.join(unseen)!r}, which the plan does not know of. "
+            "Give the selection with --select, --exclude or --selector, one flag to a word."
+        )
+    if order.pull_request and order.build:
+        from runner.worker.ci.check import Check
+
+        return Check(engine, order, channel, scratch).run()
+    building = Building(engine, order, channel, scratch)
+    if order.build:
+        return building.run()
+    if order.command == "plan":
+        return Verdict(plan=building.plan())
+    if order.command != "doctor":
+        return Verdict(has_python_models=any(node.is_python for node in engine.project.nodes.values()))
+    try:
+        return Verdict(survey=engine.survey(building.plan().parents, None))
+    except Refused as refused:
+        # It still leaves the target to check.
+        return Verdict(survey=engine.survey([], str(refused)))

@@ -1,15 +1,18 @@
 """The steps before and after the nodes. They take turns with other runs as project hooks do."""
 
+import contextlib
+import functools
+import json
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from runner.outcome import Refused
 from runner.phrases import some, suggest
 from runner.planning.selection import sources_named
 from runner.project.names import DOCS_FILES, SOURCES_FILE
+from runner.project.node import AFTER, BEFORE, Hook, Relation, key_of
 from runner.project.plan import (
     FRESHNESS,
     OPERATION,
@@ -20,32 +23,36 @@ from runner.project.plan import (
     display_name,
     is_good,
     kind_of,
+    reachable,
 )
-from runner.protocol import KeepDocs, Order
+from runner.protocol import KeepDocs, Order, Suspects
+from runner.records import digest
+from runner.reuse.currency import loaded
+from runner.sql.templates import may_write
+from runner.warehouse.stamps import StampCache
 from runner.worker.channel import Channel
-from runner.worker.engine.dbt_core.commands import Commands, as_result, hook_for
-from runner.worker.engine.dbt_core.events import Events, tidy
-from runner.worker.engine.dbt_core.old_ledger_access import LedgerAccess
-from runner.worker.engine.dbt_core.task import Build
-
-BEFORE, AFTER = "before", "after"
-
-
-class StepFailed(Exception):
-    pass
+from runner.worker.claims import Turns
+from runner.worker.engine.base import Engine, Failure, Freshness
 
 
 class Steps:
     def __init__(
-        self, build: Build, order: Order, ledger: LedgerAccess, events: Events, channel: Channel, scratch: Path
+        self,
+        engine: Engine,
+        order: Order,
+        channel: Channel,
+        turns: Turns,
+        stamps: Callable[[], StampCache],
+        scratch: Path,
     ) -> None:
-        self._build = build
-        self._project = build.project
-        self._commands = Commands(build.task)
-        self._ledger = ledger
-        self._events = events
+        self._engine = engine
+        self._project = engine.project
+        self._commands = engine.commands
         self._channel = channel
+        self._turns = turns
+        self._stamps = stamps
         self._scratch = scratch
+        self._attempt = order.build.attempt if order.build else 0
         self._phases = {
             phase: {f"step.{phase}_{number}.{step.name}": step for number, step in enumerate(steps, 1)}
             for phase, steps in ((BEFORE, order.before), (AFTER, order.after))
@@ -55,10 +62,18 @@ class Steps:
         self._named = {key: self._check(step) for key, step in self._steps.items()}
         self._phases_done: set[str] = set()
         self._read_by_plan: set[str] = set()
-        self._freshness: dict[str, Any] = {}
-        self._reported: dict[str, Any] = {}
+        self._freshness: dict[str, Freshness] = {}
+        self._reported: dict[str, Freshness] = {}
         self.ids = list(self._steps)
-        ledger.note_loaders([hook.raw_code for hook in self.hooks if hook.tags == [BEFORE]])
+        # For each source whose readers a retry builds again if it has moved: the attempt that put it in doubt.
+        self.suspects = dict(order.build.suspects if order.build else {})
+        self._first = [hook.code for hook in self.hooks if hook.phase == BEFORE]
+
+    @functools.cached_property
+    def loaders(self) -> str:
+        """A digest of the steps before the build that may write, and so could be what loads any source."""
+        writers = [code for code in self._first if may_write(self._engine.specs.mentions.code_reached_by(code))]
+        return digest([(code, self._engine.specs.mentions.of(code).macros) for code in writers]) if writers else ""
 
     def _check(self, step: Step) -> set[str] | None:
         """Refuse a step that names nothing. Give the sources that it names, if it has a selection."""
@@ -75,7 +90,8 @@ class Steps:
         return self._alone is not None and self._steps[self._alone] is step
 
     def note_plan(self, plan: Plan) -> None:
-        self._read_by_plan |= self._project.sources_above(plan.parents)
+        above = reachable(plan.parents, lambda node: self._project.nodes[node].parents)
+        self._read_by_plan |= {node for node in above if kind_of(node) == "source"}
 
     def _sources_of(self, step_id: str) -> set[str]:
         named, step = self._named[step_id], self._steps[step_id]
@@ -84,26 +100,23 @@ class Steps:
         return self._read_by_plan if named is None else named
 
     @property
-    def hooks_to_come(self) -> list[Any]:
-        return [hook for hook in self.hooks if hook.tags[0] not in self._phases_done]
+    def hooks_to_come(self) -> list[Hook]:
+        return [hook for hook in self.hooks if hook.phase not in self._phases_done]
 
     @property
-    def hooks(self) -> list[Any]:
-        """The steps, as hooks that do the same."""
-        resources, config = self._project.resources, self._build.task.config
-        hooks = " ".join(resources[hook].raw_code for hook in self._project.hooks)
-        return [
-            hook_for(
-                key,
-                phase,
-                step,
-                [resources[source] for source in self._sources_of(key) if step.command == FRESHNESS],
-                config,
-                hooks if step.command == FRESHNESS and key == self._alone else "",
-            )
-            for phase, steps in self._phases.items()
-            for key, step in steps.items()
-        ]
+    def hooks(self) -> list[Hook]:
+        """The steps as hooks that do the same, so that their tables are claimed in the same way."""
+        steps = ((phase, key, step) for phase, each in self._phases.items() for key, step in each.items())
+        return [Hook(f"operation.{key}", phase, self._as_jinja(key, step)) for phase, key, step in steps]
+
+    def _as_jinja(self, step_id: str, step: Step) -> str:
+        if step.command == OPERATION:
+            return f"{{{{ {step.macro}(**fromyaml({json.dumps(step.args, ensure_ascii=False)})) }}}} "
+        sources = [source.split(".", 3)[2:] for source in self._sources_of(step_id) if step.command == FRESHNESS]
+        hooks = self._engine.hooks if step.command == FRESHNESS and step_id == self._alone else []
+        return " ".join(
+            [*(f"{{{{ source({group!r}, {name!r}) }}}}" for group, name in sources), *(hook.code for hook in hooks)]
+        )
 
     def run(self, phase: str) -> bool:
         """Each runs once. The first that fails ends them all."""
@@ -111,18 +124,37 @@ class Steps:
             return True
         self._phases_done.add(phase)
         have_succeeded = False
-        self._ledger.turns.enter_hooks(phase)
+        self._turns.enter_hooks(phase)
         try:
-            with self._ledger.noting_loads(self._read_by_plan if phase == BEFORE else ()):
+            with self._noting_loads(self._read_by_plan if phase == BEFORE else ()):
                 have_succeeded = all(self._run(key, step) for key, step in steps.items())
         finally:
-            self._ledger.turns.leave_hooks(phase, have_succeeded)
+            self._turns.leave_hooks(phase, have_succeeded)
         return have_succeeded
+
+    @contextlib.contextmanager
+    def _noting_loads(self, sources: Collection[str]) -> Iterator[None]:
+        """A blind append cannot simply be built again, so it must know of rows that a retry's own step has loaded."""
+        stamps, is_wanted = self._stamps(), self.loaders and self._attempt > 1
+        tables = [Relation(self._engine.specs.sources[source]) for source in sources if is_wanted]
+
+        def look() -> list[str]:
+            stamps.forget_all()
+            return [future.result().content for future in stamps.ask_for(tables)]
+
+        before = look()
+        yield
+        self._suspect([loaded(table.key) for table, old, new in zip(tables, before, look(), strict=True) if old != new])
+
+    def _suspect(self, keys: list[str]) -> None:
+        if keys:
+            self.suspects |= dict.fromkeys(keys, self._attempt)
+            self._channel.send(Suspects(keys))
 
     def _run(self, step_id: str, step: Step) -> bool:
         began, result = time.time(), NodeResult(status="success", file=step.name)
-        with self._events.attributing_to(step_id):
-            try:
+        try:
+            with self._engine.as_step(step_id):
                 if step.command == OPERATION:
                     self._freshness.clear()
                     self._commands.run_operation(step)
@@ -130,35 +162,31 @@ class Steps:
                     result |= self._gate_on_freshness(step_id, step)
                 else:
                     self._keep_docs(step)
-            except MemoryError:
-                raise
-            except Exception as error:
-                # A macro can raise anything, and dbt too counts that as the operation's failure.
-                result |= {"status": "error", "message": tidy(str(error)) or repr(error)}
-        self._events.step_finished(step_id, result, began)
+        except Failure as failure:
+            result |= {"status": "error", "message": str(failure)}
+        self._engine.report(step_id, result, began)
         return is_good(result)
 
-    def freshness_of(self, sources: Collection[str]) -> list[Any]:
+    def freshness_of(self, sources: Collection[str]) -> dict[str, Freshness]:
         """A source is asked about once, unless a macro has run since."""
-        for result in self._commands.check_freshness(set(sources) - self._freshness.keys()):
-            self._freshness[result.node.unique_id] = result
-        return [self._freshness[source] for source in sorted(sources) if source in self._freshness]
+        self._freshness |= self._commands.check_freshness(set(sources) - self._freshness.keys())
+        return {source: self._freshness[source] for source in sorted(sources) if source in self._freshness}
 
     def _gate_on_freshness(self, step_id: str, step: Step) -> NodeResult:
         sources = self._sources_of(step_id)
         results = self._commands.check_freshness(sources, with_hooks=step_id == self._alone)
-        checked = [result for result in results if kind_of(result.node.unique_id) == "source"]
-        self._freshness |= {result.node.unique_id: result for result in checked}
+        checked = {node: found for node, found in results.items() if kind_of(node) == "source"}
+        self._freshness |= checked
         self._report(checked, only_warns=False)
         if step.output:
             self._commands.write_freshness(checked, Path(step.output))
-        if bad := [each.node.unique_id for each in results if not is_good({"status": str(each.status)})]:
+        if bad := [node for node, found in results.items() if not is_good(found.result)]:
             # The retry must build on the rows that have come by then.
-            self._ledger.suspect(sources.intersection(bad))
-            raise StepFailed(f"The check did not pass for {some(list(map(display_name, bad)))}.")
-        due = {source for source in sources if self._project.resources[source].has_freshness}
+            self._suspect([key_of(self._engine.specs.sources[source]) for source in sources.intersection(bad)])
+            raise Failure(f"The check did not pass for {some(list(map(display_name, bad)))}.")
+        due = {source for source in sources if self._project.nodes[source].has_freshness}
         if unchecked := due - self._freshness.keys():
-            raise StepFailed(f"dbt did not check {some(sorted(map(display_name, unchecked)))}.")
+            raise Failure(f"dbt did not check {some(sorted(map(display_name, unchecked)))}.")
         if not checked:
             return {"status": "warn", "message": "It found no source with a freshness threshold to check."}
         return {"status": "success"}
@@ -168,12 +196,13 @@ class Steps:
         gated = (self._sources_of(key) for key, step in self._steps.items() if step.command == FRESHNESS)
         self._report(self.freshness_of(self._read_by_plan.difference(*gated)), only_warns=True)
 
-    def _report(self, results: list[Any], only_warns: bool) -> None:
-        for result in results:
-            self._reported[result.node.unique_id] = result
-            self._events.step_finished(result.node.unique_id, as_result(result, only_warns), None)
+    def _report(self, results: Mapping[str, Freshness], only_warns: bool) -> None:
+        self._reported |= results
+        for source, found in results.items():
+            is_softened = only_warns and found.result["status"] != "pass"
+            self._engine.report(source, found.result | {"status": "warn"} if is_softened else found.result, None)
         if self._reported:
-            self._commands.write_freshness(list(self._reported.values()), self._commands.folder / SOURCES_FILE)
+            self._commands.write_freshness(self._reported, self._commands.folder / SOURCES_FILE)
 
     @property
     def artifacts(self) -> list[str]:

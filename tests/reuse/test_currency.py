@@ -5,16 +5,18 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from runner.project.reasons import Explanation, Why
 from runner.records import Built, Recipe
-from runner.reuse.currency import Circumstances, Input, Present, decide
+from runner.reuse.currency import Input, Observation, RequestState, decide
+from runner.warehouse.base import Description
 
 RECIPE, EDITED = Recipe(*"abcdefg"), Recipe(*"Abcdefg")
-PARENT, SOURCE, OWN = Input("stg", "p1"), Input("raw.orders", "s1", is_source=True), Input("mart", "o1")
+PARENT, SOURCE, OWN = Input("stg", "p1"), Input("raw.orders", "s1", is_source=True), Description("table", "o1")
 BUILT = Built(
     recipe=RECIPE, statement="sql", inputs={"p": "p1", "s": "s1"}, stamp="o1", request="first", attempt=2, at=1000
 )
-PRESENT = Present(RECIPE, "sql", {"p": PARENT, "s": SOURCE}, OWN)
-ANOTHER, RETRY = Circumstances("second", now=1060), Circumstances("first")
+PRESENT = Observation(RECIPE, "sql", {"p": PARENT, "s": SOURCE}, OWN)
+ANOTHER, RETRY = RequestState("second", now=1060), RequestState("first")
 BUFFER = "has a streaming buffer"
 
 
@@ -22,14 +24,14 @@ def with_source(**changes):
     return {"inputs": {"p": PARENT, "s": replace(SOURCE, **changes)}}
 
 
-def outcome(circumstances, must_build=None, built=None, **changes):
+def outcome(request, must_build=None, built=None, **changes):
     record = msgspec.structs.replace(BUILT, **built or {})
-    return decide(record, replace(PRESENT, **changes), circumstances, must_build)
+    return decide(record, replace(PRESENT, **changes), request, must_build)
 
 
 def test_a_current_node_is_reused_unless_the_run_wants_it_or_it_has_no_record():
-    assert outcome(ANOTHER).is_current
-    assert (outcome(ANOTHER, "named").reuses, outcome(RETRY, "named").reuses) == (False, True)
+    assert outcome(ANOTHER).reason.why is Why.CURRENT
+    assert (outcome(ANOTHER, Why.NAMED).reuses, outcome(RETRY, Why.NAMED).reuses) == (False, True)
     assert not decide(None, PRESENT, RETRY, None).reuses
 
 
@@ -41,14 +43,14 @@ def test_a_current_node_is_reused_unless_the_run_wants_it_or_it_has_no_record():
         ({"inputs": {"new": PARENT}}, "stg changed", False),
         ({"statement": "other", "recipe": EDITED}, "its code or settings changed", False),
         ({"statement": "other", "day": "tomorrow"}, "the date changed", False),
-        ({"never": "a full refresh", "mode": "refresh"}, "a full refresh", False),
+        ({"never": Explanation(Why.REFRESH), "mode": "refresh"}, "a full refresh was asked for", False),
         ({"input_columns": "new", "built": {"input_columns": "old"}}, "the columns of its inputs changed", False),
         ({"statement": "other"}, "its compiled SQL changed", True),
         (with_source(stamp="s2"), "raw.orders changed", True),
         (with_source(doubt=BUFFER), f"raw.orders {BUFFER}", True),
         ({"own": replace(OWN, doubt=BUFFER)}, f"it {BUFFER}", True),
-        ({"impurity": "calls rand"}, "calls rand", True),
-        ({"never": "it is a Python model"}, "it is a Python model", True),
+        ({"impurity": Explanation(Why.IMPURE, detail="calls rand")}, "calls rand", True),
+        ({"never": Explanation(Why.PYTHON)}, "it is a Python model", True),
         ({"reads_itself": True}, "it reads itself, and its last run still changed its rows", True),
         ({"built": {"statement": ""}}, "its last build left too little to compare with", True),
         ({"built": {"has_warned": True}}, "it warned last time", True),
@@ -56,7 +58,7 @@ def test_a_current_node_is_reused_unless_the_run_wants_it_or_it_has_no_record():
 )
 def test_what_makes_a_node_stale(changes, why, a_retry_forgives):
     decision = outcome(ANOTHER, **changes)
-    assert (decision.reuses, decision.why) == (False, why)
+    assert (decision.reuses, str(decision.reason)) == (False, why)
     assert outcome(RETRY, **changes).reuses == a_retry_forgives
 
 
@@ -69,7 +71,7 @@ def test_what_makes_a_node_stale(changes, why, a_retry_forgives):
     ],
 )
 def test_what_leaves_a_node_current(changes):
-    assert outcome(ANOTHER, **changes).is_current
+    assert outcome(ANOTHER, **changes).reason.why is Why.CURRENT
 
 
 @pytest.mark.parametrize("moved", [with_source(stamp="s2"), with_source(doubt=BUFFER)])
@@ -77,13 +79,13 @@ def test_a_source_above_a_later_failure_or_of_a_complete_request_is_not_forgiven
     suspected = [replace(RETRY, suspects={"s": attempt}) for attempt in (1, 2, 3)]
     retries = [*suspected, replace(RETRY, was_complete=True)]
     assert [outcome(retry, **moved).reuses for retry in retries] == [True, False, False, False]
-    assert all(outcome(retry, "named").reuses for retry in retries)
+    assert all(outcome(retry, Why.NAMED).reuses for retry in retries)
 
 
 def test_build_after_excuses_only_moved_inputs_and_only_for_a_while():
     moved = with_source(stamp="s2") | {"stands_for": 100}
     standing = outcome(ANOTHER, **moved)
-    assert (standing.reuses, standing.is_current) == (True, False)
+    assert (standing.reuses, standing.reason.why) == (True, Why.MAY_LAG)
     for change in ({"now": 1100}, {"now": 999}, {"serves_trigger": True}):
         assert not outcome(replace(ANOTHER, **change), **moved).reuses
     for change in ({"recipe": EDITED}, {"own": replace(OWN, stamp="gone")}, {"mode": "refresh"}):
@@ -91,15 +93,15 @@ def test_build_after_excuses_only_moved_inputs_and_only_for_a_while():
 
 
 @pytest.mark.parametrize(
-    ("circumstances", "moved"),
+    ("request", "moved"),
     [
         (replace(RETRY, was_complete=True), with_source(stamp="s2")),
         (replace(RETRY, suspects={"s": 2}), with_source(stamp="s2")),
         (RETRY, {"inputs": {"p": replace(PARENT, stamp="p2")}}),
     ],
 )
-def test_a_retry_builds_a_view_whose_sql_moved_with_an_input_that_is_not_forgiven(circumstances, moved):
+def test_a_retry_builds_a_view_whose_sql_moved_with_an_input_that_is_not_forgiven(request, moved):
     view = {"input_columns": "same", "built": {"input_columns": "same"}}
-    assert outcome(circumstances, **view, **moved).reuses
-    assert outcome(circumstances, **view, statement="other").reuses
-    assert not outcome(circumstances, **view, **moved, statement="other").reuses
+    assert outcome(request, **view, **moved).reuses
+    assert outcome(request, **view, statement="other").reuses
+    assert not outcome(request, **view, **moved, statement="other").reuses

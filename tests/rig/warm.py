@@ -10,8 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runner.worker.engine.dbt_core.lean_imports import lean_bigquery, lean_dbt, lean_serialisers
-from runner.worker.engine.dbt_core.patches import patch, wrap
+from runner.worker.engine.dbt_core.patches import lean_serialisers, patch, wrap
 from tests.rig.forks import Server
 from tests.rig.processes import Job
 
@@ -35,10 +34,7 @@ def warm(is_plain):
     _use_unnamed_locks()
     if not is_plain:
         lean_serialisers()
-        with lean_dbt():
-            importlib.import_module("runner.worker.session")
-        with lean_bigquery():
-            importlib.import_module("dbt.adapters.bigquery")
+        importlib.import_module("dbt.adapters.bigquery")
     _tune_dbt()
     _tune_duckdb()
     _import_runner(("bigquery", "google", "gcs", "cloud", "credentials") if is_plain else ())

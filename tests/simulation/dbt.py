@@ -1,20 +1,24 @@
-"""A worker that speaks the real protocol and runs the real ledger, gate and agenda. Only dbt itself is left out."""
+"""A worker that speaks the real protocol and runs the real `run_node`, ledger and claims. Only dbt itself is left out."""
 
 import contextlib
 from collections import deque
 from concurrent.futures import Future
+from functools import partial
+from types import SimpleNamespace
 
 from runner import protocol
-from runner.project.node import Blueprint, Rendering, key_of
+from runner.project.graph import Node
+from runner.project.node import Compiled, NodeSpec, key_of
 from runner.project.plan import Plan, PlannedNode
 from runner.records import Recipe
-from runner.reuse.currency import Circumstances
-from runner.worker.bookkeeper import Bookkeeper, Subject
+from runner.reuse.currency import Action
+from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.claims import Turns
 from runner.worker.claims.gate import Needs
-from runner.worker.ledger import Memory
-from runner.worker.observe import Examiner
-from runner.worker.visits import CannotSay, NodeRun, Surroundings
+from runner.worker.engine.base import Execution
+from runner.worker.ledger import LedgerCache
+from runner.worker.node import run_node
+from runner.worker.observe import Observer
 from tests.simulation.scheduler import Process
 from tests.simulation.warehouse import CHECK, HOOK, LOG, PARENTS, RAW, STAGE
 
@@ -29,11 +33,15 @@ def plan_for(names):
     return Plan([*(added if any(node.parents for node in nodes) else []), *nodes], hooks=[HOOK], reads_triggers=True)
 
 
-def blueprint(node, code, dbt_vars):
+def spec_of(node, code, dbt_vars):
     parents, shape = PARENTS[node], {CHECK: "test", LOG: "incremental"}.get(node, "table")
     recipe = Recipe(code, "", "", "", "", "", dbt_vars)
     table, planned = (STAGE if node == CHECK else node,), [parent for parent in parents if parent != RAW]
-    return Blueprint(node, shape, table, [(parent,) for parent in parents], planned, recipe, f"{code} {dbt_vars}")
+    return NodeSpec(node, shape, table, [(parent,) for parent in parents], planned, recipe, f"{code} {dbt_vars}")
+
+
+class Specs(dict):
+    tables = {node: name for name, node in OWNERS.items()}  # noqa: RUF012
 
 
 class AtOnce:
@@ -74,9 +82,9 @@ class SimulatedDbt:
         self._arrived = run.process.event()
         self._answered = self._process.event()
         self._line = Line(self)
-        self._memory = Memory(self._line)
-        self._examiner = Examiner(cloud.warehouse, self._memory, OWNERS, (), [])
-        self._examiner.stamps._pool = AtOnce()
+        self._ledger = LedgerCache(self._line)
+        self._observer = Observer(cloud.warehouse, self._ledger, OWNERS, (), [])
+        self._observer.stamps._pool = AtOnce()
         self._turns = Turns(self._line, self._forget, News(self._process))
 
     def send(self, message):
@@ -135,18 +143,18 @@ class SimulatedDbt:
             self._process.sleep(0)
 
     def _forget(self, keys):
-        self._memory.forget(keys)
-        self._examiner.stamps.forget_all() if keys is None else self._examiner.stamps.forget_keys(keys)
+        self._ledger.forget(keys)
+        self._observer.stamps.forget_all() if keys is None else self._observer.stamps.forget_keys(keys)
 
     def _work(self):
         self._process.sleep(0.3)
         self.ask(protocol.Ready(self._invocation, {"project": "p", "location": "US"}))
-        self._nodes = {node: blueprint(node, self._cloud.code_of(node), self._vars) for node in self._plan.parents}
+        self._nodes = {node: spec_of(node, self._cloud.code_of(node), self._vars) for node in self._plan.parents}
         keys = [node.key for node in self._nodes.values()]
-        self._memory.fetch(keys)
+        self._ledger.fetch(keys)
         self._turns.claim({node.unique_id: self._needs(node) for node in self._plan.nodes}, LABELS)
-        self._memory.fetch(keys)
-        self._memory.expect_tests(node for node in self._nodes.values() if node.is_test)
+        self._ledger.fetch(keys)
+        self._ledger.expect_tests(node for node in self._nodes.values() if node.is_test)
         self.ask(protocol.Planned(self._plan, 1, {}))
         seen = self._build_all()
         self._turns.enter_hooks("on-run-end")
@@ -164,15 +172,22 @@ class SimulatedDbt:
         reads = frozenset(map(key_of, node.declared))
         if node.is_test:
             return Needs(reads=reads, tests=reads)
-        return Needs(frozenset([node.key]), reads, must_write=planned.is_named or not self._memory.built(node))
+        return Needs(frozenset([node.key]), reads, must_write=planned.is_named or not self._ledger.built(node))
 
     def _build_all(self):
         """Give, for each node that ended well, how many uploads its table had seen."""
-        order = self.order
-        subject = Subject(self._nodes, PARENTS.__getitem__, OWNERS, LOG.__eq__, lambda _: True, str, (), False)
-        circumstances = Circumstances(order.request, 0, bool(order.triggers), order.suspects, order.was_complete)
-        around = Surroundings(order, circumstances, self._memory, self._examiner, self._turns)
-        keeper = Bookkeeper(subject, around, self._plan, protocol.Inheritance(), self._line)
+        nodes = {node: Node(node, parents) for node, parents in PARENTS.items()}
+        keeper = Bookkeeper(
+            order=self.order,
+            plan=self._plan,
+            project=SimpleNamespace(nodes=nodes, is_blind_append=LOG.__eq__, is_sampled=False),
+            specs=Specs(self._nodes),
+            ledger=self._ledger,
+            observer=self._observer,
+            turns=self._turns,
+            suspects=self.order.suspects,
+            is_fed_triggers=lambda _: True,
+        )
         keeper.after_start_hooks()
         # As in dbt, a table's test holds back its children.
         after = {
@@ -195,17 +210,16 @@ class SimulatedDbt:
     def _visit(self, keeper, node):
         self._check_lease()
         self.tell(protocol.NodeStarted(node))
-        keeper.recall(node)
-        visit, status = keeper.begin(node, is_batched=False, is_refresh=False), "success"
-        began = self._cloud.time
-        visible = visit.unserved_triggers() or self.order.triggers
-        rows = [row for uri in visible if node == LOG for row in self._rows_for(self.order.triggers[uri])]
-        try:
-            if (action := visit.decide(Rendering())) != "reuse":
-                status = self._query(node, rows if action == "build" else [])
-        except CannotSay:
-            status = "error"
-        return keeper.end(visit, NodeRun(status, self._cloud.time - began))
+        task = SimpleNamespace(unique_id=node, is_batched=False, is_refresh=False, run=partial(self._run_task, node))
+        return run_node(keeper, task)
+
+    def _run_task(self, node, choose, triggers, on_batch):
+        began, decision = self._cloud.time, choose(Compiled())
+        if not decision.executes:
+            return Execution("success" if decision.reuses else "error")
+        uris = (triggers or self.order.triggers) if node == LOG and decision.action is Action.BUILD else ()
+        rows = [row for uri in uris for row in self._rows_for(self.order.triggers[uri])]
+        return Execution(self._query(node, rows), self._cloud.time - began)
 
     def _rows_for(self, tokens):
         """A row for each piece of news in a trigger. If it holds none, running the append doubles them."""

@@ -7,7 +7,7 @@ import pytest
 
 from runner.coordination import trigger
 from runner.run.requests import Requests
-from runner.run.steps import Run
+from runner.run.stages import Run
 from tests.simulation.cloud import FEEDS, NEXT, Cloud
 from tests.simulation.schedules import CHAIN, CHAINED, play
 from tests.simulation.warehouse import HOOK, LOG, OTHER

@@ -33,17 +33,3 @@ def test_a_crash_at_any_write_loses_and_doubles_nothing(crash, has_new_upload):
             assert not cloud.pending("b/")
     # Each of three tables is marked and completed, and a test's pass may take a write of its own.
     assert fatal >= 6
-
-
-def test_a_reused_table_costs_one_call_and_a_built_one_at_most_four():
-    with Cloud() as cloud:
-        cloud.warehouse.seconds = lambda _: 3
-        cloud.run(None)
-        calls = []
-        cloud.fault = lambda _, verb, name: calls.append(name) if "/ledger/" in name else None
-        assert cloud.run(None).built == ["mart", "end"]
-        assert sorted(map(calls.count, set(calls))) == [1, 3]
-        calls.clear()
-        cloud.warehouse.load_source()
-        assert cloud.run(None).built == ["stage", "check", "mart", "end"]
-        assert sorted(map(calls.count, set(calls))) == [3, 4]

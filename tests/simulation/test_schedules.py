@@ -10,7 +10,7 @@ from runner.coordination.tickets import Tickets
 from runner.protocol import Claims
 from runner.store import Store
 from runner.worker.claims.gate import Gate
-from runner.worker.ledger import Memory
+from runner.worker.ledger import LedgerCache
 from tests.simulation.schedules import play
 
 TAKE, CLAIMS = Tickets.take, Gate.claims
@@ -54,7 +54,7 @@ def _forget_orphans(jobs, lease, spared=()):
         (lock.Lock, "_queue_up", _be_busy, "ended busy with work undone"),
         (Tickets, "take", _take_ticket_and_wait_for_no_one, "has two writers"),
         (Gate, "claims", lambda gate: Claims(CLAIMS(gate).writes), "out of ticket order"),
-        (Memory, "mark", Memory.assume, "an append was doubled"),
+        (LedgerCache, "mark", LedgerCache.assume, "an append was doubled"),
     ],
 )
 def test_removing_a_safeguard_turns_it_red(monkeypatch, owner, name, broken, symptom):

@@ -6,7 +6,7 @@ import pytest
 
 from runner.coordination.lease import Holder
 from runner.coordination.trigger import TriggerCopies
-from runner.migrate import format1
+from runner.migrate import stores as format1
 from runner.project.plan import Plan
 from runner.reporting.status import RunStatus, RunSummary
 from runner.reporting.trends import Samples

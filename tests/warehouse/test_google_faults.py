@@ -22,7 +22,7 @@ from runner.store.local import LocalFolder
 from runner.store.location import Location
 from runner.warehouse.bigquery import credentials as profile_credentials
 from runner.warehouse.bigquery.client import ApiError, BigQuery
-from runner.worker.engine.dbt_core.adapter import connection_of
+from runner.worker.engine.dbt_core.adapter import target_of
 from tests.rig.bigquery import PROJECT
 from tests.rig.server import Reply, error, error_page, in_turn
 from tests.rig.storage import ROBOT
@@ -48,7 +48,7 @@ class HastyClock(Clock):
 def client_of(bigquery, **fields):
     target = {"method": "service-account", "keyfile": str(bigquery.key_file), "api_endpoint": bigquery.url} | fields
     target |= {"method": SimpleNamespace(value=target["method"]), "execution_project": PROJECT}
-    return BigQuery(connection_of(SimpleNamespace(**target)), HastyClock())
+    return BigQuery(target_of(SimpleNamespace(**target)), HastyClock())
 
 
 def orphan(**fields):

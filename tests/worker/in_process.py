@@ -5,17 +5,25 @@ from unittest import mock
 
 from runner import settings
 from runner.planning.planner import make_plan
+from runner.project.reasons import Explanation, Why
+from runner.reuse.currency import Action, Decision
 from runner.settings.options import RawSettings
 from runner.worker.claims import Turns
+from runner.worker.engine.dbt_core.engine import DbtEngine
+from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.task import invoke
 
 
 def with_parsed(job, use, *args, **env):
-    """Parse the job's project, and give what `use(build)` returns while dbt is still set up."""
+    """Parse the job's project, and give what `use(engine)` returns while dbt is still set up."""
     answers = []
+
+    def on_parsed(task):
+        answers.append(use(DbtEngine(task, Events(mock.Mock(), []), set())))
+
     folders = ["--project-dir", str(job.project), "--profiles-dir", str(job.project), "--no-write-json"]
     with mock.patch.dict(os.environ, job.environment(**env), clear=True):
-        error = invoke(["build", *folders, *args], lambda _: None, lambda build: answers.append(use(build)))
+        error = invoke(["build", *folders, *args], lambda _: None, on_parsed)
     if error:
         raise error
     return answers[0]
@@ -26,36 +34,27 @@ def plan_of(job, project, **env):
     return make_plan(project, settings.load_for_project(raw).selection)
 
 
-class Results(dict):
-    """Stands where the supervisor and the ledger would, and keeps each node's status."""
+def build_all(engine, plan):
+    """With no ledger and no other run. Give the status of each node, which runs once."""
 
-    def node_started(self, node):
-        assert node.unique_id not in self
+    def run_node(task):
+        task.run(lambda compiled: Decision(Action.BUILD, Explanation(Why.NAMED), batches=compiled.window), [], id)
 
-    def build(self, build, plan):
-        build.run(plan, 0, self, self, Turns(mock.Mock(), mock.Mock()))
-
-    def usual_seconds(self, nodes):
-        return dict.fromkeys(nodes, 1)
-
-    def after_start_hooks(self):
-        pass
-
-    def attend(self, runner, call):
-        return call(), {}
-
-    def node_finished(self, result, started_at, notes=None):
-        if not result.node.unique_id.startswith("operation."):
-            self[result.node.unique_id] = str(result.status)
+    conductor = mock.Mock(turns=Turns(mock.Mock(), mock.Mock()), usual_seconds=lambda nodes: dict.fromkeys(nodes, 1))
+    with mock.patch.object(Events, "node_finished") as finished:
+        engine.execute(plan, 0, conductor, run_node)
+    results = [call.args[0] for call in finished.call_args_list if call.args[0].node.resource_type != "operation"]
+    statuses = {result.node.unique_id: str(result.status) for result in results}
+    assert len(statuses) == len(results)
+    return statuses
 
 
 def build_on_empty_warehouse(job, name, **env):
     """The plan, and the status of everything that dbt ran."""
 
-    def use(build):
-        plan, results = plan_of(job, build.project, **env), Results()
-        results.build(build, plan)
-        return plan, results
+    def use(engine):
+        plan = plan_of(job, engine.project, **env)
+        return plan, build_all(engine, plan)
 
     # A folder each, since DuckDB names its catalog after the file and dbt's parse cache holds that name.
     (job.folder / name).mkdir()

@@ -9,11 +9,13 @@ from typing import Any
 from runner.cli.doctor import Finding, member_of
 from runner.cli.doctor.storage import check_bucket
 from runner.cli.doctor.warehouse import WarehouseChecks
-from runner.protocol import BigQueryTarget, Survey
+from runner.project.node import Relation
+from runner.protocol import Survey
 from runner.sql import Name, effects
 from runner.warehouse.base import unchecked
+from runner.warehouse.bigquery.client import BigQuery, quoted
 from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, permission_in
-from runner.warehouse.bigquery.warehouse import BigQueryCatalog, quoted
+from runner.warehouse.bigquery.warehouse import BigQueryWarehouse
 from runner.warehouse.stamps import Reach, StampCache
 
 _SEE_DATASET, _LIST_POLICIES = "bigquery.datasets.get", "bigquery.rowAccessPolicies.list"
@@ -28,8 +30,8 @@ _ROLES = {
 class _Metadata(GoogleMetadata):
     """It goes on past a dataset that it may not see, so that one pass also finds what a grant would then show."""
 
-    def __init__(self, target: BigQueryTarget, credentials: Any) -> None:
-        super().__init__(target, lambda: credentials)
+    def __init__(self, client: BigQuery) -> None:
+        super().__init__(client)
         self.unseen: dict[Name, str] = {}
 
     def in_dataset(self, permission: str, project: str, dataset: str, *path: str) -> dict[str, Any] | None:
@@ -45,18 +47,18 @@ class _Metadata(GoogleMetadata):
 def check_stamps(checks: WarehouseChecks, survey: Survey, audit_columns: Sequence[str]) -> Iterator[Finding]:
     assert survey.bigquery
     credentials = checks.api.credentials
-    metadata = _Metadata(survey.bigquery, credentials)
-    catalog = BigQueryCatalog(survey.bigquery["project"], metadata, functools.partial(_rehearse_count, checks))
-    owned = set(map(catalog.resolve, survey.tables))
-    stamps = StampCache(catalog, owned, lambda sql: effects(sql, catalog.dialect, tuple(audit_columns)))
-    sources = [catalog.resolve((source["project"], source["dataset"], source["table"])) for source in survey.sources]
-    stamps.ask_for((source, False) for source in sources)
+    metadata = _Metadata(checks.api)
+    warehouse = BigQueryWarehouse(survey.bigquery, metadata, functools.partial(_rehearse_count, checks))
+    owned = set(map(warehouse.resolve, survey.tables))
+    stamps = StampCache(warehouse, owned, lambda sql: effects(sql, warehouse.dialect, tuple(audit_columns)))
+    sources = [warehouse.resolve((source["project"], source["dataset"], source["table"])) for source in survey.sources]
+    stamps.ask_for(map(Relation, sources))
     for source in sources:
-        itself = stamps.of(source)
+        itself = stamps.of(Relation(source))
         if itself.kind == "missing" or permission_in(itself.doubt or "") in _READ_TABLE:
             # The check of its access tells of that.
             continue
-        for name, cause in _causes(stamps.reach([(source, False)]), owned, metadata.unseen):
+        for name, cause in _causes(stamps.reach([Relation(source)]), owned, metadata.unseen):
             subject = "it" if name == source else f"it reads {'.'.join(name)}, which"
             message = f"Builds work, but whatever reads {'.'.join(source)} is rebuilt each time: {subject} {cause}."
             permission = permission_in(cause)
@@ -77,7 +79,7 @@ def _rehearse_count(checks: WarehouseChecks, sql: str) -> tuple[int, dict[str, A
 
 
 def _causes(reach: Reach, owned: set[Name], unseen: dict[Name, str]) -> Iterator[tuple[Name, str]]:
-    for (name, is_routine), found in reach.things.items():
+    for (name, is_routine), found in reach.relations.items():
         if found.kind == "missing" and name in owned:
             continue  # A build makes it.
         if cause := "was not found" if found.kind == "missing" else found.doubt:

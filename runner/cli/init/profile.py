@@ -9,9 +9,9 @@ from typing import Any, TypeGuard
 
 from runner.cli.init.repository import Repository, read_yaml, with_defaults
 from runner.cli.init.template import yaml_word
-from runner.logs.masking import SECRET_PREFIX
 from runner.outcome import Refused
 from runner.project.fingerprint import source_files
+from runner.project.names import SECRET_PREFIX
 from runner.settings.options import RawSettings
 
 OWN_TARGET = "cloudrun"

@@ -14,9 +14,8 @@ import msgspec
 
 from runner.cli.init.jobs import Graph, Selector, schedule_for
 from runner.cli.init.repository import Repository
-from runner.logs.masking import SECRET_PREFIX
 from runner.project import fingerprint
-from runner.project.names import PER_RUN_VARIABLES
+from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
 
 # It passes as a name and as a number, and shows which names depend on a value that init does not have.
 STAND_IN = "907906905"

@@ -1,10 +1,10 @@
-"""BigQuery's REST API, for what must work when dbt does not: ending the jobs that it left running."""
+"""BigQuery's REST API, for metadata and for what must work when dbt does not: ending the jobs that it left running."""
 
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 from google.auth.exceptions import GoogleAuthError
 
@@ -13,7 +13,8 @@ from runner.google import identity
 from runner.google.errors import Refusal, is_outage
 from runner.outcome import RunError
 from runner.protocol import BigQueryTarget
-from runner.warehouse import Invocation
+from runner.sql import Name
+from runner.warehouse.base import Invocation
 from runner.warehouse.bigquery.credentials import credentials_of
 
 T = TypeVar("T")
@@ -46,7 +47,9 @@ class _Hidden(RunError):
 class BigQuery:
     """`connection` holds the fields of the dbt target, so this acts as the same identity as dbt."""
 
-    def __init__(self, connection: BigQueryTarget, clock: Clock) -> None:
+    def __init__(self, connection: BigQueryTarget, clock: Clock, credentials: Callable[[], Any] | None = None) -> None:
+        """`credentials` gives dbt's own, whose token is then fetched once for both."""
+        self._own_credentials = credentials
         self._connection = connection
         self._clock = clock
         default = os.environ.get("BIGQUERY_EMULATOR_HOST") or "https://bigquery.googleapis.com"
@@ -54,7 +57,7 @@ class BigQuery:
 
     @functools.cached_property
     def credentials(self) -> Any:
-        return credentials_of(self._connection)
+        return credentials_of(self._connection, self._own_credentials and self._own_credentials())
 
     @functools.cached_property
     def account(self) -> str | None:
@@ -68,8 +71,9 @@ class BigQuery:
     def _session(self) -> Any:
         return identity.session_for(self.credentials)
 
-    def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        return self._patiently(lambda: self._send(method, path, body))
+    def call(self, method: str, path: str, body: object = None, seconds: float = _PATIENCE_SECONDS) -> dict[str, Any]:
+        """`path` may also be the whole address of another of Google's APIs."""
+        return self._patiently(lambda: self._send(method, path, body), seconds)
 
     def _patiently(self, attempt: Callable[[], T], seconds: float = _PATIENCE_SECONDS) -> T:
         deadline, backoff = self._clock.now() + seconds, 0.25
@@ -94,7 +98,7 @@ class BigQuery:
 
     def _send(self, method: str, path: str, body: object = None, **query: object) -> dict[str, Any]:
         def request() -> dict[str, Any]:
-            url = f"{self._endpoint}/bigquery/v2/{path}"
+            url = urljoin(f"{self._endpoint}/bigquery/v2/", path)
             response = self._session.request(method, url, params=query, json=body, timeout=_CALL_SECONDS)
             if not response.ok:
                 refusal = Refusal.of(response)
@@ -194,3 +198,7 @@ def _may_belong(job: Mapping[str, Any], account: str | None) -> bool:
 
 def _name(invocation: Invocation) -> str:
     return f"the BigQuery jobs labelled dbt_invocation_id:{invocation['id']} in {invocation['project']}"
+
+
+def quoted(name: Name) -> str:
+    return ".".join("`" + part.replace("\\", "\\\\").replace("`", "\\`") + "`" for part in name)

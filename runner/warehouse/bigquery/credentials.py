@@ -17,7 +17,12 @@ from runner.outcome import RunError
 TOKEN_EXCHANGE = "https://sts.googleapis.com/v1/token"
 
 
-def credentials_of(target: Mapping[str, Any]) -> Any:
+def credentials_of(target: Mapping[str, Any], dbts: Any = None) -> Any:
+    credentials = dbts or _acting_credentials(target)
+    return credentials.with_quota_project(project) if (project := target.get("quota_project")) else credentials
+
+
+def _acting_credentials(target: Mapping[str, Any]) -> Any:
     scopes = list(target.get("scopes") or identity.SCOPES)
     try:
         credentials = _own_credentials(target, scopes)
@@ -25,8 +30,6 @@ def credentials_of(target: Mapping[str, Any]) -> Any:
         raise RunError(f"Could not read the credentials in the dbt profile: {error}") from None
     if account := target.get("impersonate_service_account"):
         credentials = impersonated_credentials.Credentials(credentials, account, scopes)
-    if project := target.get("quota_project"):
-        credentials = credentials.with_quota_project(project)
     return credentials
 
 

@@ -7,24 +7,17 @@ import threading
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-import requests
-import urllib3
-from google.api_core.exceptions import RetryError
-from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError
 
-from runner.google import identity
-from runner.google.errors import Refusal, is_outage
-from runner.protocol import BigQueryTarget
+from runner.outcome import RunError
 from runner.warehouse.base import unchecked
+from runner.warehouse.bigquery.client import ApiError, BigQuery
 
 # BigQuery allows 100, and dbt makes calls of its own.
 CALLS_A_SECOND = 80
-_CALL_SECONDS = 10
 _PATIENCE_SECONDS = 3
-_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, GoogleAuthError, OSError, ValueError, RuntimeError)
 _LACKS = "cannot be checked without the permission "
 _DENIAL = re.compile(r"denied|permission|does not have", re.IGNORECASE)
 
@@ -65,58 +58,31 @@ class Pace:
 class GoogleMetadata:
     """Each call gives None for what does not exist, and raises `Doubt` for any other fault."""
 
-    def __init__(self, target: BigQueryTarget, credentials: Callable[[], Any]) -> None:
-        """`credentials` gives dbt's own, whose token is then fetched once for both."""
-        self._make_credentials = credentials
-        self._quota_project = target.get("quota_project")
-        default = os.environ.get("BIGQUERY_EMULATOR_HOST") or "https://bigquery.googleapis.com"
-        self._bigquery = target.get("api_endpoint") or default
+    def __init__(self, client: BigQuery) -> None:
+        self._client = client
         self._storage = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         self._pace = Pace(CALLS_A_SECOND)
-        self._credentials: Any = None
-        self._lock = threading.Lock()
-        self._threads = threading.local()
 
     def in_dataset(self, permission: str, project: str, dataset: str, *path: str) -> dict[str, Any] | None:
-        url = "/".join(quote(part, safe="") for part in ("projects", project, "datasets", dataset, *path))
-        return self._get(permission, f"{self._bigquery}/bigquery/v2/{url}", {})
+        parts = "projects", project, "datasets", dataset, *path
+        return self._get(permission, "/".join(quote(part, safe="") for part in parts))
 
     def objects(self, bucket: str, prefix: str, page: str | None) -> dict[str, Any] | None:
-        query = {"prefix": prefix, "pageToken": page, "fields": "items(name,generation),nextPageToken"}
-        return self._get("storage.objects.list", f"{self._storage}/storage/v1/b/{quote(bucket, safe='')}/o", query)
+        query = {"prefix": prefix, "fields": "items(name,generation),nextPageToken"}
+        query |= {"pageToken": page} if page else {}
+        url = f"{self._storage}/storage/v1/b/{quote(bucket, safe='')}/o?{urlencode(query)}"
+        return self._get("storage.objects.list", url)
 
-    def _get(self, permission: str, url: str, query: dict[str, Any]) -> dict[str, Any] | None:
-        def attempt() -> dict[str, Any] | None:
-            self._pace.wait()
-            response = self._session().get(url, params=query, timeout=_CALL_SECONDS)
-            if response.status_code == 404:
-                return None
-            response.raise_for_status()
-            return dict(response.json())
-
+    def _get(self, permission: str, path: str) -> dict[str, Any] | None:
+        self._pace.wait()
         try:
-            found: dict[str, Any] | None = Retry(is_outage, initial=0.25, timeout=_PATIENCE_SECONDS)(attempt)()
-        except (RetryError, *_FAULTS) as error:
-            cause = error.cause if isinstance(error, RetryError) else error
-            if not isinstance(cause, requests.HTTPError):
-                raise Doubt(unchecked(cause)) from None
-            refusal = Refusal.of(cause.response)
-            if refusal.status == 403 and not refusal.is_passing:
-                raise doubt_about(refusal.message, permission) from None
-            raise Doubt(unchecked(refusal.message)) from None
-        return found
-
-    def _own_credentials(self) -> Any:
-        credentials = self._make_credentials()
-        return credentials.with_quota_project(self._quota_project) if self._quota_project else credentials
-
-    def _session(self) -> Any:
-        """One for each thread, since a session keeps only ten connections. They share their token."""
-        if not hasattr(self._threads, "session"):
-            with self._lock:
-                self._credentials = self._credentials or self._own_credentials()
-            self._threads.session = identity.session_for(self._credentials)
-        return self._threads.session
+            return self._client.call("GET", path, seconds=_PATIENCE_SECONDS)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise (doubt_about(str(error), permission) if error.status == 403 else Doubt(unchecked(error))) from None
+        except (RunError, GoogleAuthError, OSError, ValueError, RuntimeError) as error:
+            raise Doubt(unchecked(error)) from None
 
 
 # A page holds 1,000 files.

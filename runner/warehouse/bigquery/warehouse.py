@@ -5,14 +5,22 @@ import functools
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from typing import Any
 
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
+
+from runner.clock import Clock
 from runner.project.pull_request import DATASET_PREFIX
+from runner.protocol import BigQueryTarget
 from runner.sql import Name
-from runner.warehouse.base import MISSING, Description, digest, unknown
+from runner.warehouse.base import MISSING, Connection, Description, Warehouse, digest, unchecked, unknown
 from runner.warehouse.bigquery import doubts
-from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, files_of
+from runner.warehouse.bigquery.client import BigQuery, quoted
+from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, files_of
+from runner.warehouse.bigquery.sandbox import BigQuerySandbox
 
 # Gives a query's one value and its job's statistics, or raises `Doubt`.
 Query = Callable[[str], tuple[Any, dict[str, Any]]]
@@ -24,16 +32,42 @@ _ROUTINE_PARTS = ("routineType", "language", "arguments", "returnType", "returnT
 _ROW_POLICIES = "has row access policies"
 
 
-class BigQueryCatalog:
+class BigQueryWarehouse(Warehouse):
     dialect = "bigquery"
+    is_shared = True
+    _connection: Connection
 
-    def __init__(self, project: str, api: GoogleMetadata, query: Query) -> None:
-        """`project` runs the jobs, and so holds whatever they name without one."""
-        self._project = project
+    def __init__(self, target: BigQueryTarget, api: GoogleMetadata, query: Query) -> None:
+        self.jobs_target = target
+        # It runs the jobs, and so holds whatever they name without a project.
+        self._project = target["project"]
         self._api = api
         self._query = query
         # A dataset is linked, or not, for life.
         self._doubt_of_dataset = functools.cache(self._ask_about_dataset)
+
+    @classmethod
+    def behind(cls, connection: Connection) -> "BigQueryWarehouse":
+        def query(sql: str) -> tuple[Any, dict[str, Any]]:
+            try:
+                return connection.bigquery_scalar(sql)
+            except (*connection.faults, GoogleAPIError, GoogleAuthError) as error:
+                # dbt's own text starts with a line that says only "Database Error".
+                message = str(getattr(error, "msg", error))
+                needed = "bigquery.jobs.create" if "bigquery.jobs.create" in message else "bigquery.tables.getData"
+                raise (
+                    doubt_about(message, needed) if "Access Denied" in message else Doubt(unchecked(message))
+                ) from None
+
+        target = connection.bigquery_target()
+        client = BigQuery(target, Clock(), connection.bigquery_credentials)
+        warehouse = cls(target, GoogleMetadata(client), query)
+        warehouse.sandbox = BigQuerySandbox(client, connection, target.get("location"))
+        warehouse.adapter_version, warehouse._connection = version("dbt-bigquery"), connection
+        return warehouse
+
+    def begin(self, labels: Mapping[str, str | None]) -> None:
+        self._connection.follow_bigquery_jobs(labels)
 
     def resolve(self, name: Name, within: Name | None = None) -> Name:
         parts = tuple(_DIVIDING_DOT.split(".".join(name)))
@@ -155,7 +189,3 @@ def _columns(table: dict[str, Any]) -> str:
         ]
 
     return digest(shape(table.get("schema", {})))
-
-
-def quoted(name: Name) -> str:
-    return ".".join("`" + part.replace("\\", "\\\\").replace("`", "\\`") + "`" for part in name)

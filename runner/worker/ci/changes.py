@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from runner.project.graph import Node
-from runner.project.node import Blueprint
+from runner.project.node import NodeSpec
 from runner.project.plan import children_of, is_test, kind_of, reachable
 from runner.records import Built, Record, digest
+from runner.worker.engine.base import Specs
 
 NEW, CHANGED, DOWNSTREAM, LACKING, UNIT_TESTED = "new", "changed", "downstream", "not in production", "unit test"
 
@@ -23,7 +24,7 @@ class Changes:
     unchecked: dict[str, str]
 
 
-def production_build(node: Blueprint, records: Mapping[str, Record]) -> Built | None:
+def production_build(node: NodeSpec, records: Mapping[str, Record]) -> Built | None:
     """A table that production is rebuilding just now still counts by its last build."""
     record = records[node.key]
     return record.tests.get(digest(node.unique_id)) if node.is_test else record.table.built
@@ -31,31 +32,33 @@ def production_build(node: Blueprint, records: Mapping[str, Record]) -> Built | 
 
 def find_changes(
     nodes: Mapping[str, Node],
-    blueprints: Mapping[str, Blueprint],
+    specs: Specs,
     records: Mapping[str, Record],
     scope: Collection[str],
-    is_python: Callable[[str], bool],
     missing_among: Callable[[set[str]], set[str]],
 ) -> Changes:
-    def difference(node: Blueprint) -> str | None:
+    def is_python(node: str) -> bool:
+        return nodes[node].is_python
+
+    def difference(node: NodeSpec) -> str | None:
         if (built := production_build(node, records)) is None:
             return NEW
         # What a job's own vars and variables were is no change of the pull request's.
         return CHANGED if replace(node.recipe, given="") != replace(built.recipe, given="") else None
 
-    differing = {node: why for node in scope if node in blueprints and (why := difference(blueprints[node]))}
+    differing = {node: why for node in scope if node in specs and (why := difference(specs[node]))}
     children = children_of({unique_id: node.parents for unique_id, node in nodes.items()})
     reached = reachable(differing, lambda node: () if is_python(node) else children[node])
-    wanted = {node for node in reached if node in scope and node in blueprints}
+    wanted = {node for node in reached if node in scope and node in specs}
     tests = set(filter(is_test, wanted))
     reasons = {node: differing.get(node, DOWNSTREAM) for node in wanted - tests if not is_python(node)}
     # dbt runs a unit test in its model's dataset.
     tested = {parent for test in tests if kind_of(test) == "unit_test" for parent in nodes[test].parents[:1]}
-    reasons = dict.fromkeys((node for node in tested if node in blueprints), UNIT_TESTED) | reasons
+    reasons = dict.fromkeys((node for node in tested if node in specs), UNIT_TESTED) | reasons
 
     readers, unbuildable = {*reasons, *tests}, set()
     while readers:
-        missing = missing_among({parent for node in readers for parent in blueprints[node].parents} - reasons.keys())
+        missing = missing_among({parent for node in readers for parent in specs[node].parents} - reasons.keys())
         unbuildable |= set(filter(is_python, missing))
         readers = missing - unbuildable
         reasons |= dict.fromkeys(readers, LACKING)

@@ -3,9 +3,17 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from runner.project.node import Relation
+from runner.project.plan import display_name
 from runner.project.pull_request import RowChanges, TableChanges
-from runner.warehouse import duckdb as duckdb_names
-from runner.warehouse.bigquery import warehouse as bigquery_catalog
+from runner.protocol import LogLine
+from runner.records import digest
+from runner.warehouse.base import Sandbox
+from runner.worker.engine.base import Failure, Move, Relocation
+from runner.worker.ledger import Line
+from runner.worker.observe import Observer
 
 # Gives a query's one row, or None if the warehouse refuses it.
 Ask = Callable[[str], Sequence[int] | None]
@@ -32,8 +40,56 @@ class Side:
     columns: Mapping[str, str]
 
 
-def compare(
-    before: Side | None, after: Side, keys: Sequence[Sequence[str]], ignored: Collection[str], dialect: str, ask: Ask
+@dataclass(frozen=True)
+class Comparer:
+    relocation: Relocation
+    sandbox: Sandbox
+    observer: Observer
+    line: Line
+    audit_columns: list[str]
+
+    def compare(self, unique_id: str, move: Move, earlier: TableChanges | None) -> TableChanges | None:
+        """None if the pull request has no such table. What an earlier push found stands if nothing has moved."""
+
+        def warn(failure: Failure) -> None:
+            self.line.send(LogLine("WARNING", f"{display_name(unique_id)} could not be compared. {failure}"))
+
+        def ask(sql: str) -> Sequence[int] | None:
+            try:
+                return self.relocation.row(sql)
+            except Failure as failure:
+                warn(failure)
+                return None
+
+        places, keys = (move.production, move.own), self.relocation.keys_of(unique_id)
+        tables = [Relation(self.observer.warehouse.resolve(place.name)) for place in places]
+        reach = self.observer.stamps.reach(tables)
+        is_new, is_absent = (reach.relations[table].kind == "missing" for table in tables)
+        if is_absent:
+            return None
+        found, ignored = reach.relations.values(), sorted(name.lower() for name in self.audit_columns)
+        is_steady = not (reach.impurity or reach.zones or any(each.doubt for each in found))
+        inputs = digest([[each.stamp for each in found], keys, ignored]) if is_steady else ""
+        if earlier and inputs and earlier.inputs == inputs and not earlier.is_incomplete:
+            return earlier
+        with self.relocation.querying_for(unique_id):
+            try:
+                sides = [Side(place.quoted, self.relocation.columns(place)) for place in places[is_new:]]
+            except Failure as failure:
+                warn(failure)
+                return TableChanges(is_new=is_new, is_incomplete=True)
+            return replace(
+                _compare(None if is_new else sides[0], sides[-1], keys, ignored, self.sandbox, ask), inputs=inputs
+            )
+
+
+def _compare(
+    before: Side | None,
+    after: Side,
+    keys: Sequence[Sequence[str]],
+    ignored: Collection[str],
+    sandbox: Sandbox,
+    ask: Ask,
 ) -> TableChanges:
     """The first of `keys` whose columns both sides have is used. `ignored` columns change with every build."""
     if before is None:
@@ -47,16 +103,14 @@ def compare(
 
     def as_text(names: Sequence[str]) -> str:
         fields = []
-        for at, name in enumerate(names):
-            column = bigquery_catalog.quoted((name,)) if dialect == "bigquery" else duckdb_names.quoted(name)
+        for name in names:
+            column = sandbox.quoted(name)
             # 1, 1.00 and '1' are the same value of a column that was retyped.
             if name in retyped and not any(kind.upper().startswith(_NESTED) for kind in retyped[name]):
                 text = f"cast({column} as string)"
                 column = f"if(strpos({text}, '.') > 0, rtrim(rtrim({text}, '0'), '.'), {text})"
-            fields.append(f"{column} as c{at}" if dialect == "bigquery" else f"c{at} := {column}")
-        if dialect == "bigquery":
-            return f"to_json_string(struct({', '.join(fields)}))"
-        return f"to_json(struct_pack({', '.join(fields)}))::varchar"
+            fields.append(column)
+        return sandbox.row_as_text(fields)
 
     spelled = {name.lower(): name for name in common}
     key = next(([spelled[name] for name in key] for key in keys if all(name in spelled for name in key)), None)

@@ -107,10 +107,6 @@ class Turns:
     def await_readers(self, node: str) -> None:
         self._wait(node, lambda: self._gate.readers_of(node))
 
-    def have_finished_with(self, key: str) -> bool:
-        others = self._others or Others()
-        return not (others.is_blocked or key in others.writes or key in others.reads or key in others.inserts)
-
     def await_inputs(self, node: str, labels: Mapping[str, str]) -> bool:
         """Claim what a node has turned out to read. Give whether any of it was not claimed before."""
         if self.is_exclusive:

@@ -5,22 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from runner.project.node import Blueprint, key_of
-from runner.project.plan import Plan, is_test, kind_of, reachable
-from runner.records import Built
-from runner.sql import Effects, Name
-from runner.sql.templates import called
-from runner.warehouse.base import Catalog
-from runner.warehouse.stamps import Thing
+from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, key_of
+from runner.project.plan import Plan, is_test, reachable
+from runner.sql import Effects, Name, effects
+from runner.sql.templates import called, may_write
 from runner.worker.claims.gate import Needs
-from runner.worker.engine.dbt_core.project import DbtProject
-from runner.worker.engine.dbt_core.rehearsal import rehearse
-from runner.worker.engine.dbt_core.specs import Blueprints
-from runner.worker.ledger import Memory
+from runner.worker.engine.base import Engine
+from runner.worker.ledger import LedgerCache
 
-START, END = "on-run-start", "on-run-end"
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
 _SETTING = re.compile(r"\b(var|env_var|target\.name)\b")
@@ -34,8 +27,8 @@ _NO_TABLES = frozenset({"this", "set", "values", "row", "schema", "function", "p
 class _Writes:
     """What some hooks, a header or Jinja's own queries write."""
 
-    rewritten: set[Thing] = field(default_factory=set)
-    inserted: set[Thing] = field(default_factory=set)
+    rewritten: set[Relation] = field(default_factory=set)
+    inserted: set[Relation] = field(default_factory=set)
 
     @property
     def tables(self) -> set[Name]:
@@ -43,23 +36,20 @@ class _Writes:
 
 
 class NeedsFinder:
-    def __init__(
-        self, task: Any, project: DbtProject, blueprints: Blueprints, catalog: Catalog, memory: Memory, steps: list[Any]
-    ) -> None:
-        """`steps` are given as hooks, each tagged with its phase."""
-        self._task = task
+    def __init__(self, engine: Engine, ledger: LedgerCache, steps: list[Hook]) -> None:
+        specs = self._specs = engine.specs
+        self._engine = engine
+        self._nodes = engine.project.nodes
         self._steps = steps
-        self._resources = project.resources | {step.unique_id: step for step in steps}
-        self._blueprints = blueprints
-        self._catalog = catalog
-        self._memory = memory
-        self._owners = {name: node for node, name in blueprints.tables.items()}
-        self._known = {*self._owners, *blueprints.sources.values()}
+        self._hooks = {hook.unique_id: hook for hook in (*engine.hooks, *steps)}
+        self._ledger = ledger
+        self._owners = {name: node for node, name in specs.tables.items()}
+        self._known = {*self._owners, *specs.sources.values()}
         self._by_word: defaultdict[str, list[Name]] = defaultdict(list)
-        for function, tables in (("ref", blueprints.tables), ("source", blueprints.sources)):
+        for function, tables in (("ref", specs.tables), ("source", specs.sources)):
             for node, name in tables.items():
                 self._by_word[name[-1].lower()].append(name)
-                self._by_word[called(function, project.resources[node].name)].append(name)
+                self._by_word[called(function, self._nodes[node].name)].append(name)
         self._named_by = functools.cache(self._names_in)
         self._rendered_by = functools.cache(self._rendered_things_in)
         self._written_by = functools.cache(self._writes_of)
@@ -68,163 +58,146 @@ class NeedsFinder:
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if a hook or some Jinja writes a planned table, so that the run can share nothing with any other."""
-        resources, tables = self._resources, self._blueprints.tables
-        phases = {phase: [hook for hook in plan.hooks if phase in resources[hook].tags] for phase in (START, END)}
-        for step in self._steps:
-            phases.setdefault(step.tags[0], []).append(step.unique_id)
+        tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
+        for hook in self._hooks.values():
+            if hook.unique_id in plan.hooks or hook in self._steps:
+                phases[hook.phase].append(hook.unique_id)
         # A macro that runs alone is all that the run does, so where its tables cannot be told it waits for all.
         if not plan.nodes and not all(map(self._is_foreseeable, self._steps)):
             return None
         # An ephemeral model is compiled in its own turn, and its Jinja may query its inputs.
-        holders = phases | {node: [node] for node in plan.parents if self._is_ephemeral(node)}
-        holders |= {node: [node] for node in plan.parents if node in self._blueprints}
+        holders = dict(phases) | {node: [node] for node in plan.parents if self._is_ephemeral(node)}
+        holders |= {node: [node] for node in plan.parents if node in self._specs}
         written = {name for nodes in holders.values() for node in nodes for name in self._written_by(node).tables}
         if not written.isdisjoint(map(tables.get, plan.parents)):
             return None
         for name in (name for name in written - self._known if len(name) > 1):
             self._by_word[name[-1].lower()].append(name)
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
-        for each in (each for each in plan.nodes if each.unique_id in self._blueprints):
+        for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
             needs[each.unique_id] = self._with_own_table(each.unique_id, needs[each.unique_id], may_reuse)
         # A view outside the project can hide who reads what a run has set up for itself.
-        first = [*phases[START], *phases.get("before", ())]
-        set_up = [thing for hook in first for thing in self._written_by(hook).rewritten]
-        return needs | {_WHOLE_RUN: Needs(reads=self._keys(thing for thing in set_up if thing[0] not in self._known))}
+        first = [*phases[START], *phases[BEFORE]]
+        set_up = [relation for hook in first for relation in self._written_by(hook).rewritten]
+        return needs | {
+            _WHOLE_RUN: Needs(reads=self._keys(relation for relation in set_up if relation.name not in self._known))
+        }
 
-    def _keys(self, things: Iterable[Thing]) -> frozenset[str]:
-        names = {key_of(*thing): thing[0] for thing in things}
+    def _keys(self, relations: Iterable[Relation]) -> frozenset[str]:
+        names = {relation.key: relation.name for relation in relations}
         self.names.update(names)
         return frozenset(names)
 
     def _needs_of(self, nodes: list[str]) -> Needs:
-        rewritten = self._keys(thing for node in nodes for thing in self._written_by(node).rewritten)
-        inserts = self._keys(thing for node in nodes for thing in self._written_by(node).inserted) - rewritten
+        rewritten = self._keys(relation for node in nodes for relation in self._written_by(node).rewritten)
+        inserts = self._keys(relation for node in nodes for relation in self._written_by(node).inserted) - rewritten
         return Needs(rewritten, self._keys(self._read_by(nodes)) - rewritten, inserts=inserts)
 
     def _with_own_table(self, unique_id: str, needs: Needs, may_reuse: bool) -> Needs:
-        node, resource, writes = self._blueprints[unique_id], self._resources[unique_id], needs.writes
-        if node.is_test and getattr(resource, "is_relational", False):
-            writes |= self._keys(
-                [(self._catalog.resolve((resource.database, resource.schema, resource.identifier)), False)]
-            )
+        node = self._specs[unique_id]
+        writes = needs.writes | self._keys(map(Relation, filter(None, [node.failures_table])))
         # A retry may reuse even what is named, but has little to gain by going ahead of a reader.
-        may_reuse = may_reuse and not (node.never or writes or needs.inserts) and bool(self._memory.built(node))
+        may_reuse = may_reuse and not (node.never or writes or needs.inserts) and bool(self._ledger.built(node))
         writes |= frozenset(() if node.is_test else [node.key])
-        routines = (self._blueprints[each].key for each in node.parents if self._blueprints[each].shape == "routine")
+        routines = (self._specs[each].key for each in node.parents if self._specs[each].shape == "routine")
         # Its last build also knows the views outside the project, and the tables that a macro named.
-        built = self._last_build(node)
+        built = self._ledger.last_build(node)
         reads = needs.reads.union(routines, set(built.inputs if built else ()) - needs.inserts)
         tested = frozenset(map(key_of, node.declared) if is_test(unique_id) else ())
         return replace(needs, writes=writes, reads=reads - writes, tests=tested, must_write=not may_reuse)
 
-    def _last_build(self, node: Blueprint) -> Built | None:
-        return self._memory.built(node) if node.is_test else self._memory.table(node.key).built
+    def _templates(self, unique_id: str) -> Templates:
+        return Templates(self._hooks[unique_id].code) if unique_id in self._hooks else self._engine.templates(unique_id)
 
-    def _is_foreseeable(self, step: Any) -> bool:
-        code = step.raw_code
-        return (
-            not self._blueprints.may_write(code)
-            or rehearse(self._task.config, self._task.manifest, step, [code]).is_exact
-        )
+    def _may_write(self, unique_id: str) -> bool:
+        return may_write(self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all)))
 
-    def _read_by(self, nodes: list[str]) -> set[Thing]:
+    def _is_foreseeable(self, step: Hook) -> bool:
+        return not self._may_write(step.unique_id) or self._engine.rehearse(step.unique_id, [step.code]).is_exact
+
+    def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
-        def things_in(unique_id: str) -> list[Thing]:
+        def things_in(unique_id: str) -> list[Relation]:
             # Whether it also reads a table that it adds rows to is for its rendering to show.
             inserted = self._written_by(unique_id).inserted
-            named = {(name, False) for name in self._named_by(unique_id)} - inserted
+            named = set(map(Relation, self._named_by(unique_id))) - inserted
             return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
-        def below(thing: Thing) -> list[Thing]:
-            owner = self._owners.get(thing[0])
-            return things_in(owner) if owner and self._blueprints[owner].shape == "view" else []
+        def below(relation: Relation) -> list[Relation]:
+            owner = self._owners.get(relation.name)
+            return things_in(owner) if owner and self._specs[owner].shape == "view" else []
 
-        return reachable([thing for node in nodes for thing in things_in(node)], below)
+        return reachable([relation for node in nodes for relation in things_in(node)], below)
 
     def _is_on_record(self, unique_id: str) -> bool:
         """Its last build has read all that this one will. An incremental model's may have taken the other branch."""
-        if unique_id not in self._blueprints or (node := self._blueprints[unique_id]).shape == "incremental":
+        if unique_id not in self._specs or (node := self._specs[unique_id]).shape == "incremental":
             return False
-        built = self._last_build(node)
+        built = self._ledger.last_build(node)
         return bool(built and built.request and built.recipe == node.recipe)
 
-    def _rendered_things_in(self, unique_id: str) -> list[Thing]:
+    def _rendered_things_in(self, unique_id: str) -> list[Relation]:
         """The tables and routines that it reads by name, whether or not the project knows them."""
-        resource = self._resources[unique_id]
-        templates = [*_body(resource), *filter(None, _hooks(resource))]
-        code = self._blueprints.code_reached_by(" ".join(templates))
+        code = self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all))
         readings = self._readings(unique_id)[0] if _MAY_NAME_TABLE.search(_DECLARED.sub(" x ", code)) else []
-        named = [(name, False) for each in readings for name in each.tables]
-        named += [(name, True) for each in readings for name in each.routines]
-        inlined = filter(self._is_ephemeral, getattr(resource.depends_on, "nodes", ()))
-        return [*self._in_datasets(named), *(thing for parent in inlined for thing in self._rendered_by(parent))]
+        named = self._in_datasets(name for each in readings for name in each.tables)
+        named += self._in_datasets((name for each in readings for name in each.routines), is_routine=True)
+        inlined = self._inlined_in(unique_id)
+        return [*named, *(relation for parent in inlined for relation in self._rendered_by(parent))]
 
     def _rehearse(self, unique_id: str) -> tuple[list[Effects], bool]:
         """What its SQL, its hooks and its Jinja's queries come to, and whether that is sure."""
-        from runner.sql import effects
+        rehearsal = self._engine.rehearse(unique_id, self._templates(unique_id).all)
+        return [effects(sql, self._engine.warehouse.dialect) for sql in rehearsal.statements], rehearsal.is_exact
 
-        node = self._resources[unique_id]
-        templates = filter(None, [*_body(node), *_hooks(node)])
-        rehearsal = rehearse(self._task.config, self._task.manifest, node, templates)
-        return [effects(sql, self._catalog.dialect) for sql in rehearsal.statements], rehearsal.is_exact
-
-    def _in_datasets(self, things: Iterable[Thing]) -> list[Thing]:
+    def _in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
         """A temporary table has no dataset, and BigQuery's own metadata is no one's to claim."""
-        resolved = ((self._catalog.resolve(name), is_routine) for name, is_routine in things)
-        return [(name, is_routine) for name, is_routine in resolved if len(name) == 3 and name[1].upper() != "_SESSION"]
+        resolved = map(self._engine.warehouse.resolve, names)
+        return [Relation(name, is_routine) for name in resolved if len(name) == 3 and name[1].upper() != "_SESSION"]
 
     def _names_in(self, unique_id: str) -> list[Name]:
         """What its code and its macros name, with those of the ephemeral models that become part of it."""
-        resource = self._resources[unique_id]
-        depends_on = getattr(resource.depends_on, "nodes", ())
         return [
-            *(self._blueprints[unique_id].declared if unique_id in self._blueprints else ()),
-            *self._tables_called(self._blueprints.table_words(" ".join([*_body(resource), *_hooks(resource)])).read),
-            *(name for parent in filter(self._is_ephemeral, depends_on) for name in self._named_by(parent)),
+            *(self._specs[unique_id].declared if unique_id in self._specs else ()),
+            *self._tables_called(self._specs.mentions.table_words(" ".join(self._templates(unique_id).all)).read),
+            *(name for parent in self._inlined_in(unique_id) for name in self._named_by(parent)),
         ]
 
+    def _inlined_in(self, unique_id: str) -> list[str]:
+        return list(filter(self._is_ephemeral, self._nodes[unique_id].parents if unique_id in self._nodes else ()))
+
     def _is_ephemeral(self, unique_id: str) -> bool:
-        return bool(getattr(self._resources.get(unique_id), "is_ephemeral_model", False))
+        return self._nodes[unique_id].is_ephemeral
 
     def _tables_called(self, words: Iterable[str]) -> list[Name]:
         return [name for word in words for name in self._by_word.get(word, ())]
 
     def _writes_of(self, unique_id: str) -> _Writes:
         """Besides its own table."""
-        node, found = self._resources[unique_id], _Writes()
-        if not any(map(self._blueprints.may_write, [*_body(node), *_hooks(node)])):
+        found, hook = _Writes(), self._hooks.get(unique_id)
+        if not self._may_write(unique_id):
             return found
         readings, is_exact = self._readings(unique_id)
-        is_hook = kind_of(node.unique_id) == "operation"
-        hooks = " ".join(_body(node) if is_hook else _hooks(node))
+        mentions, code = self._specs.mentions, hook.code if hook else " ".join(self._templates(unique_id).around)
         for reading in readings:
-            found.inserted.update(self._in_datasets((name, False) for name in reading.inserts))
-            found.rewritten.update(self._in_datasets((name, False) for name in reading.writes - reading.inserts))
+            found.inserted.update(self._in_datasets(reading.inserts))
+            found.rewritten.update(self._in_datasets(reading.writes - reading.inserts))
             # Many projects create the same routines in every run, and need not take turns for that.
-            if reading.defines and _SETTING.search(self._blueprints.code_reached_by(hooks)):
-                found.rewritten.update(self._in_datasets((name, True) for name in reading.defines))
+            if reading.defines and _SETTING.search(mentions.code_reached_by(code)):
+                found.rewritten.update(self._in_datasets(reading.defines, is_routine=True))
         # A rehearsal has no answers and no results, so it may not have come to every statement.
-        if not is_exact or (is_hook and END in node.tags):
-            words = self._blueprints.table_words(hooks)
-            found.inserted.update((name, False) for name in self._tables_called(words.written))
-            found.rewritten.update((name, False) for name in self._tables_called(words.rewritten))
-            if END not in node.tags:
+        is_last = hook and hook.phase == END
+        if not is_exact or is_last:
+            words = mentions.table_words(code)
+            found.inserted.update(map(Relation, self._tables_called(words.written)))
+            found.rewritten.update(map(Relation, self._tables_called(words.rewritten)))
+            if not is_last:
                 # Of any other table only a word is known, and every run that has this hook claims the same word.
-                candidates = words.written if is_hook else words.written & words.named
-                unknown = candidates - _NO_TABLES - self._by_word.keys()
-                found.inserted.update(((word,), False) for word in unknown)
-                found.rewritten.update(((word,), False) for word in unknown & words.rewritten)
-        own = {(self._blueprints.tables.get(unique_id, ()), False)}
+                unknown = (words.written if hook else words.written & words.named) - _NO_TABLES - self._by_word.keys()
+                found.inserted.update(Relation((word,)) for word in unknown)
+                found.rewritten.update(Relation((word,)) for word in unknown & words.rewritten)
+        own = {Relation(self._specs.tables.get(unique_id, ()))}
         return _Writes(found.rewritten - own, found.inserted - own)
-
-
-def _body(node: Any) -> list[str]:
-    return [node.raw_code] if getattr(node, "language", None) == "sql" else []
-
-
-def _hooks(node: Any) -> list[str]:
-    hooks = [hook.sql for hook in (*node.config.get("pre_hook", ()), *node.config.get("post_hook", ()))]
-    return [*hooks, node.config.get("sql_header") or ""]

@@ -1,4 +1,8 @@
-"""Sees each of dbt's BigQuery jobs to its end, and runs it again only once it is known to have failed."""
+"""Labels each of dbt's BigQuery jobs, sees it to its end and counts what it billed.
+
+A job is run again only once it is known to have failed. A request is repeated through a passing fault, and since a job
+keeps its id, BigQuery cannot start it twice.
+"""
 
 import dataclasses
 import re
@@ -14,7 +18,7 @@ from dbt.adapters.contracts.connection import ConnectionState
 from dbt.adapters.events.logging import AdapterLogger
 from dbt.adapters.factory import get_adapter
 from dbt_common.events.contextvars import get_node_info
-from dbt_common.exceptions import DbtBaseException, DbtDatabaseError
+from dbt_common.exceptions import DbtDatabaseError
 from dbt_common.invocation import get_invocation_id
 from google.api_core.exceptions import BadRequest, GoogleAPIError, RetryError
 from google.api_core.retry import Retry, exponential_sleep_generator
@@ -23,8 +27,7 @@ from google.cloud.bigquery import QueryJobConfig
 from requests import RequestException
 
 from runner.google.errors import PASSING_REASONS, Refusal, is_outage, raise_if_passing
-from runner.warehouse.base import unchecked
-from runner.warehouse.bigquery.metadata import Doubt, doubt_about
+from runner.sql.templates import may_be_script
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.patches import MissingName, patch, require, wrap
 
@@ -132,7 +135,7 @@ def _may_be_script(job: Any) -> bool:
         return False
     if job.statement_type:
         return bool(job.statement_type == "SCRIPT")
-    return bool(job.num_child_jobs or ";" in job.query.strip().rstrip(";"))
+    return bool(job.num_child_jobs or may_be_script(job.query))
 
 
 _RESULTS = re.compile(r"(.*/projects/[^/]+)/queries/([^/?]+)")
@@ -173,29 +176,16 @@ def repeat_requests(client: Any, seconds: float) -> None:
 
 def scalar(connections: Any, connection_name: str, sql: str) -> tuple[Any, dict[str, Any]]:
     """The value, and the job's statistics. The thread's connection stays open, to spare the next query a token."""
-    try:
-        client = connections.set_connection_name(connection_name).handle
-        client.default_query_job_config = QueryJobConfig(use_query_cache=False)
-        job, rows = connections.raw_execute(sql)
-        return next(iter(rows))[0], require(job, "_properties").get("statistics", {})
-    except MissingName:
-        raise
-    except (DbtBaseException, RuntimeError, GoogleAPIError, GoogleAuthError, OSError) as error:
-        # dbt's own text starts with a line that says only "Database Error".
-        message = str(getattr(error, "msg", error))
-        if "Access Denied" not in message:
-            raise Doubt(unchecked(message)) from None
-        needed = "bigquery.jobs.create" if "bigquery.jobs.create" in message else "bigquery.tables.getData"
-        raise doubt_about(message, needed) from None
+    client = connections.set_connection_name(connection_name).handle
+    client.default_query_job_config = QueryJobConfig(use_query_cache=False)
+    job, rows = connections.raw_execute(sql)
+    return next(iter(rows))[0], require(job, "_properties").get("statistics", {})
 
 
 _MOST_LABEL = 63
 
 
 def meter_queries(config: Any, labels: Mapping[str, str | None], events: Events) -> None:
-    # Imported here, since they load the BigQuery adapter.
-    from runner.worker.engine.dbt_core.bigquery import JobGuard, bill_of
-
     JobGuard(config).install()
     connections = get_adapter(config).connections
     own_labels, execute = connections.get_labels_from_query_comment, connections.raw_execute
@@ -234,7 +224,6 @@ def _label(text: str) -> str:
 
 
 _LEAST_FOR_A_TABLE = 10 * 2**20
-_log = AdapterLogger("BigQuery")
 
 
 def bill_of(job: Any, client: Any) -> tuple[int, int]:

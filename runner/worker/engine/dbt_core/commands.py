@@ -2,25 +2,22 @@
 
 import contextlib
 import copy
-import json
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from dbt.adapters.factory import get_adapter
-from dbt.artifacts.resources import FileHash
 from dbt.compilation import Linker
-from dbt.contracts.graph.nodes import HookNode
 from dbt.graph import GraphQueue, parse_difference
-from dbt.node_types import NodeType
 from dbt_common.exceptions import DbtRuntimeError
 
 from runner.phrases import duration
-from runner.project.plan import OPERATION, NodeResult, Step
+from runner.project.plan import NodeResult, Step
+from runner.worker.engine.base import Freshness
 from runner.worker.engine.dbt_core.artifacts import write_manifest
 from runner.worker.engine.dbt_core.events import tidy
-from runner.worker.engine.dbt_core.patches import patch
+from runner.worker.engine.dbt_core.patches import overriding, patch
 from runner.worker.engine.dbt_core.scope import with_nodes
 
 # These are the build's, and a command of its own would not have them.
@@ -31,12 +28,13 @@ _FLAGS_OF_THE_BUILD: dict[str, object] = {
 }
 
 
-class Commands:
+class DbtCommands:
     def __init__(self, build_task: Any) -> None:
         self._build = build_task
         self._config, self._manifest = build_task.config, build_task.manifest
         self._adapter = get_adapter(self._config)
         self.folder = Path(self._config.project_target_path)
+        self._freshness: dict[str, Any] = {}
 
     @property
     def macro_names(self) -> list[str]:
@@ -52,10 +50,10 @@ class Commands:
             adapter.clear_transaction()
             adapter.execute_macro(macro, project=package or None, kwargs=args, macro_resolver=self._manifest)
 
-    def check_freshness(self, sources: Collection[str], with_hooks: bool = False) -> list[Any]:
-        """A result for each source that has a threshold, and for each hook."""
+    def check_freshness(self, sources: Collection[str], with_hooks: bool = False) -> dict[str, Freshness]:
         from dbt.task.freshness import FreshnessTask
 
+        @overriding()
         class Check(FreshnessTask):  # type: ignore[misc]
             def get_graph_queue(self) -> Any:
                 return GraphQueue(self.graph.graph.subgraph(wanted).copy(), self.manifest, wanted)
@@ -75,27 +73,32 @@ class Commands:
                 return type(status).Success
 
         if not (wanted := {source for source in sources if self._manifest.sources[source].has_freshness}):
-            return []
+            return {}
         with self._as("freshness"):
             task = self._task(Check, self._manifest)
             task.run()
-        return list(task.node_results)
+        results = {each.node.unique_id: each for each in task.node_results}
+        self._freshness |= results
+        return {
+            node: Freshness(_as_result(each), getattr(each, "max_loaded_at", None)) for node, each in results.items()
+        }
 
-    def write_freshness(self, results: list[Any], path: Path) -> None:
+    def write_freshness(self, sources: Collection[str], path: Path) -> None:
         from dbt.artifacts.schemas.freshness import FreshnessResult
 
-        now = datetime.now(UTC).replace(tzinfo=None)
+        results, now = [self._freshness[source] for source in sources], datetime.now(UTC).replace(tzinfo=None)
         FreshnessResult.from_node_results(results, sum(each.execution_time for each in results), now).write(
             str(path.absolute())
         )
 
     def generate_docs(self, step: Step, is_alone: bool) -> None:
-        """Leave dbt's three files in `folder`. A selection limits what is compiled, and never the catalog."""
+        """A selection limits what is compiled, and never the catalog."""
         from dbt.task.compile import CompileTask
         from dbt.task.docs.generate import GenerateTask
 
         manifest, chosen = self._manifest, step.selection
 
+        @overriding()
         class Compile(CompileTask):  # type: ignore[misc]
             def get_selection_spec(self) -> Any:
                 if chosen.selector:
@@ -148,14 +151,14 @@ def _uncompiled_copy(manifest: Any) -> Any:
     return twin
 
 
-def as_result(found: Any, only_warns: bool) -> NodeResult:
+def _as_result(found: Any) -> NodeResult:
     source, status = found.node, str(found.status)
     result = NodeResult(
-        status="warn" if only_warns and status != "pass" else status,
+        status=status,
         seconds=round(found.execution_time, 3),
         file=source.original_file_path,
     )
-    if status in ("warn", "error"):
+    if status in ("warn", "error") and hasattr(source, "freshness"):
         limit = getattr(source.freshness, f"{status}_after")
         # dbt dates an empty table to the year 1.
         age = "It has no rows" if found.max_loaded_at.year == 1 else f"Its newest row is {duration(found.age)} old"
@@ -165,25 +168,3 @@ def as_result(found: Any, only_warns: bool) -> NodeResult:
     elif status != "pass":
         result["message"] = tidy(found.message or status)
     return result
-
-
-def hook_for(step_id: str, phase: str, step: Step, sources: Collection[Any], config: Any, more_code: str = "") -> Any:
-    if step.command == OPERATION:
-        code = f"{{{{ {step.macro}(**fromyaml({json.dumps(step.args, ensure_ascii=False)})) }}}}"
-    else:
-        code = " ".join(f"{{{{ source({each.source_name!r}, {each.name!r}) }}}}" for each in sources)
-    return HookNode(
-        unique_id=f"operation.{step_id}",
-        resource_type=NodeType.Operation,
-        name=phase,
-        alias=phase,
-        fqn=[config.project_name, phase],
-        package_name=config.project_name,
-        database=config.credentials.database,
-        schema=config.credentials.schema,
-        path="",
-        original_file_path="",
-        checksum=FileHash.empty(),
-        raw_code=f"{code} {more_code}",
-        tags=[phase],
-    )

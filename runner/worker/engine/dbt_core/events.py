@@ -13,12 +13,14 @@ from typing import Any, cast
 
 import click
 from dbt_common.events.contextvars import log_contextvars
+from dbt_common.exceptions import DbtBaseException
 
 from runner import protocol
 from runner.phrases import estimated_usd
 from runner.project.plan import GOOD_STATUSES, UNDONE_STATUSES, NodeResult
 from runner.records import Batch
 from runner.worker.channel import Channel
+from runner.worker.engine.base import Failure
 
 _SEVERITIES = {"debug": "DEBUG", "info": "INFO", "warn": "WARNING", "error": "ERROR"}
 # `node_finished` and `run_finished` say all of this, once.
@@ -39,6 +41,16 @@ def tidy(text: str) -> str:
     text = re.sub(r"(?im)^[ \t]*compiled code at .*dbt-runner-.*$", "", click.unstyle(text))
     first, _, rest = text.strip().partition("\n")
     return f"{first}\n{textwrap.dedent(rest)}".strip()
+
+
+@contextlib.contextmanager
+def as_failure(kind: type[Exception] = DbtBaseException) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except kind as error:
+        raise Failure(tidy(str(error)) or repr(error)) from None
 
 
 class Events:
@@ -104,14 +116,13 @@ class Events:
 
     @contextlib.contextmanager
     def attributing_to(self, step_id: str) -> Iterator[None]:
-        """The step has started, and its queries carry its label."""
         self._channel.check_lease()
         self._channel.send(protocol.NodeStarted(step_id))
-        with log_contextvars(node_info={"unique_id": step_id}):
+        # A macro can raise anything, and dbt too counts that as the operation's failure.
+        with log_contextvars(node_info={"unique_id": step_id}), as_failure(Exception):
             yield
 
     def step_finished(self, unique_id: str, result: NodeResult, started_at: float | None) -> None:
-        """For a step, or for a source that it has checked."""
         report: dict[str, Any] = {**result, **self._billed.pop(unique_id, Counter())}
         if started_at:
             seconds = round(datetime.now(UTC).timestamp() - started_at, 3)

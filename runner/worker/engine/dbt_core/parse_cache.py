@@ -24,7 +24,7 @@ from dbt_common.clients.jinja import MacroFuzzEnvironment, NativeSandboxEnvironm
 from runner.project.names import CACHE_FILE
 from runner.protocol import Parsed, WantCache
 from runner.worker.channel import Channel
-from runner.worker.engine.dbt_core.patches import patch, require
+from runner.worker.engine.dbt_core.patches import overriding, patch, require
 from runner.worker.engine.dbt_core.volatility import Watch, instrument
 
 
@@ -153,6 +153,7 @@ def watch_renders(watch: Watch) -> contextlib.ExitStack:
 
 
 def _instrumenting(generator: Any) -> type:
+    @overriding()
     class Instrumenting(generator):  # type: ignore[misc]
         def visit_Template(self, node: Any, frame: Any = None) -> None:
             super().visit_Template(instrument(node), frame)

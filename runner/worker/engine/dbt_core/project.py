@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,11 @@ from dbt.graph.selector import can_select_indirectly
 from dbt.graph.selector_spec import IndirectSelection
 from dbt_common.exceptions import DbtBaseException
 
-from runner.project.graph import Expression, Group, Node, Term
-from runner.project.plan import kind_of, reachable
-from runner.protocol import SourceTable
-from runner.worker.engine.dbt_core.old_appends import Appends
+from runner.project.graph import Comparison, Expression, Group, Node, Term
+from runner.project.plan import kind_of
+from runner.reuse.blind_appends import is_blind
 from runner.worker.engine.dbt_core.patches import patch
-from runner.worker.engine.dbt_core.state import Search, WithLedger, WithUsersState
+from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_of
 
 _COLLECTIONS = "nodes sources exposures metrics semantic_models saved_queries unit_tests functions"
 _OPERATORS: dict[str, Any] = {
@@ -43,10 +44,10 @@ class DbtProject:
             for unique_id, resource in getattr(manifest, collection, {}).items()
         }
         full_refresh = bool(task.args.FULL_REFRESH)
-        seeds = {_place(node): key for key, node in manifest.nodes.items() if key.startswith("seed.")}
+        seeds = {place_of(node): key for key, node in manifest.nodes.items() if key.startswith("seed.")}
         # dbt has no edge from a seed to a source that names its table.
         self.writer_behind = {
-            key: seeds[_place(node)] for key, node in manifest.sources.items() if _place(node) in seeds
+            key: seeds[place_of(node)] for key, node in manifest.sources.items() if place_of(node) in seeds
         }
         self.writer_behind |= writer_behind or {}
         self.nodes: Mapping[str, Node] = {
@@ -64,53 +65,49 @@ class DbtProject:
         self.methods: Collection[str] = [str(method) for method in self._selector.SELECTOR_METHODS]
         # Each term is checked alone and then again within the whole, and a search reads every node.
         self._searches: dict[str, set[str]] = {}
-        self._search: Search = patch(self._selector, "select_included", self._search_once)
-        self._own_search = self._search
+        self._search = patch(self._selector, "select_included", self._search_once)
+        self._comparison: Comparison | None = None
         source = click.get_current_context().get_parameter_source("indirect_selection")
         self.project_flags = read_project_flags(config.project_root, task.args.PROFILES_DIR)
         self._mode_was_chosen = source != click.core.ParameterSource.DEFAULT or self.project_flags.indirect_selection
         self.is_sampled = bool(getattr(task.args, "EMPTY", None) or getattr(task.args, "SAMPLE", None))
-        self._appends = Appends(config, manifest)
 
     def _parents_of(self, unique_id: str) -> list[str]:
         writer = self.writer_behind.get(unique_id)
         return [writer] if writer else list(self.graph.graph.predecessors(unique_id))
 
-    @property
-    def disabled_tables(self) -> dict[str, tuple[str, ...]]:
-        nodes = (node for same in self._task.manifest.disabled.values() for node in same)
-        writers = (node for node in nodes if kind_of(node.unique_id) in ("model", "seed", "snapshot"))
-        return {node.unique_id: (node.database, node.schema, node.identifier) for node in writers}
-
-    def models_behind_sources(self) -> dict[str, str]:
-        """For each source that names a model's table: that model, unless the source is one of its own ancestors."""
-        manifest, found = self._task.manifest, dict[str, str]()
-        writers = {
-            _place(node): key
-            for key, node in manifest.nodes.items()
-            if kind_of(key) in ("model", "snapshot") and node.relation_name
-        }
-        for key, source in sorted(manifest.sources.items()):
-            if writer := writers.get(_place(source)):
-                above = reachable([writer], lambda node: [found[node]] if node in found else self.nodes[node].parents)
-                if key not in above:
-                    found[key] = writer
-        return found
-
     def is_blind_append(self, unique_id: str) -> bool:
-        return self.nodes[unique_id].only_appends and self._appends.is_blind(self.resources[unique_id])
+        if not self.nodes[unique_id].only_appends:
+            return False
+        model, target = self.resources[unique_id], self._task.config.credentials
+        code = templates_of(model)
+        if re.search(r"\bdbt\.this\b", re.sub(r"#.*", "", code.python)):
+            return False
+        first, last = (
+            self._rehearse(model, [code.sql, code.header, *code.pre_hooks]),
+            self._rehearse(model, code.post_hooks),
+        )
+        table, home = (model.database, model.schema, model.identifier), (target.database, target.schema)
+        return is_blind(table, home, first, last, self._project_hooks, target.type)
 
-    def answer_states_with(self, make: Callable[[Search], WithLedger | WithUsersState]) -> WithLedger | WithUsersState:
-        """From here on, every term goes through what `make` builds around dbt's own search."""
-        comparison = make(self._own_search)
+    @functools.cached_property
+    def _project_hooks(self) -> list[str]:
+        return [
+            sql for hook in map(self.resources.__getitem__, self.hooks) for sql in self._rehearse(hook, [hook.raw_code])
+        ]
+
+    def _rehearse(self, node: Any, templates: Sequence[str]) -> list[str]:
+        return rehearse(self._task.config, self._task.manifest, node, filter(None, templates)).statements
+
+    def answer_states_with(self, comparison: Comparison) -> None:
         self._searches.clear()
-        self._search = comparison.search
-        return comparison
+        self._comparison = comparison
 
     def _search_once(self, candidates: Any, spec: Any) -> set[str]:
-        key = repr((spec.method, spec.method_arguments, spec.value, spec.children, spec.childrens_parents))
-        if key not in self._searches:
-            self._searches[key] = self._search(candidates, spec)
+        comparison, with_children = self._comparison, bool(spec.children or spec.childrens_parents)
+        if (key := repr((spec.method, spec.method_arguments, spec.value, with_children))) not in self._searches:
+            answer = comparison.answer(str(spec.method), str(spec.value), with_children) if comparison else None
+            self._searches[key] = self._search(candidates, spec) if answer is None else answer.intersection(candidates)
         return set(self._searches[key])
 
     def parse(self, terms: Sequence[str]) -> Expression:
@@ -158,32 +155,6 @@ class DbtProject:
                 spec.indirect_selection = expression.spec.indirect_selection  # type: ignore[attr-defined]
         return spec
 
-    def datasets_of(self, nodes: Collection[str]) -> list[tuple[str, str]]:
-        """Where these nodes write. With no nodes, the target's own dataset."""
-        written = [self.resources[node] for node in nodes if getattr(self.resources[node], "relation_name", None)]
-        return sorted({(place.database, place.schema) for place in written or [self._task.config.credentials]})
-
-    @property
-    def written_tables(self) -> list[tuple[str, str, str]]:
-        nodes = (node for node in self._task.manifest.nodes.values() if node.is_relational and node.relation_name)
-        return [(node.database, node.schema, node.identifier) for node in nodes if not node.is_external_node]
-
-    def sources_above(self, nodes: Iterable[str]) -> set[str]:
-        return {node for node in reachable(nodes, lambda node: self.nodes[node].parents) if kind_of(node) == "source"}
-
-    def sources_of(self, nodes: Collection[str]) -> list[SourceTable]:
-        read = {parent for node in nodes for parent in self.nodes[node].parents if parent.startswith("source.")}
-        return [
-            {
-                "project": source.database,
-                "dataset": source.schema,
-                "table": source.identifier,
-                "file": source.original_file_path,
-                "files": [source.external.location] if source.external and source.external.location else [],
-            }
-            for source in (self.resources[unique_id] for unique_id in sorted(read))
-        ]
-
     def known_values(self, method: str) -> Collection[str]:
         resources = self.resources.values()
         paths = {Path(resource.original_file_path) for resource in resources}
@@ -205,7 +176,7 @@ class DbtProject:
         return {resource.name for resource in resources if str(resource.resource_type) == method}
 
 
-def _place(node: Any) -> tuple[str, ...]:
+def place_of(node: Any) -> tuple[str, ...]:
     return tuple(str(part).lower() for part in (node.database, node.schema, node.identifier))
 
 
@@ -215,6 +186,11 @@ def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
         parents,
         is_empty=bool(getattr(resource, "empty", False)),
         is_external=bool(getattr(resource, "is_external_node", False)),
+        is_python=getattr(resource, "language", None) == "python" and kind_of(resource.unique_id) == "model",
+        is_batched=getattr(resource.config, "incremental_strategy", None) == "microbatch",
+        has_freshness=bool(getattr(resource, "has_freshness", False))
+        if kind_of(resource.unique_id) == "source"
+        else False,
         is_ephemeral=bool(getattr(resource, "is_ephemeral_model", False)),
     )
     materialized = getattr(resource.config, "materialized", None)

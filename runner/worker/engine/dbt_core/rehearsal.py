@@ -2,38 +2,29 @@
 
 import contextlib
 import copy
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
+from dbt.adapters.base import BaseAdapter
 from dbt.clients.jinja import get_rendered
 from dbt.context.providers import ModelContext, ParseDatabaseWrapper, RuntimeProvider
 from dbt_common.exceptions import DbtBaseException
 
-from runner.worker.engine.dbt_core.patches import require
+from runner.project.node import Templates
+from runner.sql.templates import may_have_answer
+from runner.worker.engine.base import Rehearsal
+from runner.worker.engine.dbt_core.patches import overriding, require
 from runner.worker.engine.dbt_core.scope import ONE_OFF_FLAGS, hiding
 
 # What Jinja can raise when a query's answer is empty.
 _RENDER_ERRORS = (DbtBaseException, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-# Any statement but these may have an answer that the template goes on to use.
-_ASKS = re.compile(
-    r"(?is)\s*+(?!(grant|revoke|alter|create|comment|analyze|delete|update|insert|merge|truncate|drop)\b)"
-)
 _NOTHING_RAN: dict[str, Any] = {"results": [], "schemas": [], "database_schemas": []}
-
-
-@dataclass
-class Rehearsal:
-    # The SQL that the templates render to, and the queries that their Jinja sends on the way.
-    statements: list[str] = field(default_factory=list)
-    # False if a template asked the warehouse something, so that a real run may render it otherwise.
-    is_exact: bool = True
 
 
 def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) -> Rehearsal:
     rehearsal = Rehearsal()
 
+    @overriding("commit", of=BaseAdapter)
     class Adapter(ParseDatabaseWrapper):  # type: ignore[misc]
         def __getattr__(self, name: str) -> Any:
             rehearsal.is_exact &= name not in require(self._adapter, "_parse_replacements_")
@@ -41,7 +32,7 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) ->
 
         def execute(self, sql: str, *args: Any, **named: Any) -> Any:
             rehearsal.statements.append(sql)
-            rehearsal.is_exact &= not _ASKS.match(sql)
+            rehearsal.is_exact &= not may_have_answer(str(sql))
             return super().__getattr__("execute")(sql, *args, **named)
 
         def get_relation(self, database: str, schema: str, identifier: str) -> Any:
@@ -51,6 +42,7 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) ->
         def commit(self) -> None:
             pass
 
+    @overriding()
     class Provider(RuntimeProvider):  # type: ignore[misc]
         DatabaseWrapper = Adapter
 
@@ -71,3 +63,14 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) ->
 
 def _say_nothing(*_: object, **__: object) -> str:
     return ""
+
+
+def templates_of(node: Any) -> Templates:
+    language, config = getattr(node, "language", None), node.config
+    return Templates(
+        sql=node.raw_code if language == "sql" else "",
+        python=node.raw_code if language == "python" else "",
+        header=config.get("sql_header") or "",
+        pre_hooks=[hook.sql for hook in config.get("pre_hook", ())],
+        post_hooks=[hook.sql for hook in config.get("post_hook", ())],
+    )

@@ -4,8 +4,8 @@ import functools
 import hashlib
 import json
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,14 @@ from typing import Any
 from dbt.adapters.factory import get_adapter_package_names
 
 from runner.outcome import Refused
-from runner.project.mentions import MARKED, WRITING, Mentioned, Mentions
+from runner.project.mentions import MARKED, Mentioned, Mentions, may_read_triggers
 from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
-from runner.project.node import Blueprint, Shape
+from runner.project.node import NodeSpec, Shape
 from runner.project.plan import is_test, kind_of, reachable
+from runner.project.reasons import Why
 from runner.records import Recipe, digest
 from runner.sql import Name
-from runner.sql.templates import TableWords
-from runner.warehouse.base import Catalog
+from runner.warehouse.base import Warehouse
 from runner.worker.engine.dbt_core.project import DbtProject
 
 _WRITERS = ("model", "seed", "snapshot", "function")
@@ -35,65 +35,56 @@ _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 
 
-class Blueprints(Mapping[str, Blueprint]):
+@dataclass(frozen=True)
+class _Code:
+    # Digests of a node's body and of its config, and what the two reach.
+    body: str
+    config: str
+    mentioned: Mentioned
+
+
+class DbtSpecs:
     """One for each node that writes a table or is a test. Each is made when it is first asked for."""
 
     def __init__(
-        self, project: DbtProject, task: Any, catalog: Catalog, starts_from: Mapping[str, Name | None] | None = None
+        self, project: DbtProject, task: Any, warehouse: Warehouse, starts_from: Mapping[str, Name | None] | None = None
     ) -> None:
         """`starts_from` has the nodes whose every build begins with a copy of another table, or with none."""
         self._starts_from = starts_from or {}
         self._project = project
         self._manifest, self._config, self._args = task.manifest, task.config, task.args
-        self._catalog = catalog
-        self._made: dict[str, Blueprint] = {}
+        self._warehouse = warehouse
+        self._made: dict[str, NodeSpec] = {}
         self._code = functools.cache(self._code_of)
         self._is_custom = functools.cache(self._is_custom_materialization)
         self.tables = {node: self._name(node) for node in project.nodes if self._writes(node)}
         self.sources = {node: self._name(node) for node in project.nodes if kind_of(node) == "source"}
         self._ids = [*self.tables, *filter(is_test, project.nodes)]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._ids)
-
-    def __len__(self) -> int:
-        return len(self._ids)
+    def values(self) -> list[NodeSpec]:
+        return [self[unique_id] for unique_id in self._ids]
 
     def __contains__(self, unique_id: object) -> bool:
         return unique_id in self.tables or is_test(str(unique_id))
 
-    def __getitem__(self, unique_id: str) -> Blueprint:
+    def __getitem__(self, unique_id: str) -> NodeSpec:
         if unique_id not in self._made:
             self._made[unique_id] = self._make(unique_id)
         return self._made[unique_id]
 
     def may_read_triggers(self, unique_id: str) -> bool:
-        return _may_read_triggers(self._code(unique_id)[2])
-
-    def code_may_read_triggers(self, template: str) -> bool:
-        return _may_read_triggers(self._mentions.of(template))
-
-    def may_write(self, template: str) -> bool:
-        return WRITING in self._mentions.of(template).signals
-
-    def macros_of(self, template: str) -> str:
-        return self._mentions.of(template).macros
-
-    def table_words(self, template: str) -> TableWords:
-        return self._mentions.table_words(template)
-
-    def code_reached_by(self, template: str) -> str:
-        return self._mentions.code_reached_by(template)
+        return may_read_triggers(self._code(unique_id).mentioned)
 
     def code_behind(self, unique_id: str) -> str:
-        """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
         project = self._project
         inlined = reachable([unique_id], lambda node: filter(self._is_ephemeral, project.nodes[node].parents))
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
         written = [(_own_code(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
         config = project.resources[unique_id].config
-        return self.code_reached_by(f"{written} {config.to_dict()} {self._implied_by(config)} {self._replacing}")
+        return self.mentions.code_reached_by(
+            f"{written} {config.to_dict()} {self._implied_by(config)} {self._replacing}"
+        )
 
     def _yaml_of(self, node: Any) -> list[object]:
         """Its entries, less what describes or tests it."""
@@ -104,8 +95,14 @@ class Blueprints(Mapping[str, Blueprint]):
         return [value for each in entries for key, value in each.items() if key not in _ABOUT_A_NODE]
 
     def holds_triggers(self, unique_id: str) -> bool:
-        """The list was rendered into its config or into a var before the build began."""
-        return MARKED in self._code(unique_id)[2].signals
+        project, first = self._project, self._first_trigger
+        sources = (project.resources[each] for each in project.nodes[unique_id].parents if kind_of(each) == "source")
+        return MARKED in self._code(unique_id).mentioned.signals or any(
+            str(first) in repr(each) for each in sources if first
+        )
+
+    def spelled_table(self, unique_id: str) -> str:
+        return str(self._project.resources[unique_id].relation_name)
 
     def _writes(self, unique_id: str) -> bool:
         return kind_of(unique_id) in _WRITERS and not (
@@ -113,13 +110,13 @@ class Blueprints(Mapping[str, Blueprint]):
         )
 
     def _is_ephemeral(self, unique_id: str) -> bool:
-        return bool(getattr(self._project.resources[unique_id], "is_ephemeral_model", False))
+        return self._project.nodes[unique_id].is_ephemeral
 
     def _name(self, unique_id: str) -> Name:
         node = self._project.resources[unique_id]
-        return self._catalog.resolve(tuple(filter(None, (node.database, node.schema, node.identifier))))
+        return self._warehouse.resolve(tuple(filter(None, (node.database, node.schema, node.identifier))))
 
-    def _make(self, unique_id: str) -> Blueprint:
+    def _make(self, unique_id: str) -> NodeSpec:
         project, node, kind = self._project, self._project.resources[unique_id], kind_of(unique_id)
         # A unit test runs its model's code on fixtures, and reads only the columns of that model's inputs.
         holders = [unique_id, *node.depends_on.nodes[:1]] if kind == "unit_test" else [unique_id]
@@ -128,14 +125,14 @@ class Blueprints(Mapping[str, Blueprint]):
         declared = [self._name(parent) for parent in read if kind_of(parent) in ("source", "model", "seed", "snapshot")]
         hosts = [self.tables[each] for each in (*holders, *read) if each in self.tables] or declared or [(unique_id,)]
         codes = [self._code(each) for each in inlined]
-        mentioned = [code[2] for code in codes]
+        mentioned = [code.mentioned for code in codes]
         signals = frozenset().union(*(each.signals for each in mentioned))
         columns = getattr(node, "columns", {}).values()
         persisted = node.config.get("persist_docs")
         is_enforced = getattr(getattr(node, "contract", None), "enforced", False)
         recipe = Recipe(
-            body=digest([code[0] for code in codes]),
-            configs=digest([self._code(each)[1] for each in holders]),
+            body=digest([code.body for code in codes]),
+            configs=digest([self._code(each).config for each in holders]),
             relation=digest([self.tables.get(unique_id), declared]),
             macros=digest([self._overrides, [each.macros for each in mentioned]]),
             persisted_descriptions=digest(persisted and [node.description, [column.to_dict() for column in columns]]),
@@ -144,7 +141,7 @@ class Blueprints(Mapping[str, Blueprint]):
             given=digest([[each.vars for each in (*mentioned, self._overriding)], self._variables(mentioned, signals)]),
         )
         # These are not compiled before the decision, so their recipes must stand for their SQL.
-        whole = repr(recipe) if kind in ("seed", "unit_test") else None
+        whole = recipe.spelled if kind in ("seed", "unit_test") else None
         fixed = [
             recipe.configs,
             recipe.persisted_descriptions,
@@ -154,23 +151,25 @@ class Blueprints(Mapping[str, Blueprint]):
             self._sample,
         ]
         is_python = getattr(node, "language", None) == "python"
-        return Blueprint(
+        return NodeSpec(
             unique_id=unique_id,
             shape=_shape(kind, node),
             table=self.tables.get(unique_id) or hosts[0],
             declared=[*declared, *filter(None, [self._starts_from.get(unique_id)])],
+            failures_table=self._name(unique_id)
+            if is_test(unique_id) and getattr(node, "is_relational", False)
+            else None,
             starts_afresh=unique_id in self._starts_from,
             parents=[parent for parent in read if parent in self.tables],
             recipe=recipe,
             setting=digest([self._engine, whole, *fixed]),
-            never="it is a Python model" if is_python else self._never(kind, node),
+            never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             reads_clock=is_python or bool(signals & _CLOCKS),
             stands_for=_may_lag_for(node),
         )
 
-    def _code_of(self, unique_id: str) -> tuple[str, str, Mentioned]:
-        """Digests of a node's body and of its config, and what the two reach."""
+    def _code_of(self, unique_id: str) -> _Code:
         node = self._project.resources[unique_id]
         config = {name: value for name, value in node.config.to_dict().items() if name not in _NO_EFFECT}
         body = _own_code(node)
@@ -182,7 +181,7 @@ class Blueprints(Mapping[str, Blueprint]):
                 body = hashlib.file_digest(file, "sha256").hexdigest()
         elif kind_of(unique_id) == "function":
             body += repr([node.arguments, node.returns])
-        return digest(body), digest(config), self._mentions.of(f"{body} {config} {self._implied_by(node.config)}")
+        return _Code(digest(body), digest(config), self.mentions.of(f"{body} {config} {self._implied_by(node.config)}"))
 
     def _implied_by(self, config: Any) -> str:
         """The macros that dbt calls for a node's config."""
@@ -228,14 +227,12 @@ class Blueprints(Mapping[str, Blueprint]):
 
     @functools.cached_property
     def _engine(self) -> list[object]:
-        target = self._config.credentials
-        # DuckDB runs in this process, so its settings and the time zone shape what a query gives.
-        local = [version("duckdb"), target.settings, time.tzname] if target.type == "duckdb" else None
-        return [version("dbt-core"), version("dbt-adapters"), self._adapter_version(target.type), local]
+        warehouse = self._warehouse
+        return [version("dbt-core"), version("dbt-adapters"), warehouse.adapter_version, warehouse.local_settings]
 
-    @staticmethod
-    def _adapter_version(adapter: str) -> str | None:
-        return version(f"dbt-{adapter}") if adapter in ("bigquery", "duckdb") else None
+    @functools.cached_property
+    def _first_trigger(self) -> str | None:
+        return next(iter(json.loads(os.environ.get(TRIGGERS_VARIABLE, "[]"))), None)
 
     @functools.cached_property
     def _own_macros(self) -> list[Any]:
@@ -245,9 +242,8 @@ class Blueprints(Mapping[str, Blueprint]):
         return [macros[key] for key in sorted(macros) if macros[key].package_name not in internal]
 
     @functools.cached_property
-    def _mentions(self) -> Mentions:
+    def mentions(self) -> Mentions:
         config = self._config
-        first_trigger = next(iter(json.loads(os.environ.get(TRIGGERS_VARIABLE, "[]"))), None)
         projects = config.load_dependencies()
         blocks = [projects[name].vars.to_dict() for name in sorted(projects) if hasattr(projects[name].vars, "to_dict")]
         blocks += [
@@ -257,7 +253,9 @@ class Blueprints(Mapping[str, Blueprint]):
             (str(name), repr(value)) for block in blocks for name, value in block.items() if name not in projects
         )
         given = ((str(name), repr(value)) for name, value in config.cli_vars.items())
-        return Mentions(((macro.name, macro.macro_sql) for macro in self._own_macros), variables, first_trigger, given)
+        return Mentions(
+            ((macro.name, macro.macro_sql) for macro in self._own_macros), variables, self._first_trigger, given
+        )
 
     @functools.cached_property
     def _overrides(self) -> list[str]:
@@ -265,7 +263,7 @@ class Blueprints(Mapping[str, Blueprint]):
 
     @functools.cached_property
     def _overriding(self) -> Mentioned:
-        return self._mentions.of(self._replacing)
+        return self.mentions.of(self._replacing)
 
     @functools.cached_property
     def _replacing(self) -> str:
@@ -275,19 +273,19 @@ class Blueprints(Mapping[str, Blueprint]):
         names = sorted({_undispatched(macro.name) for macro in self._own_macros} & dbts - set(_NAMING_MACROS))
         return " ".join(name for name in names if not name.startswith(("materialization_", "test_")))
 
-    def _never(self, kind: str, node: Any) -> str | None:
+    def _never(self, kind: str, node: Any) -> Why | None:
         config = node.config
         if kind == "function":
-            return "it is a function"
+            return Why.FUNCTION
         if self._is_custom(config.get("materialized") or "unit"):
-            return "its materialization is not one that dbt-runner knows"
+            return Why.UNKNOWN_MATERIALIZATION
         if config.get("incremental_strategy") not in _KNOWN_STRATEGIES:
-            return "its incremental strategy is not one that dbt-runner knows"
+            return Why.UNKNOWN_STRATEGY
         if config.get("hours_to_expiration") or config.get("partition_expiration_days"):
-            return "its rows expire"
+            return Why.EXPIRES
         stores = config.get("store_failures")
         if kind == "test" and (getattr(self._args, "STORE_FAILURES", False) if stores is None else stores):
-            return "it stores its failures"
+            return Why.STORES_FAILURES
         return None
 
     def _is_custom_materialization(self, name: str) -> bool:
@@ -315,10 +313,6 @@ def _may_lag_for(node: Any) -> float:
             f"The build_after of {node.name} cannot be read. Write it like {{count: 24, period: hour}}, with minute, "
             "hour or day as the period."
         ) from None
-
-
-def _may_read_triggers(mentioned: Mentioned) -> bool:
-    return TRIGGERS_VARIABLE in mentioned.strings or not {"env_var", MARKED}.isdisjoint(mentioned.signals)
 
 
 def _undispatched(name: str) -> str:

@@ -3,57 +3,45 @@
 dbt loads its flags, profile and manifest as it always does. Only the task that it then runs is swapped.
 """
 
-import contextlib
 import functools
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-import dbt.adapters.factory
 import dbt.task.build
 import dbt.task.run
 import dbt.task.seed
 import dbt.task.snapshot
 import dbt.task.test
 from dbt import selected_resources
+from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.artifacts.schemas.run import RunResult
 from dbt.cli.main import dbtRunner
 from dbt.compilation import Linker
 from dbt.graph import Graph, GraphQueue
-from dbt.parser.manifest import ManifestLoader, write_semantic_manifest
 from dbt.task.run import MicrobatchBatchRunner
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException
-from dbt_common.invocation import get_invocation_id
 
-from runner.project.plan import GOOD_STATUSES, Plan, kind_of, reachable
-from runner.protocol import BigQueryTarget
+from runner.project.plan import NodeResult, Plan, kind_of, reachable
+from runner.sql import Name
 from runner.worker.claims import Turns
-from runner.worker.engine.dbt_core.adapter import connection_of
-from runner.worker.engine.dbt_core.artifacts import write_manifest
-from runner.worker.engine.dbt_core.bigquery import meter_queries
+from runner.worker.engine.base import Conductor
 from runner.worker.engine.dbt_core.events import Events
-from runner.worker.engine.dbt_core.lean_imports import lean_bigquery
-from runner.worker.engine.dbt_core.patches import patch, require, wrap
+from runner.worker.engine.dbt_core.patches import overriding, patch, require, wrap
 from runner.worker.engine.dbt_core.project import DbtProject
-from runner.worker.engine.dbt_core.relations import look_up_relations_by_key
-from runner.worker.engine.dbt_core.runner import LedgerHooks
+from runner.worker.engine.dbt_core.relations import RelationCache
+from runner.worker.engine.dbt_core.runner import DbtTask, JinjaQueries, without_running
 from runner.worker.engine.dbt_core.scope import (
     ONE_OFF_FLAGS,
     has_one_off_flags,
     hiding,
-    scope_flags,
     with_own_ephemerals,
 )
 
-_OVERRIDDEN = (
-    *("compile_manifest", "get_graph_queue", "populate_adapter_cache", "before_run", "execute_nodes"),
-    *("get_hook_sql", "safe_run_hooks", "call_runner", "interpret_results"),
-)
+_RECORDED = ("model", "seed", "snapshot", "function", "test", "unit_test")
 # For each command: the module and the name of its task, and the kinds of node that it runs.
 _COMMANDS = {
     "build": (dbt.task.build, "BuildTask", None),
@@ -64,17 +52,13 @@ _COMMANDS = {
 }
 
 
-def _load_adapter(name: str) -> Any:
-    with lean_bigquery() if name == "bigquery" else contextlib.nullcontext():
-        return dbt.adapters.factory.FACTORY.load_plugin(name)
-
-
-def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["Build"], None]) -> object:
+def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["PlannedTask"], None]) -> object:
     """Run a dbt command, and give the exception that ended it, if any."""
 
     module, task_name, kinds = _COMMANDS.get(args[0], _COMMANDS["build"])
 
-    class Task(_PlannedTask):
+    @overriding()
+    class Task(PlannedTask):
         def resource_types(self, *rest: Any, **named: Any) -> list[Any]:
             # Only `build` and `test` have the flags that filter by type.
             has_flags = args[0] in ("build", "test")
@@ -85,148 +69,59 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
             # The tasks that steps use are yet to be imported, and derive from dbt's own.
             patch(module, task_name, own_task)
             with task_contextvars(project_root=self.config.project_root):
-                on_parsed(Build(self))
+                on_parsed(self)
 
         def interpret_results(self, results: object) -> bool:
             return True  # The supervisor judges, against the plan.
 
-    # An override of a method that dbt has dropped would never be called.
-    for name in _OVERRIDDEN:
-        require(dbt.task.build.BuildTask, name)
     own_task = patch(module, task_name, Task)
-    patch(dbt.adapters.factory, "load_plugin", _load_adapter)
     # dbt shows these words as `invocation_command`.
     sys.argv = ["dbt", *args]
     # The events are the log, so dbt's own console stays silent.
     return dbtRunner(callbacks=[on_event]).invoke([*args, "--log-level", "none"]).exception
 
 
-class Build:
-    """A parsed project, ready to be built."""
-
-    def __init__(self, task: "_PlannedTask") -> None:
-        self.task = task
-        scope_flags(task.args)
-        self.project = DbtProject(task)
-        self.invocation_id: str = get_invocation_id()
-        self.adapter_type: str = task.config.credentials.type
-
-    def read_project_again(self, writer_behind: Mapping[str, str]) -> None:
-        self.project = DbtProject(self.task, writer_behind)
-
-    @property
-    def selection_words(self) -> list[str]:
-        """What dbt took for the selection, from whichever flag or variable."""
-        args = self.task.args
-        return [*args.select, *args.exclude, *filter(None, [args.selector])]
-
-    @property
-    def wants_debug_events(self) -> bool:
-        return bool(self.task.args.DEBUG or self.project.project_flags.log_level == "debug")
-
-    @property
-    def has_window(self) -> bool:
-        return bool(getattr(self.task.args, "EVENT_TIME_START", None))
-
-    @property
-    def has_python_models(self) -> bool:
-        return any(getattr(node, "language", None) == "python" for node in self.task.manifest.nodes.values())
-
-    @property
-    def bigquery_target(self) -> BigQueryTarget | None:
-        return connection_of(self.task.config.credentials) if self.adapter_type == "bigquery" else None
-
-    def meter_queries(self, labels: Mapping[str, str | None], events: Events) -> None:
-        if self.adapter_type == "bigquery":
-            meter_queries(self.task.config, labels, events)
-
-    def speed_up_lookups(self) -> None:
-        if self.adapter_type == "bigquery":
-            look_up_relations_by_key()
-
-    def undo_one_off_configs(self, added: list[str], volatile_files: set[str]) -> None:
-        """A config such as `pre_hook='truncate ...' if flags.FULL_REFRESH` was decided while parsing."""
-        task = self.task
-        nodes = [self.project.resources[node] for node in added]
-        is_general = not volatile_files <= task.manifest.files.keys()
-        doubtful = [
-            node for node in nodes if is_general or {node.file_id, getattr(node, "patch_path", None)} & volatile_files
-        ]
-        if task.args.FULL_REFRESH and any(name.endswith("FULL_REFRESH") for name in task.config.project_env_vars):
-            # dbt_project.yml is rendered once, so another parse would give the same.
-            for node in (node for node in nodes if node.config.get("full_refresh")):
-                task.override_refresh(node, False)
-        elif doubtful and has_one_off_flags(task.args):
-            with hiding(ONE_OFF_FLAGS):
-                usual = ManifestLoader.get_full_manifest(task.config).nodes
-            for node in doubtful:
-                node.config = usual.get(node.unique_id, node).config
-
-    def run(self, plan: Plan, began: float, events: Events, ledger: LedgerHooks, turns: Turns) -> None:
-        task = self.task
-        task.events, task.ledger, task.turns = events, ledger, turns
-        turns.is_ending = lambda: require(task, "_raise_next_tick") is not None
-        task.nodes = set(plan.parents)
-        task.lineage = reachable(task.nodes, lambda node: self.project.nodes[node].parents)
-        task.writer_behind = self.project.writer_behind
-        # A resumed microbatch model ends its window where the first attempt would have.
-        window_end = datetime.fromtimestamp(began, UTC).replace(tzinfo=None)
-        patch(dbt.task.run, "get_invocation_started_at", lambda: window_end)
-        task.added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}
-        try:
-            task.run_nodes()
-        finally:
-            task.restore_configs()
-
-    @property
-    def has_succeeded(self) -> bool:
-        results = self.task.node_results
-        good = {result.node.unique_id for result in results if str(result.status) in GOOD_STATUSES}
-        # dbt gives no result for an ephemeral model that compiles.
-        resources = self.project.resources
-        wanted = (node for node in self.task.nodes if not getattr(resources[node], "is_ephemeral_model", False))
-        return good.issuperset(wanted) and good.issuperset(result.node.unique_id for result in results)
-
-    def write_artifacts(self) -> Path:
-        task = self.task
-        folder = Path(task.config.project_target_path)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_manifest(task.manifest, folder / "manifest.json")
-        if task.manifest.semantic_models:
-            write_semantic_manifest(task.manifest, str(folder))
-        elapsed = time.time() - task.started_at if task.started_at else 0
-        now = datetime.now(UTC).replace(tzinfo=None)
-        task.get_result(task.node_results, elapsed, now).write(task.result_path())
-        return folder
-
-
-class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
-    events: Events
-    nodes: set[str]
-    added: set[str]
-    writer_behind: Mapping[str, str]
-    ledger: LedgerHooks
-    turns: Turns
-    lineage: set[str]
+@overriding("override_refresh", "run_plan", "manifest_for")
+class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
     graph: Graph
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._overridden: list[tuple[Any, bool | None]] = []
         self._may_build = True
+        self._tasks: dict[str, DbtTask] = {}
 
     def override_refresh(self, node: Any, refreshes: bool) -> None:
         self._overridden.append((node, node.config.full_refresh))
         node.config.full_refresh = refreshes
 
-    def restore_configs(self) -> None:
-        for node, full_refresh in reversed(self._overridden):
-            node.config.full_refresh = full_refresh
-
-    def run_nodes(self) -> None:
+    def run_plan(
+        self,
+        plan: Plan,
+        project: DbtProject,
+        events: Events,
+        relations: RelationCache,
+        conductor: Conductor,
+        run_node: Callable[[DbtTask], NodeResult | None],
+    ) -> None:
         """Unlike dbt's `run`, this runs the hooks even when no node is left."""
-        self._runtime_initialize()
-        self.execute_with_hooks(frozenset(node.unique_id for node in self._flattened_nodes))
+
+        def before_query(unique_id: str, sql: str, table: Name) -> None:
+            conductor.await_asked(unique_id, sql, table)
+            relations.mend()
+
+        self.events, self.relations, self.conductor, self.run_node = events, relations, conductor, run_node
+        self.queries, self.turns = JinjaQueries(get_adapter(self.config), before_query), conductor.turns
+        self.turns.is_ending = lambda: require(self, "_raise_next_tick") is not None
+        self.nodes, self.writer_behind = set(plan.parents), project.writer_behind
+        self.lineage = reachable(self.nodes, lambda node: project.nodes[node].parents)
+        self.added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}
+        try:
+            self._runtime_initialize()
+            self.execute_with_hooks(frozenset(node.unique_id for node in self._flattened_nodes))
+        finally:
+            for node, full_refresh in reversed(self._overridden):
+                node.config.full_refresh = full_refresh
 
     def compile_manifest(self) -> None:
         """dbt would link and serialise the whole project; only the plan and its ancestors matter here."""
@@ -255,7 +150,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         queued = self.nodes - self.selected_unit_tests
         selected_resources.set_selected_resources(queued)
         queue = ChosenQueue(self.graph.get_subset_graph(queued).graph, self.manifest, queued)
-        seconds, skipped = self.ledger.usual_seconds(queued), require(self, "_skipped_children")
+        seconds, skipped = self.conductor.usual_seconds(queued), require(self, "_skipped_children")
         queue.choose_by(self.turns, seconds, self.config.threads, skipped)
         return queue
 
@@ -277,7 +172,7 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
             return self.node_results
         needs_twin = self.added and has_one_off_flags(self.args)
         self._manifest_for_spared = with_own_ephemerals(self.manifest) if needs_twin else self.manifest
-        self.ledger.after_start_hooks()
+        self.conductor.after_start_hooks()
         return super().execute_nodes()
 
     def get_hook_sql(self, adapter: Any, hook: Any, *rest: Any) -> Any:
@@ -316,16 +211,38 @@ class _PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         if isinstance(runner, MicrobatchBatchRunner):
             result = call()
             self.events.batch_finished(result)
-            self.ledger.batch_finished(result)
+            self._tasks[result.node.unique_id].batch_finished(result)
             return result
         started_at = time.time()
         self.events.node_started(runner.node)
-        result, notes = self.ledger.attend(runner, call)
+        result, notes = self._attend(runner, call)
         self.events.node_finished(result, started_at, notes)
         self.turns.done(runner.node.unique_id, has_failed=str(result.status) in ("error", "partial success"))
         return result
 
+    def _attend(self, runner: Any, call: Callable[[], Any]) -> tuple[Any, NodeResult | None]:
+        """Give dbt's result, and what the runner has to add to it."""
+        node = runner.node
+        try:
+            with self.queries.attending(node.unique_id):
+                if (
+                    runner.skip
+                    or getattr(node, "is_ephemeral_model", False)
+                    or kind_of(node.unique_id) not in _RECORDED
+                ):
+                    return call(), None
+                self.relations.mend()
+                task = DbtTask(self, runner, call)
+                self._tasks |= {node.unique_id: task} if task.is_batched else {}
+                notes = self.run_node(task)
+                return task.result, notes
+        except Exception as bug:
+            # Raised on one of dbt's threads, it would hang the build.
+            self.events.report_bug()
+            return without_running(node, RunStatus.Error, f"dbt-runner itself failed: {bug!r}"), None
 
+
+@overriding("choose_by")
 class ChosenQueue(GraphQueue):  # type: ignore[misc]
     """dbt orders by depth alone, and hands a node to its pool as soon as it is ready."""
 

@@ -1,29 +1,48 @@
-"""Stamps on DuckDB, which keeps no modification times: a table's rows are hashed."""
+"""DuckDB. It keeps no modification times, so a table's stamp hashes its rows."""
 
 import re
-import string
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import duckdb
 
+from runner.project.pull_request import DATASET_PREFIX
 from runner.sql import Name
-from runner.warehouse.base import MISSING, Description, digest, unchecked, unknown
+from runner.warehouse.base import (
+    MISSING,
+    Connection,
+    DatasetLabel,
+    Description,
+    Sieve,
+    Warehouse,
+    digest,
+    unchecked,
+    unknown,
+)
+from runner.warehouse.duckdb.names import completed, folded, literal, quoted
 
 _VIEW_HEAD = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
 _FILE = re.compile(r"/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
 _COMPUTED_DEFAULT = re.compile(r":= (?!(?:'(?:[^']|'')*'|-?[\d.]+|NULL|CAST\('[tf]' AS BOOLEAN\))[,)])")
+_TABLE_HEAD = re.compile(r'^(?:"[^"]*"|[^"(])*')
+# Some versions of dbt-duckdb stage a snapshot in the default schema, which is production's.
+_UNPLACED_STAGING = re.compile(r'create\s+table\s+(?="\w+__dbt_tmp\w*"\s)')
+_LABEL = "_dbt_runner"
 _AMBIGUOUS = "is a name that may mean more than one thing"
 
 
-class DuckDbCatalog:
+class DuckDbWarehouse(Warehouse):
     dialect = "duckdb"
+    hashes_rows = True
 
-    def __init__(self, cursor: Callable[[], AbstractContextManager[Any]], faults: tuple[type[Exception], ...]) -> None:
-        """`cursor` opens one that nothing else uses, or raises one of `faults`."""
-        self._cursor = cursor
-        self._faults: tuple[type[Exception], ...] = (duckdb.Error, *faults)
+    def __init__(self, connection: Connection) -> None:
+        self.sandbox = DuckDbSandbox(connection)
+        self.adapter_version = version("dbt-duckdb")
+        self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
+        self._cursor = connection.duckdb_cursor
+        self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
 
     def resolve(self, name: Name, within: Name | None = None) -> Name:
         name = folded(name)
@@ -60,6 +79,62 @@ class DuckDbCatalog:
                 return str(cursor.execute(sql).fetchall()[0][0])
         except self._faults:
             return None
+
+
+class DuckDbSandbox:
+    """A schema has no labels, so it gets a table in their place."""
+
+    has_sessions = True
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._database = connection.home[0]
+
+    def _execute(self, sql: str) -> list[Any]:
+        with self._connection.duckdb_cursor() as cursor:
+            return list(cursor.execute(sql).fetchall())
+
+    def labels(self) -> dict[str, DatasetLabel | None]:
+        ours = f"database_name = {literal(self._database)} and starts_with(schema_name, '{DATASET_PREFIX}')"
+        schemas = self._execute(f"select schema_name from duckdb_schemas() where {ours}")
+        labelled = self._execute(f"select schema_name from duckdb_tables() where {ours} and table_name = '{_LABEL}'")
+        rows = {name: self._execute(f"from {quoted(self._database, name, _LABEL)}") for (name,) in labelled}
+        return {name: DatasetLabel(*rows[name][0]) if rows.get(name) else None for (name,) in schemas}
+
+    def put(self, dataset: str, label: DatasetLabel, is_new: bool) -> None:
+        values = f"{literal(label.deployment)} deployment, {literal(label.pull_request)} id, {label.expires} expires"
+        self._execute(
+            f"begin; create schema if not exists {quoted(self._database, dataset)}; "
+            f"create or replace table {quoted(self._database, dataset, _LABEL)} as select {values}; commit"
+        )
+
+    def drop(self, dataset: str) -> None:
+        self._execute(f"drop schema if exists {quoted(self._database, dataset)} cascade")
+
+    def guard(self, sieve: Sieve, is_own_dataset: Callable[[Name], bool]) -> None:
+        self._connection.guard_duckdb(lambda sql: sieve(_UNPLACED_STAGING.sub("create temporary table ", sql, count=1)))
+
+    def fold(self, name: Name) -> Name:
+        return tuple(part.lower() for part in name)
+
+    def copying(self, source: Name, quoted_source: str, quoted_copy: str, is_native: bool) -> str:
+        name = ", ".join(literal(part.lower()) for part in source)
+        where = f"(lower(database_name), lower(schema_name), lower(table_name)) = ({name})"
+        [(definition,)] = self._execute(f"select sql from duckdb_tables() where {where}")
+        # With its constraints, unless they tie it to something of production's.
+        if re.search(r"REFERENCES|nextval|GENERATED", definition):
+            return f"create table {quoted_copy} as select * from {quoted_source}"
+        columns = _TABLE_HEAD.sub("", definition).rstrip(";")
+        return f"create table {quoted_copy} {columns}; insert into {quoted_copy} from {quoted_source}"
+
+    def column_type(self, data_type: str, dtype: str) -> str:
+        return dtype
+
+    def quoted(self, column: str) -> str:
+        return quoted(column)
+
+    def row_as_text(self, columns: Sequence[str]) -> str:
+        return f"to_json(struct_pack({', '.join(f'c{at} := {each}' for at, each in enumerate(columns))}))::varchar"
 
 
 def _relation(cursor: Any, name: Name) -> Description:
@@ -150,78 +225,3 @@ def _signatures(cursor: Any, name: Name, is_table: bool, parameters: int) -> str
     except duckdb.BinderException as refusal:
         return str(refusal).partition("\nLINE ")[0]
     return ""
-
-
-# DuckDB tells É from é.
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_SYSTEM_PATH = [("system", "main"), ("system", "pg_catalog")]
-_OBJECTS = """
-    select 'table', database_name, schema_name, table_name from system.main.duckdb_tables()
-    where lower(table_name) in ({names})
-    union all select 'view', database_name, schema_name, view_name from system.main.duckdb_views()
-    where lower(view_name) in ({names})
-    union all select 'routine', database_name, schema_name, function_name from system.main.duckdb_functions()
-    where lower(function_name) in ({names})
-"""
-
-
-def folded(name: Name) -> Name:
-    return tuple(part.translate(_LOWER) for part in name)
-
-
-def quoted(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
-
-
-def literal(text: str) -> str:
-    """In place of a bound parameter, for which DuckDB's client imports pandas."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def completed(cursor: Any, name: Name, within: Name | None) -> Name:
-    """The three parts of a folded name of one or two. It stays short if it may mean several objects."""
-    session = _search_path(cursor)
-    path = [within[:2], (within[0], "main"), *session] if within else session
-    if len(name) == 2:
-        listed = cursor.execute("select database_name from system.main.duckdb_databases()").fetchall()
-        if name[0] in folded(tuple(database for (database,) in listed)):
-            places = [*(place for place in path if place[0] == name[0]), (name[0], "main")]
-        else:
-            places = [(database, name[0]) for database, _ in path]
-    else:
-        places = [*path, *_SYSTEM_PATH]
-    candidates = list(dict.fromkeys((*place, name[-1]) for place in places))
-    if len(candidates) == 1:
-        return candidates[0]
-
-    names = ", ".join(f"lower({literal(each[-1])})" for each in (name, within or name))
-    rows = cursor.execute(_OBJECTS.format(names=names)).fetchall()
-    objects = {(kind, folded(tuple(parts))) for kind, *parts in rows}
-    relations = {full for kind, full in objects if kind != "routine" and full[-1] == name[-1]}
-    routines = {full for kind, full in objects if kind == "routine" and full[-1] == name[-1]}
-    if ("routine", within) in objects:
-        # A macro's names are looked up from wherever it is called.
-        meant = relations | routines
-    else:
-        meant = {min(held, key=candidates.index) for of in (relations, routines) if (held := of & set(candidates))}
-    if not meant:
-        return candidates[0]
-    return meant.pop() if len(meant) == 1 else name
-
-
-def _search_path(cursor: Any) -> list[Name]:
-    """Each database and schema in which the session looks, in order."""
-    [(database, schema, setting)] = cursor.execute(
-        "select current_database(), current_schema(), current_setting('search_path')"
-    ).fetchall()
-    entries = [(database, *_split(entry, "."))[-2:] for entry in _split(setting, ",")]
-    unquoted = [tuple(map(_unquoted, entry)) for entry in entries]
-    return [folded(place) for place in [(database, schema), *unquoted, (database, "main")]]
-
-
-def _split(text: str, separator: str) -> list[str]:
-    return re.findall(rf'(?:"[^"]*"|[^"{separator}])+', text)
-
-
-def _unquoted(part: str) -> str:
-    return part[1:-1].replace('""', '"') if part.startswith('"') else part

@@ -1,4 +1,4 @@
-"""The steps of a run, in the order in which `job.py` takes them."""
+"""The stages of a run, in the order in which `job.py` takes them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from dataclasses import replace
 from runner.clock import Grace, allowing
 from runner.coordination.hooks import HooksLock
 from runner.coordination.lock import Lock
+from runner.coordination.tickets import Tickets
 from runner.coordination.waits import Waits
 from runner.execution import Execution
 from runner.logs import Log
+from runner.migrate.stores import StoreLock
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
 from runner.project.plan import is_inlined
@@ -48,7 +50,10 @@ class Run:
         archive: Archive,
         force: bool,
     ) -> None:
-        self.lock = Lock(store, settings, execution, Waits(store.clock, settings.lock_wait, log, record.note_waits))
+        waits = Waits(store.clock, settings.lock_wait, log, record.note_waits)
+        self.lock = Lock(
+            store, settings, execution, waits, Tickets(store, StoreLock(store, execution, settings.lock_ttl))
+        )
         self._hooks = HooksLock(self.lock, store.clock)
         self.workers = Workers(services)
         self._ledger = Ledger(store, execution.token)

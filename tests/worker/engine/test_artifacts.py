@@ -2,12 +2,12 @@ import json
 
 from runner.worker.engine.dbt_core.artifacts import write_manifest
 from tests.rig.shop import copy_shop
-from tests.worker.in_process import Results, plan_of, with_parsed
+from tests.worker.in_process import build_all, plan_of, with_parsed
 
 
 def test_the_manifest_is_the_one_that_dbt_writes(job):
     def use(build):
-        Results().build(build, plan_of(job, build.project, DBT_SELECT="revenue report"))
+        build_all(build, plan_of(job, build.project, DBT_SELECT="revenue report"))
         write_manifest(build.task.manifest, job.folder / "ours.json")
         build.task.manifest.write(str(job.folder / "dbt.json"))
 

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
-from runner.worker.reuse import external_files, google_metadata
 
-from runner.worker.engine.dbt_core.adapter import catalog_for, other_catalog
+from runner.warehouse.bigquery import metadata
+from runner.warehouse.other import OtherWarehouse
+from runner.worker.engine.dbt_core.adapter import DbtConnection
 from runner.worker.engine.dbt_core.bigquery import meter_queries
 from tests.rig.server import error, in_turn
 from tests.rig.storage import BUCKET, FakeStorage
-from tests.worker.reuse.warehouses import on_duckdb, on_live_bigquery, on_rig
+from tests.warehouse.warehouses import catalog_for, on_duckdb, on_live_bigquery, on_rig
 
 ORDERS = "create table {s}.orders as select 1 as id, 'new' as state union all select 2, 'paid'"
 ADD = "insert into {s}.orders values (3, 'new')"
@@ -382,7 +383,7 @@ def test_an_external_table_is_its_files(warehouse, monkeypatch):
         definition["csvOptions"] = {"skipLeadingRows": "1"}
         assert warehouse.table("orders", True).stamp not in stamps
 
-        for number in range(external_files.MOST_PAGES):
+        for number in range(metadata.MOST_PAGES):
             storage.put(f"in/{number}.csv")
         assert warehouse.table("orders", True).doubt == "has too many files to list"
         storage.denied.add((BUCKET, "storage.objects.list"))
@@ -411,7 +412,7 @@ def test_a_denial_names_the_permission(warehouse):
 def test_a_passing_fault_is_retried_and_a_lasting_one_is_a_doubt(warehouse, monkeypatch):
     warehouse.rig.fault = in_turn(lambda _: True, error(403, reason="rateLimitExceeded"))
     assert warehouse.table("orders").rows == 2
-    monkeypatch.setattr(google_metadata, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(metadata, "_PATIENCE_SECONDS", 0.01)
     warehouse.rig.fault = lambda *_: error(503)
     found = warehouse.table("orders")
     assert (found.kind, found.doubt) == ("table", "could not be checked: injected fault")
@@ -419,7 +420,7 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_a_doubt(warehouse, monk
 
 def test_calls_are_paced():
     waits = []
-    pace = google_metadata.Pace(2, now=lambda: 10.0, sleep=waits.append)
+    pace = metadata.Pace(2, now=lambda: 10.0, sleep=waits.append)
     for _ in range(5):
         pace.wait()
     assert waits == [0, 0, 1, 1, 2]
@@ -436,7 +437,7 @@ def test_stamps_move_on_the_rig_with_no_emulator(tmp_path):
 
 @rig
 def test_another_adapter_is_always_doubted(warehouse):
-    warehouse.catalog = other_catalog(warehouse.config)
+    warehouse.catalog = OtherWarehouse(DbtConnection(warehouse.config, mock.Mock()))
     first = warehouse.table("orders", count_rows=True)
     warehouse.run(ADD)
     assert (first.kind, first.rows, warehouse.table("orders", count_rows=True).rows) == ("table", 2, 3)

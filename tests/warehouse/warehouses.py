@@ -14,8 +14,13 @@ from dbt.mp_context import get_mp_context
 from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.context import set_invocation_context
 
-from runner.worker.engine.dbt_core.adapter import catalog_for
+from runner.warehouse import warehouse_behind
+from runner.worker.engine.dbt_core.adapter import DbtConnection
 from tests.rig.bigquery import PROJECT, BigQuery
+
+
+def catalog_for(config):
+    return warehouse_behind(DbtConnection(config, mock.Mock()))
 
 
 class Warehouse:

@@ -1,0 +1,63 @@
+"""How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from runner.project.mentions import may_read_triggers
+from runner.project.node import BEFORE, START, Hook
+from runner.project.plan import Plan, children_of, reachable
+from runner.protocol import BuildOrder
+from runner.records import Appends
+from runner.reuse.appends import unserved
+from runner.worker.engine.base import Engine
+from runner.worker.ledger import LedgerCache
+
+
+class TriggerFlow:
+    def __init__(self, engine: Engine, order: BuildOrder, steps: list[Hook]) -> None:
+        self._engine = engine
+        self._order = order
+        self._steps = steps
+
+    def _readers_among(self, hooks: list[Hook]) -> list[Hook]:
+        return [hook for hook in hooks if may_read_triggers(self._engine.specs.mentions.of(hook.code))]
+
+    @cached_property
+    def _may_reach_any_table(self) -> bool:
+        """A step or a start hook can carry the list anywhere. A hook that only logs it cannot."""
+        hooks = (hook for hook in self._readers_among(self._engine.hooks) if hook.phase == START)
+        rehearsals = (self._engine.rehearse(hook.unique_id, [hook.code]) for hook in hooks)
+        return any(step.phase == BEFORE for step in self._readers_among(self._steps)) or any(
+            not rehearsal.is_exact or "".join(rehearsal.statements).strip() for rehearsal in rehearsals
+        )
+
+    def is_fed(self, unique_id: str) -> bool:
+        """The list may reach it other than by `env_var` as it is compiled, so that it cannot be shown a shorter one."""
+        specs, is_python = self._engine.specs, self._engine.project.nodes[unique_id].is_python
+        return bool(self._order.triggers) and (
+            self._may_reach_any_table
+            or specs.holds_triggers(unique_id)
+            or (is_python and specs.may_read_triggers(unique_id))
+        )
+
+    def with_readers(self, plan: Plan) -> Plan:
+        if not self._order.triggers:
+            return plan
+        direct = [node for node in plan.parents if self.is_fed(node) or self._engine.specs.may_read_triggers(node)]
+        readers = reachable(direct, children_of(plan.parents).__getitem__)
+        nodes = [replace(node, reads_triggers=node.unique_id in readers) for node in plan.nodes]
+        is_read = bool(readers or self._readers_among([*self._engine.hooks, *self._steps]))
+        return replace(plan, nodes=nodes, reads_triggers=is_read)
+
+    def to_serve_first(self, plan: Plan, ledger: LedgerCache) -> list[str]:
+        """A blind append that has served some of the triggers must see only the others. Its own SQL can be shown a
+        shorter list. If the list reaches it in any other way, those that it has served need a build of their own.
+        """
+        triggers, readers = self._order.triggers, {node.unique_id for node in plan.nodes if node.reads_triggers}
+        for node in (node for node in plan.nodes if node.appends and node.reads_triggers):
+            served = (ledger.table(self._engine.specs[node.unique_id].key).appends or Appends()).served
+            left = set(unserved(triggers, served.get(next(iter(self._order.pending)), ())))
+            is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
+            if is_fed and 0 < len(left) < len(triggers) and self._engine.project.is_blind_append(node.unique_id):
+                return [uri for uri in triggers if uri not in left]
+        return []
