@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from tests.example.test_example import EVERYTHING, EXAMPLE, FIRST_BUILD, contents
+from tests.example.test_example import CLOUDRUN, EVERYTHING, EXAMPLE, FIRST_BUILD, contents
 from tests.rig.bigquery import write_key_file
 from tests.rig.processes import ROOT, clean_environment
 from tests.rig.repository import snapshot, write
@@ -100,6 +100,22 @@ def test_the_installed_command_builds_a_project_in_another_folder(source, script
     # Version 0.1 left no record, so the package must carry one.
     shutil.rmtree(installed / "cloudrun/init-base")
     assert b"init --upgrade" in subprocess.check_output([*job.command, "init"], cwd=installed)
+
+
+def test_a_text_file_in_a_bucket_starts_the_installed_job_on_bigquery(scripts, repository, job, gcs, bigquery):
+    tool(scripts / "pip", "uninstall", "--yes", "dbt-job-runner")
+    tool(scripts / "pip", "install", "--no-compile", from_wheel(scripts, repository, job.folder))
+    job.copy_project(EXAMPLE).command = [scripts / "dbt-runner"]
+    shutil.copy(CLOUDRUN / "profiles.yml", job.project)
+    job.env |= {
+        "DBT_RUNNER_TRIGGER": f"gs://{BUCKET}/signal/execute.txt",
+        "DBT_RUNNER_STORE": None,
+    }
+    gcs.put("signal/execute.txt", b"go")
+
+    assert job.run(PYTHONPATH="").expect("succeeded", 0).statuses == EVERYTHING
+    assert contents(bigquery.rows, bigquery.dataset) == FIRST_BUILD
+    assert gcs.names("signal/") == []
 
 
 def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, job, gcs, bigquery, tmp_path):
