@@ -14,7 +14,7 @@ from google.api_core.exceptions import BadGateway, BadRequest, GatewayTimeout, N
 from google.api_core.retry import Retry, if_exception_type, if_transient_error
 from google.cloud.run_v2 import Condition, Execution, ExecutionsClient, JobsClient
 
-from .settings import VARIABLES, variables
+from .settings import SECRET, VARIABLES, variables
 from .verdict import Sight
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class CloudRunJob:
 
 
 def _env_of(container: Any) -> dict[str, str]:
-    return {entry.name: "a secret" if "value_source" in entry else entry.value for entry in container.env}
+    return {entry.name: SECRET if "value_source" in entry else entry.value for entry in container.env}
 
 
 def _is_cancelled(execution: Execution) -> bool:

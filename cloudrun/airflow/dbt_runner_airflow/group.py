@@ -22,8 +22,8 @@ _NO_ONE_OFF_FLAGS = {"full_refresh": "false", "empty": "", "sample": "", "event_
 class DbtRunnerTaskGroup(TaskGroup):
     """`start`, a task for each node of the `plan` file with its tests, and `finish`.
 
-    The selection is the plan file's. The other settings are as in DbtRunnerOperator, and other arguments
-    are TaskGroup's. `group.task("orders")` is a node's task.
+    The selection is the plan file's, and so is `upstream_stop`. The other settings are as in DbtRunnerOperator,
+    and other arguments are TaskGroup's. `group.task("orders")` is a node's task.
     """
 
     def __init__(
@@ -77,13 +77,15 @@ class DbtRunnerTaskGroup(TaskGroup):
         start = DbtStart(task_id="start", job=job, settings=settings, overrides=overrides or {}, **place)
         start.polling_period_seconds = polling_period_seconds
 
+        expected = _Expected(planned.fingerprint, planned.nodes, planned.stops)
+
         def add(kind: type[_Follower], name: str, step: plan_file.Step, **more: Any) -> _Follower:
             task = kind(task_id=name, **place, **more)
             # Past Airflow's __setattr__, which is slow and has nothing to do for these.
             task.__dict__.update(
                 start_id=start.task_id,
                 step=step,
-                expected=(planned.fingerprint, planned.nodes_digest),
+                expected=expected,
                 deferrable=deferrable,
                 polling_period_seconds=polling_period_seconds,
             )
@@ -126,10 +128,24 @@ class DbtStart(ExecutionTask):
         context["ti"].xcom_push(key="shared", value=shared)
 
 
+@dataclass(frozen=True)
+class _Expected:
+    """What the plan file says that the shared execution will be."""
+
+    fingerprint: str
+    nodes: frozenset[str]
+    stops: frozenset[str]
+
+    def has_nodes_of(self, sight: Sight) -> bool:
+        found = set(filter(plan_file.has_task, sight.knowing(self.nodes | self.stops).nodes))
+        # A stop whose table is missing is built with all that it needs, which no plan file can foresee.
+        return found >= self.nodes if found & self.stops else found == self.nodes
+
+
 class _Follower(ExecutionTask):
     start_id: str
     step: plan_file.Step
-    expected: tuple[str, str]
+    expected: _Expected
 
     def shared(self, context: Any) -> Any:
         if shared := context["ti"].xcom_pull(task_ids=self.start_id, key="shared"):
@@ -144,10 +160,10 @@ class _Follower(ExecutionTask):
         return self.follow(context, watch)
 
     def require_current_plan(self, sight: Sight, is_whole: bool) -> None:
-        fingerprint, nodes_digest = self.expected
+        fingerprint = self.expected.fingerprint
         if sight.status.get("fingerprint") not in (None, fingerprint):
             problem = f"it is for the code {fingerprint}, and the image has {sight.status['fingerprint']}"
-        elif is_whole and sight.nodes and plan_file.digest_of(sight.nodes) != nodes_digest:
+        elif is_whole and sight.nodes and not self.expected.has_nodes_of(sight):
             problem = "the execution planned other nodes, as other vars, another target or a default selector can cause"
         else:
             return
@@ -245,12 +261,12 @@ class DbtFinish(_Follower):
 
     def conclude(self, context: Any, watch: Watch, sight: Sight) -> Any:
         self.require_current_plan(sight, is_whole=True)
-        sight = sight.knowing(self.step.nodes)
+        sight = sight.knowing(self.expected.nodes)
         shared = self.shared(context)
         is_shared = watch.execution == shared["watch"]["execution"]
         # Every node's task has succeeded by now, so what this execution left was built by another.
-        left = [node for node in sight.unbuilt(sight.nodes) if is_shared and plan_file.has_task(node)]
-        if not left or not all(map(plan_file.has_task, sight.failed(sight.nodes))):
+        left = [node for node in sight.unbuilt(sight.nodes) if is_shared and node in self.expected.nodes]
+        if not left or not self.expected.nodes.issuperset(sight.failed(sight.nodes)):
             sight.require_success()
         elif any(map(plan_file.is_dbt_command, sight.unbuilt(sight.nodes))):
             return self._resume(context, shared, left)

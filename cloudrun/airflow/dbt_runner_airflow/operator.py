@@ -13,7 +13,7 @@ from .verdict import Sight
 from .watch import Watch
 
 _SETTINGS = (
-    *("select", "exclude", "selector", "upstream", "reuse", "audit_columns"),
+    *("select", "exclude", "selector", "upstream", "upstream_stop", "reuse", "audit_columns"),
     *("vars", "target", "full_refresh", "trigger", "wait", "before", "after"),
 )
 _JOB = ("project_id", "region", "job_name", "gcp_conn_id", "impersonation_chain", "use_regional_endpoint", "transport")
@@ -24,7 +24,8 @@ class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
 
     An argument left at None keeps the job's own setting. `trigger` is one or several locations, and `before` and
     `after` one or several dbt commands. Each of the three can also be True for the job's own or False for none, and
-    with a selection it defaults to none. Other arguments are CloudRunExecuteJobOperator's.
+    with a selection it defaults to none. `upstream_stop` can be False for none. Other arguments are
+    CloudRunExecuteJobOperator's.
     """
 
     template_fields = (*CloudRunExecuteJobOperator.template_fields, *_SETTINGS)  # type: ignore[assignment]
@@ -36,6 +37,7 @@ class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
         exclude: str | Sequence[str] | None = None,
         selector: str | None = None,
         upstream: bool | str | None = None,
+        upstream_stop: str | Sequence[str] | Literal[False] | None = None,
         reuse: str | None = None,
         audit_columns: str | Sequence[str] | None = None,
         vars: Mapping[str, Any] | str | None = None,
@@ -57,6 +59,7 @@ class DbtRunnerOperator(ExecutionTask, CloudRunExecuteJobOperator):
         self.exclude = exclude
         self.selector = selector
         self.upstream = upstream
+        self.upstream_stop = upstream_stop
         self.reuse = reuse
         self.audit_columns = audit_columns
         self.vars = vars

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,9 @@ class Step:
 class PlanFile:
     selection: dict[str, Any]
     fingerprint: str
-    nodes_digest: str
+    nodes: frozenset[str]
+    # Where the walk upstream stopped. They have no tasks.
+    stops: frozenset[str]
     # By first node, parents first.
     steps: dict[str, Step]
 
@@ -50,11 +51,6 @@ def sha256_of(node: str) -> str:
     return hashlib.sha256(node.encode()).hexdigest()
 
 
-def digest_of(nodes: Mapping[str, Mapping[str, Any]]) -> str:
-    """The same whether or not the runner has masked a secret in an id."""
-    return digest(sorted(facts.get("id_sha256") or sha256_of(node) for node, facts in nodes.items() if has_task(node)))
-
-
 def read(path: Path) -> PlanFile:
     try:
         plan = json.loads(path.read_bytes())
@@ -62,6 +58,9 @@ def read(path: Path) -> PlanFile:
             raise ValueError(f"format {plan['format']} is not known")
         selection = {name: value for name in _SELECTION if (value := plan["selection"][name])}
         selection["upstream"] = plan["selection"]["upstream"]
+        # A plan without a stop has every ancestor, so the job's own stop must not apply.
+        selection["upstream_stop"] = plan["selection"].get("upstream_stop") or False
+        stops = frozenset(plan.get("stops", ()))
         nodes = [node for node in plan["nodes"] if has_task(node["unique_id"])]
         fingerprint = plan["fingerprint"]
     except (OSError, ValueError, KeyError, TypeError) as problem:
@@ -70,7 +69,7 @@ def read(path: Path) -> PlanFile:
         selection["nodes"] = json.dumps(selection["nodes"])
     if not selection.keys() & {"select", "selector", "nodes"}:
         selection["select"] = "fqn:*"
-    return PlanFile(selection, fingerprint, digest_of({node["unique_id"]: node for node in nodes}), _steps(nodes))
+    return PlanFile(selection, fingerprint, frozenset(node["unique_id"] for node in nodes), stops, _steps(nodes))
 
 
 def _steps(nodes: list[dict[str, Any]]) -> dict[str, Step]:

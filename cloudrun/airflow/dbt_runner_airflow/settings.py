@@ -5,7 +5,10 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any
+
+import yaml  # type: ignore[import-untyped]
 
 from .versions import AirflowFailException
 
@@ -15,6 +18,7 @@ VARIABLES = {
     "selector": "DBT_SELECTOR",
     "nodes": "DBT_RUNNER_NODES",
     "upstream": "DBT_RUNNER_UPSTREAM",
+    "upstream_stop": "DBT_RUNNER_UPSTREAM_STOP",
     "reuse": "DBT_RUNNER_REUSE",
     "audit_columns": "DBT_RUNNER_AUDIT_COLUMNS",
     "vars": "DBT_VARS",
@@ -36,6 +40,11 @@ VARIABLES = {
     "owner": "AIRFLOW_OWNER_KEY",
 }
 _SELECTION = ("select", "exclude", "selector", "nodes")
+_FILTERS = ("resource_types", "exclude_resource_types", "event_time_start")
+_WHAT_IS_BUILT = ("trigger", *_SELECTION, "upstream", "upstream_stop", *_FILTERS)
+_YES = ("true", "t", "yes", "y", "on", "1")
+# Stands for the value of a variable that comes from Secret Manager.
+SECRET = "a secret"
 # What a job does besides its build. Each is "true" for the job's own, "false" for none, or a value.
 AROUND_THE_BUILD = ("before", "after", "next_trigger")
 _SHORT_FLAGS = {"-s": "select", "-m": "select", "--models": "select", "-t": "target", "-f": "full_refresh"}
@@ -96,13 +105,14 @@ def variables(
         wanted = dict.fromkeys(_SELECTION, "") | wanted
 
     # The job's trigger asks for the job's selection, so another selection must not consume it.
-    own = "false" if wanted.keys() & {*_SELECTION, "upstream"} else "true"
+    own = "false" if wanted.keys() & {*_SELECTION, "upstream", "upstream_stop"} else "true"
     trigger = wanted.pop("trigger", own)
     if trigger.lower() != "true":
         wanted["trigger"] = "" if trigger.lower() == "false" else trigger
     # A task that asks for a trigger or a next job means it, whatever selection the job has recorded.
-    if ("trigger" in texts and trigger.lower() != "false") or VARIABLES["next_trigger"] in overridden:
-        wanted["deployed"] = ""
+    is_meant = ("trigger" in texts and trigger.lower() != "false") or VARIABLES["next_trigger"] in overridden
+    if wanted.get("upstream_stop", "").lower() == "false":
+        wanted["upstream_stop"] = ""
 
     # So do its steps. The next job is owed its marker by whichever run consumes the job's own trigger.
     defaults = {"before": own, "after": own, "next_trigger": "true" if trigger.lower() == "true" else own}
@@ -111,26 +121,97 @@ def variables(
         if text.lower() != "true":
             wanted[name] = "" if text.lower() == "false" else text
 
-    for argument in job_args:
-        flag = argument.partition("=")[0]
-        name = _SHORT_FLAGS.get(flag[:2]) or _SHORT_FLAGS.get(flag) or flag[2:].removeprefix("no-").replace("-", "_")
-        if flag.startswith("-") and name in {*wanted, "store"}:
+    for name, flag in _flags(job_args).items():
+        if name in {*wanted, "store"}:
             raise AirflowFailException(
                 f"The job's argument {flag} would win over this task. Set {VARIABLES[name]} on the job in its place."
             )
 
     wanted["store"] = _store(job_env, trigger)
     # An image that is older than a variable refuses it, even when it is blank.
-    needless = {name for name in AROUND_THE_BUILD if not wanted.get(name) and VARIABLES[name] not in job_env}
+    newer = (*AROUND_THE_BUILD, "upstream_stop")
+    needless = {name for name in newer if not wanted.get(name) and VARIABLES[name] not in job_env}
     env = {VARIABLES[name]: text for name, text in wanted.items() if name not in needless}
     # dbt's second spelling of a variable would win too.
     rivals = {name.replace("DBT_", "DBT_ENGINE_", 1) for name in env}
-    return env | dict.fromkeys(sorted(rivals & job_env.keys()), "")
+    env |= dict.fromkeys(sorted(rivals & job_env.keys()), "")
+    return env | _record({**job_env, **env}, env, overridden, job_args, is_meant)
+
+
+def _flags(args: Sequence[str]) -> dict[str, str]:
+    """The flags among a container's arguments, by the name of their setting."""
+    flags = [argument.partition("=")[0] for argument in args if argument.startswith("-")]
+    return {
+        _SHORT_FLAGS.get(flag[:2]) or _SHORT_FLAGS.get(flag) or flag[2:].removeprefix("no-").replace("-", "_"): flag
+        for flag in flags
+    }
+
+
+def _record(
+    env: Mapping[str, str], sent: Collection[str], overridden: Collection[str], args: Sequence[str], is_meant: bool
+) -> dict[str, str]:
+    """DBT_RUNNER_DEPLOYED for an execution with `env`, by which the task's settings count as the job's own."""
+    variable = VARIABLES["deployed"]
+    names = [name for name in _WHAT_IS_BUILT if is_meant or _variable(name) in sent]
+    names += [name for name in ("target", "vars") if not {*sent, *overridden}.isdisjoint(_spellings(name))]
+    # With no record, the runner takes the variables for the job's own.
+    if not names or not (is_meant or env.get(variable, "").strip()):
+        return {}
+    texts = {name: _value(env, name) for name in names}
+    record = _mapping(env.get(variable, ""))
+    if record is None or SECRET in texts.values() or (is_meant and _say_what_to_build(args, record)):
+        # No record can be made to match, so the runner must judge without one.
+        return {variable: ""}
+
+    # A record without `target` or `vars` leaves them to the variables, and may be for an image that refuses the keys.
+    record |= {name: text for name, text in texts.items() if name in record or (text and name in _WHAT_IS_BUILT)}
+    if record.get("vars") == "":
+        record["vars"] = {}
+    if is_meant and record.keys() & {"target", "vars", "defer"} and (defers := _tidy(_value(env, "defer"))):
+        record["defer"] = defers.lower() in _YES
+    return {variable: json.dumps(record, default=str)}
+
+
+def _say_what_to_build(args: Sequence[str], record: Mapping[str, Any]) -> bool:
+    """Whether the arguments select, or have another command than the record."""
+    words = takewhile(lambda word: not word.startswith("-"), args)
+    command = " ".join(word for word in words if word != "dbt-runner") or "build"
+    selects = any(name in _WHAT_IS_BUILT or f"{name}s" in _FILTERS for name in _flags(args))
+    return selects or command != record.get("command", "build")
+
+
+def _variable(name: str) -> str:
+    return VARIABLES.get(name, f"DBT_{name.upper()}")
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    """dbt prefers the first."""
+    return _variable(name).replace("DBT_", "DBT_ENGINE_", 1), _variable(name)
+
+
+def _value(env: Mapping[str, str], name: str) -> str:
+    return next(filter(None, (env.get(each, "").strip() for each in _spellings(name))), "")
+
+
+def _tidy(text: str) -> str:
+    return text.strip().strip("'\"")
+
+
+def _mapping(text: str) -> dict[str, Any] | None:
+    text = _tidy(text) if _tidy(text).startswith("{") else text
+    try:
+        record = json.loads(text or "{}")
+    except ValueError:
+        try:
+            record = yaml.safe_load(text)
+        except yaml.YAMLError:
+            return None
+    return record if isinstance(record, dict) else None
 
 
 def _store(job_env: Mapping[str, str], trigger: str) -> str:
     """The store that the job has by itself, so that every execution takes the same lock."""
-    store, own_trigger = (job_env.get(VARIABLES[name], "").strip().strip("'\"") for name in ("store", "trigger"))
+    store, own_trigger = (_tidy(job_env.get(VARIABLES[name], "")) for name in ("store", "trigger"))
     for locations in (own_trigger, trigger):
         buckets = set(re.findall(r'(?:^|")gs://([^/"]+)', locations))
         if not store and len(buckets) == 1:

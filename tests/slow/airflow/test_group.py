@@ -145,6 +145,19 @@ def test_finish_answers_for_hooks_and_an_idle_group_is_skipped(site, installed):
     assert idle.states == states(start="success", only="skipped", finish="skipped")
 
 
+def test_a_stop_has_no_task_and_the_plan_file_says_where_it_is(gated, installed):
+    gated.job.write({"models/early.sql": "select 1 as id"})
+    gated.cloud.env["DBT_RUNNER_UPSTREAM_STOP"] = "early"
+    gated.plan("--select", "late", "--upstream-stop", "gate")
+    for _ in range(2):
+        assert gated.test('group(reuse="none")').states == states(start="success", late="success", finish="success")
+    gated.plan("--select", "late")
+    assert set(gated.test('group(reuse="none")').states.values()) == {"success"}
+
+    missing, standing, without = (set(execution.run.statuses) for execution in gated.executions)
+    assert (missing, standing, without) == ({"early", "gate", "late"}, {"late"}, {"early", "gate", "late"})
+
+
 def test_edges_and_names(site):
     parents = {
         "seed.p.a": [],

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 from dataclasses import asdict
@@ -153,6 +154,44 @@ def test_idle_skips(gated):
     )
     assert run.states == {"own": "skipped", "next": "skipped", "asked": "skipped"}
     assert not gated.job.database.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_trigger"),
+    [("", True), (', select="+mart", target="local", trigger=True', True), (', select="mart"', False)],
+)
+def test_a_tasks_templated_vars_are_the_jobs_own(site, arguments, has_trigger):
+    models = {"stage": "select {{ var('day', 0) }} as day", "mart": "select * from {{ ref('stage') }}"}
+    site.job.new_project({f"models/{name}.sql": sql for name, sql in models.items()}, "models: {+materialized: table}")
+    site.rows("create table stage as select 1 as day; select 1")
+    record = {"trigger": "gs://landing/execute.txt", "select": "mart", "target": "", "vars": {"day": 1}}
+    site.cloud.env |= {
+        "DBT_RUNNER_TRIGGER": record["trigger"],
+        "DBT_RUNNER_NEXT_TRIGGER": "gs://landing/next.done",
+        "DBT_SELECT": "mart",
+        "DBT_VARS": '{"day": 1}',
+        "DBT_RUNNER_DEPLOYED": json.dumps(record),
+    }
+    site.storage.put("execute.txt", b"go")
+    run = site.test('dbt(task_id="build", vars={"day": "{{ 1 + 1 }}"}' + arguments + ")")
+
+    assert run.states == {"build": "success"}
+    assert site.rows("select stage.day, mart.day from stage, mart") == [[2, 2]]
+    left = site.storage.names("execute.txt") + site.storage.names("next.done")
+    assert left == ["next.done" if has_trigger else "execute.txt"]
+
+
+def test_a_task_sets_or_lifts_the_stop(gated):
+    gated.job.write({"models/early.sql": "select 1 as id"})
+    gated.cloud.env |= {"DBT_SELECT": "late", "DBT_RUNNER_DEPLOYED": '{"select": "late", "target": "", "vars": {}}'}
+    gated.rows("create table gate as select 7 as id; select 1")
+    gated.storage.put("ready")
+    run = gated.test("""dbt(task_id="build", upstream_stop="{{ 'gate' }}", trigger="gs://landing/ready")""")
+    assert (run.states, gated.tables, gated.storage.names("ready")) == ({"build": "success"}, {"gate", "late"}, [])
+
+    gated.cloud.env["DBT_RUNNER_UPSTREAM_STOP"] = "gate"
+    gated.test('dbt(task_id="build", upstream_stop=False)')
+    assert gated.rows("select id from late") == [[1]]
 
 
 def test_busy_fails(gated):

@@ -1,9 +1,11 @@
 """The decisions that need no execution."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -46,7 +48,7 @@ def test_overrides_beat_dbts_other_spelling_and_keep_the_jobs_store():
         "DBT_TARGET": "prod",
         "DBT_ENGINE_TARGET": "",
         "DBT_RUNNER_TRIGGER": "gs://other/go",
-        "DBT_RUNNER_DEPLOYED": "",
+        "DBT_RUNNER_DEPLOYED": '{"trigger": "gs://other/go"}',
         "DBT_RUNNER_STORE": "gs://own/_dbt_runner/",
     }
 
@@ -83,15 +85,67 @@ def test_a_failure_is_final_only_on_the_last_attempt():
     assert not sight(status, ended=False, max_retries=1).settles(["model.p.a"])
 
 
-def test_the_same_code_with_other_nodes_is_out_of_date():
-    from dbt_runner_airflow.group import AirflowFailException, DbtNode
-    from dbt_runner_airflow.plan_file import digest_of
+@pytest.mark.parametrize(
+    ("others", "is_current"),
+    [
+        ({"operation.p.hook": "pending"}, True),
+        ({"test.p.t": "pending"}, False),
+        ({"model.p.stop": "pending", "model.p.its_parent": "pending"}, True),
+    ],
+)
+def test_other_nodes_put_a_plan_out_of_date_unless_a_stop_needs_them(others, is_current):
+    from dbt_runner_airflow.group import AirflowFailException, DbtNode, _Expected
 
     task = DbtNode(task_id="a")
-    task.start_id, task.expected = "start", ("f", digest_of({"model.p.a": {}}))
-    task.require_current_plan(sight({"fingerprint": "f", "nodes": {"model.p.a": {}, "operation.p.h": {}}}), True)
+    task.start_id, task.expected = "start", _Expected("f", frozenset(["model.p.a"]), frozenset(["model.p.stop"]))
+    nodes = {node: {"status": status} for node, status in others.items()}
+    with nullcontext() if is_current else pytest.raises(AirflowFailException, match="other nodes"):
+        task.require_current_plan(sight({"fingerprint": "f", "nodes": nodes | {"model.p.a": {}}}), True)
     with pytest.raises(AirflowFailException, match="other nodes"):
-        task.require_current_plan(sight({"fingerprint": "f", "nodes": {"model.p.a": {}, "test.p.t": {}}}), True)
+        task.require_current_plan(sight({"fingerprint": "f", "nodes": nodes}), True)
+
+
+OWN = {"trigger": "gs://b/go", "select": "a", "target": "prod", "vars": "day: 1"}
+DEPLOYED = STORE | {"DBT_RUNNER_TRIGGER": "gs://b/go", "DBT_SELECT": "a", "DBT_TARGET": "prod", "DBT_VARS": "day: 1"}
+
+
+@pytest.mark.parametrize(
+    ("texts", "overridden", "record", "sent"),
+    [
+        ({"reuse": "all"}, {}, OWN, None),
+        ({"vars": "day: 2"}, {}, OWN, OWN | {"vars": "day: 2"}),
+        ({"target": "dev"}, {}, OWN, OWN | {"target": "dev"}),
+        ({"select": "b"}, {}, OWN, OWN | {"select": "b", "trigger": ""}),
+        ({"upstream_stop": "c", "trigger": "true"}, {}, OWN, OWN | {"upstream_stop": "c"}),
+        ({"upstream_stop": "False", "trigger": "true"}, {}, OWN, OWN),
+        ({}, {"DBT_ENGINE_TARGET": "dev", "DBT_VARS": ""}, OWN, OWN | {"target": "dev", "vars": {}}),
+        # A selection or a deferral in `overrides` has the trigger only if the task asks for it.
+        ({}, {"DBT_SELECT": "b", "DBT_DEFER": "true"}, OWN, None),
+        ({"trigger": "true"}, {"DBT_SELECT": "b", "DBT_DEFER": "Yes"}, OWN, OWN | {"select": "b", "defer": True}),
+        # As 0.2 deployed it, with an image that knows no `vars` key.
+        ({"vars": "day: 2"}, {}, {"select": "a"}, {"select": "a"}),
+        ({"trigger": "true"}, {"DBT_DEFER": "1"}, {"select": "a"}, {"select": "a", "trigger": "gs://b/go"}),
+        ({"vars": "day: 2"}, {}, "", None),
+        ({"target": "dev"}, {}, "{target: '', vars: {a: 2026-01-01}}", {"target": "dev", "vars": {"a": "2026-01-01"}}),
+        ({"vars": "day: 2"}, {}, "a secret", ""),
+    ],
+)
+def test_the_record_gains_what_the_task_sets_and_keeps_the_rest(texts, overridden, record, sent):
+    from dbt_runner_airflow.settings import variables
+
+    job = DEPLOYED | {"DBT_RUNNER_DEPLOYED": record if isinstance(record, str) else json.dumps(record)}
+    env = variables(texts, job | overridden, ["dbt-runner", "build"], set(overridden))
+    text = env.get("DBT_RUNNER_DEPLOYED")
+    assert (text and json.loads(text)) == sent
+    assert env.get("DBT_RUNNER_UPSTREAM_STOP") in (None, "c")
+
+
+@pytest.mark.parametrize("args", [["build", "-sb"], ["build", "--resource-type=model"], ["dbt-runner", "run"]])
+def test_a_trigger_for_what_the_arguments_build_goes_without_a_record(args):
+    from dbt_runner_airflow.settings import variables
+
+    job = DEPLOYED | {"DBT_RUNNER_DEPLOYED": json.dumps(OWN)}
+    assert variables({"trigger": "true"}, job, args)["DBT_RUNNER_DEPLOYED"] == ""
 
 
 def test_an_execution_that_borrows_a_run_key_belongs_to_the_borrower():

@@ -22,6 +22,7 @@ def overrides(arguments, job=JOB, overridden=()):
         ({"vars": {"a": 1}}, {}),
         ({"select": "a"}, {BEFORE: "", AFTER: "", NEXT: ""}),
         ({"exclude": "a"}, {BEFORE: "", AFTER: "", NEXT: ""}),
+        ({"upstream_stop": "a"}, {BEFORE: "", AFTER: "", NEXT: ""}),
         ({"select": "a", "before": True, "after": "True"}, {NEXT: ""}),
         ({"select": "a", "trigger": True}, {BEFORE: "", AFTER: ""}),
         ({"before": [], "after": False}, {BEFORE: "", AFTER: ""}),
@@ -34,7 +35,7 @@ def test_only_the_jobs_own_selection_inherits_its_steps_and_its_next_job(argumen
 
 def test_a_variable_that_the_task_gives_or_the_job_lacks_is_left_alone():
     given = overrides({"select": "a"}, overridden={NEXT})
-    assert (NEXT in given, given["DBT_RUNNER_DEPLOYED"]) == (False, "")
+    assert (NEXT in given, json.loads(given["DBT_RUNNER_DEPLOYED"])) == (False, {"select": "a"})
     assert overrides({"select": "a", "after": False}, {"DBT_RUNNER_STORE": "gs://b/s"}).keys().isdisjoint([AFTER, NEXT])
 
 
