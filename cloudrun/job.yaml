@@ -34,12 +34,24 @@ spec:
                 - name: DBT_RUNNER_STORE
                   value: gs://PROJECT_ID-dbt-runner-store/
                 # - name: DBT_SELECT
+                #   value: tag:hourly
+                # The walk upstream stops at these nodes, and builds one only if its table is missing.
+                # - name: DBT_RUNNER_UPSTREAM_STOP
                 #   value: tag:daily
+                # - name: DBT_TARGET
+                #   value: cloudrun
+                # - name: DBT_VARS
+                #   value: '{"days": 3}'
                 # - name: DBT_RUNNER_TRIGGER
                 #   value: gs://PROJECT_ID-dbt-runner-triggers/ready
-                # Repeat the trigger and the selection here. A run with any other selection leaves the trigger alone.
-                # - name: DBT_RUNNER_DEPLOYED
-                #   value: '{"trigger": "gs://PROJECT_ID-dbt-runner-triggers/ready", "select": "tag:daily"}'
+                # Repeat the job's selection, target, vars and trigger here. A run that differs is a one-off run,
+                # which leaves the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
+                - name: DBT_RUNNER_DEPLOYED
+                  value: '{"target": "", "vars": {}}'
+                  # With all five of the settings above:
+                  # value: >-
+                  #   {"select": "tag:hourly", "upstream_stop": "tag:daily", "target": "cloudrun", "vars": {"days": 3},
+                  #   "trigger": "gs://PROJECT_ID-dbt-runner-triggers/ready"}
                 # - name: DBT_RUNNER_MAX_BYTES_BILLED
                 #   value: 500GB
                 # - name: DBT_RUNNER_WEBHOOK

@@ -18,7 +18,10 @@ locals {
 
   data_extensions = "csv|tsv|psv|tab|parquet|pq|avro|orc|arrow|feather|jsonl|ndjson|geojson|shp|db|sqlite3?|duckdb|xls[xmb]?|ods|gz|tgz|bz2|xz|zst|lz4|snappy|zip|7z|tar"
 
-  recorded_variables = flatten(["DBT_RUNNER_NODES", "DBT_RUNNER_UPSTREAM", values(local.filter_variables)])
+  recorded_variables = flatten([
+    "DBT_RUNNER_NODES", "DBT_RUNNER_UPSTREAM", "DBT_RUNNER_UPSTREAM_STOP",
+    [for setting, names in local.spellings : names if setting != "target"],
+  ])
 
   # Cloud Run's least and most GiB for each count of CPUs.
   memory_range = { 1 = [0.5, 4], 2 = [0.5, 8], 4 = [2, 16], 6 = [4, 24], 8 = [4, 32] }
@@ -61,7 +64,7 @@ locals {
       },
       {
         for name in setintersection(keys(local.job_secrets[key]), local.recorded_variables) :
-        "${name} is recorded with the job's selection, so it must be in env and not in secrets" => !can(local.deployed[key])
+        "${name} is recorded with the job's selection, so it must be in env and not in secrets" => false
       },
       {
         # The value is not shown, since a wrong one is often the secret itself.

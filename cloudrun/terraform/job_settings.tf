@@ -90,8 +90,13 @@ locals {
     }
   }
 
-  # By this the runner tells an override from the job's own selection, which alone may consume the trigger and
-  # start the next job.
+  vars_text = {
+    for key, job in local.jobs :
+    key => length(var.vars) > 0 ? try(jsonencode(merge(var.vars, job.vars)), "") : try(tostring(job.vars), jsonencode(job.vars))
+  }
+
+  # By this the runner tells an override from the job's own run, which alone may consume the trigger, start the next
+  # job and give its vars to ancestors.
   deployed = {
     for key, job in local.jobs : key => jsonencode(merge(
       {
@@ -101,18 +106,31 @@ locals {
         selector = try(tostring(job.selector), null)
         nodes    = try(tostring(job.env.DBT_RUNNER_NODES), null)
         upstream = try(tostring(coalesce(job.upstream)), tostring(job.env.DBT_RUNNER_UPSTREAM), null)
+        # The variable's very text, so that the runner reads both alike.
+        vars = try(coalesce(local.vars_text[key]), {})
       },
+      try({ upstream_stop = tostring(coalesce(job.upstream_stop, lookup(job.env, "DBT_RUNNER_UPSTREAM_STOP", null))) }, {}),
+      # A secret's value is not known here. Without the key, the runner takes the variable for the job's own.
+      anytrue([for name in local.spellings.target : can(local.job_secrets[key][name])]) ? {} : { target = local.dbt_env[key].target },
+      can(regex("(?i)^['\"]?(true|t|yes|y|on|1)['\"]?$", local.dbt_env[key].defer)) ? { defer = true } : {},
       {
-        for filter, names in local.filter_variables : filter => join(" ", compact([
-          for name in names : try(tostring(job.env[name]), "")
-        ])) if anytrue([for name in names : can(job.env[name])])
+        for filter in local.filters : filter => join(" ", compact([
+          for name in local.spellings[filter] : try(tostring(job.env[name]), "")
+        ])) if anytrue([for name in local.spellings[filter] : can(job.env[name])])
       },
-    )) if anytrue([for setting in local.list_settings : job[setting] != null])
+    ))
   }
-  # dbt reads each under two names.
-  filter_variables = {
-    for filter in ["resource_types", "exclude_resource_types", "event_time_start"] :
-    filter => ["DBT_${upper(filter)}", "DBT_ENGINE_${upper(filter)}"]
+  filters = ["resource_types", "exclude_resource_types", "event_time_start"]
+  # dbt reads each under two names, and prefers the first.
+  spellings = {
+    for setting in concat(local.filters, ["target", "defer"]) :
+    setting => ["DBT_ENGINE_${upper(setting)}", "DBT_${upper(setting)}"]
+  }
+  dbt_env = {
+    for key, job in local.jobs : key => {
+      for setting in ["target", "defer"] :
+      setting => try(compact([for name in local.spellings[setting] : try(trimspace(job.env[name]), "")])[0], "")
+    }
   }
 
   # While one of these settings is left out, its variable may be given in env.
@@ -141,12 +159,12 @@ locals {
       DBT_SELECT                   = job.select
       DBT_EXCLUDE                  = job.exclude
       DBT_SELECTOR                 = job.selector
-      DBT_VARS                     = length(var.vars) > 0 ? try(jsonencode(merge(var.vars, job.vars)), "") : try(tostring(job.vars), jsonencode(job.vars))
+      DBT_VARS                     = local.vars_text[key]
       DBT_FULL_REFRESH             = job.full_refresh
       DBT_RUNNER_STORE             = "gs://${local.store_bucket}/"
       DBT_RUNNER_TRIGGER           = try(one(local.job_lists[key].trigger), jsonencode(local.job_lists[key].trigger))
       DBT_RUNNER_NEXT_TRIGGER      = try(one(local.next_markers[key]), jsonencode(local.next_markers[key]))
-      DBT_RUNNER_DEPLOYED          = lookup(local.deployed, key, null)
+      DBT_RUNNER_DEPLOYED          = local.deployed[key]
       DBT_RUNNER_MAX_BYTES_BILLED  = job.max_bytes_billed
       DBT_RUNNER_ALERT_ON_WARNINGS = job.alert_on_warnings
     })

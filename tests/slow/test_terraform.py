@@ -7,6 +7,7 @@ import random
 import re
 import shlex
 import subprocess
+from unittest.mock import ANY
 from urllib.parse import parse_qsl
 
 import pytest
@@ -64,6 +65,7 @@ EVERYTHING = BASE | {
             "schedule": "*/15 8-18 * * 1-5",
             "select": "a b",
             "upstream": False,
+            "upstream_stop": "tag:daily tag:weekly",
             "reuse": "all",
             "audit_columns": ["_loaded_at", "run_id"],
             "env": {"DBT_RESOURCE_TYPES": "model seed", "DBT_ENGINE_EVENT_TIME_START": "2026-01-01"},
@@ -117,7 +119,10 @@ def test_the_example_needs_only_a_project(tofu):
     plan = tofu.plan("-var-file=terraform.tfvars.example", "-var=project=demo-project")
     own = ["run bigquery.dataOwner dataset demo-project.analytics", "invoke run.invoker job dbt-runner-daily"]
     assert plan.grants() == sorted(always_granted("daily") + WATCH_GRANTS + own)
-    assert plan.env("daily") == {
+    env = plan.env("daily")
+    record = json.loads(env.pop("DBT_RUNNER_DEPLOYED"))
+    assert (record["target"], record["vars"]) == ("", {})
+    assert env == {
         "DBT_BIGQUERY_PROJECT": "demo-project",
         "DBT_BIGQUERY_DATASET": "analytics",
         "DBT_BIGQUERY_LOCATION": "US",
@@ -313,6 +318,7 @@ def test_a_job_gets_its_settings(plan):
     assert (task["timeout"], task["max_retries"]) == ("19800s", 0)
     assert task["containers"][0]["resources"][0]["limits"] == {"cpu": "2", "memory": "8Gi"}
     assert plan.env("weekly") == {
+        "DBT_RUNNER_DEPLOYED": ANY,
         "DBT_BIGQUERY_PROJECT": "demo-project",
         "DBT_BIGQUERY_DATASET": "analytics",
         "DBT_BIGQUERY_LOCATION": "US",
@@ -341,6 +347,44 @@ def test_only_a_jobs_own_selection_has_its_trigger(plan, job):
     assert str(settings_of(own).trigger) == EVERYTHING["jobs"][job]["trigger"]
     assert settings_of(own | {"DBT_SELECT": "other", "DBT_RUNNER_NODES": ""}).trigger is None
     assert settings_of(own | {"DBT_RESOURCE_TYPES": "test"}).trigger is None
+
+
+def test_every_job_tells_its_own_run_from_a_one_off_run(tofu):
+    jobs = {
+        "plain": {},
+        "marker": {"trigger": "gs://landing/signal/execute.txt"},
+        "map": {"vars": {"day": "2026-01-31", "big": 1e30, "text": '<a> & "é"'}},
+        "text": {"vars": "day: 2026-01-31\nids: [1, 2]"},
+        "target": {"env": {"DBT_TARGET": " prod "}},
+        "engine": {"env": {"DBT_TARGET": "dev", "DBT_ENGINE_TARGET": "prod"}},
+        "stop": {"select": "a", "upstream_stop": "tag:daily"},
+        "stop-env": {"select": "a", "env": {"DBT_RUNNER_UPSTREAM_STOP": "tag:daily"}},
+        "defers": {"env": {"DBT_DEFER": True, "DBT_STATE": "state"}},
+        "defers-to-store": {"select": "a", "env": {"DBT_ENGINE_DEFER": "Yes", "DBT_STATE": "gs://production/"}},
+        "defers-not": {"env": {"DBT_DEFER": "false"}},
+        "filter": {"env": {"DBT_EXCLUDE_RESOURCE_TYPES": "test"}},
+    }
+    shared = {"env": {"DBT_TARGET": "prod"}, "vars": {"a": 1}, "jobs": {"shared": {}, "merged": {"vars": {"b": 2}}}}
+    envs = {}
+    for given in ({"jobs": jobs}, shared):
+        env, problems = tofu.evaluate("[local.job_env, local.problems]", BASE | given)
+        assert problems == []
+        envs |= env
+
+    def is_own(env):
+        return bool(settings_of(env | {"DBT_RUNNER_NEXT_TRIGGER": "gs://landing/next.done"}).next_triggers)
+
+    assert [job for job, env in envs.items() if not is_own(env)] == []
+    for once in ({"DBT_VARS": "other: 1"}, {"DBT_ENGINE_TARGET": "other"}, {"DBT_RUNNER_UPSTREAM_STOP": "other"}):
+        assert [job for job, env in envs.items() if is_own(env | once)] == []
+    deferring = {job for job, env in envs.items() if is_own(env | {"DBT_DEFER": "true"})}
+    assert deferring == {"defers", "defers-to-store"}
+
+
+def test_a_target_from_a_secret_is_not_recorded(tofu):
+    given = BASE | {"secrets": {"DBT_TARGET": "target"}}
+    record, problems = tofu.evaluate("[jsondecode(local.deployed.daily), local.problems]", given)
+    assert ("target" in record, record["vars"], problems) == (False, {}, [])
 
 
 def test_every_variable_that_the_module_sets_is_read(plan):
@@ -505,6 +549,9 @@ def test_one_plan_names_every_bad_job_setting(tofu):
         ({"vars": [1]}, "vars must be"),
         ({"full_refresh": "maybe"}, "full_refresh must be"),
         ({"upstream": "some"}, "upstream must be"),
+        ({"upstream_stop": ["a"]}, "upstream_stop must be"),
+        ({"secrets": {"DBT_DEFER": "a"}}, "DBT_DEFER is recorded"),
+        ({"secrets": {"DBT_VARS": "a"}}, "DBT_VARS is set by this module"),
         ({"reuse": True}, "reuse must be"),
         ({"audit_columns": "a b"}, "audit_columns must be"),
         ({"audit_columns": ["a.b"]}, "audit_columns must be"),
