@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.outcome import Refused
 from runner.plan import Selection
 from runner.settings.options import RawSettings, dbt_spellings
-from runner.settings.states import defers, value_of
+from runner.settings.states import defers, defers_to_store, value_of
 from runner.settings.values import FILTERS, boolean, tidy
 from runner.trigger_set import TriggerSet
 
@@ -100,12 +100,14 @@ def _has_other_profile(raw: RawSettings) -> bool:
 
 def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
     record = job.flags
+    # As in a run, deferring to a store turns the walk upstream off by default.
+    walks = not (boolean(record.get("defer", "false")) and defers_to_store(raw))
     own = Selection(
         select=job.get("select", ()),
         exclude=job.get("exclude", ()),
         selector=job.get("selector"),
         nodes=job.get("nodes", ()),
-        upstream=job.get("upstream", True),
+        upstream=job.get("upstream", walks),
         upstream_stop=job.get("upstream_stop", ()),
         command=record.get("command", "build"),
     )

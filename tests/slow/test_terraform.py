@@ -375,8 +375,9 @@ def test_every_job_tells_its_own_run_from_a_one_off_run(tofu):
         return bool(settings_of(env | {"DBT_RUNNER_NEXT_TRIGGER": "gs://landing/next.done"}).next_triggers)
 
     assert [job for job, env in envs.items() if not is_own(env)] == []
-    for once in ({"DBT_VARS": "other: 1"}, {"DBT_ENGINE_TARGET": "other"}, {"DBT_RUNNER_UPSTREAM_STOP": "other"}):
+    for once in ({"DBT_VARS": "other: 1"}, {"DBT_ENGINE_TARGET": "other"}):
         assert [job for job, env in envs.items() if is_own(env | once)] == []
+    assert not any(is_own(envs[job] | {"DBT_RUNNER_UPSTREAM_STOP": ""}) for job in ("stop", "stop-env"))
     deferring = {job for job, env in envs.items() if is_own(env | {"DBT_DEFER": "true"})}
     assert deferring == {"defers", "defers-to-store"}
 
