@@ -1,4 +1,4 @@
-"""A worker that speaks the real protocol and runs the real `run_node`, ledger and claims. Only dbt itself is left out."""
+"""A worker with the real protocol, `run_node`, ledger and claims. Only dbt itself is left out."""
 
 import contextlib
 from collections import deque
