@@ -24,9 +24,9 @@ def with_source(**changes):
     return {"inputs": {"p": PARENT, "s": replace(SOURCE, **changes)}}
 
 
-def outcome(request, must_build=None, built=None, **changes):
+def outcome(state, must_build=None, built=None, **changes):
     record = msgspec.structs.replace(BUILT, **built or {})
-    return decide(record, replace(PRESENT, **changes), request, must_build)
+    return decide(record, replace(PRESENT, **changes), state, must_build)
 
 
 def test_a_current_node_is_reused_unless_the_run_wants_it_or_it_has_no_record():
@@ -93,15 +93,15 @@ def test_build_after_excuses_only_moved_inputs_and_only_for_a_while():
 
 
 @pytest.mark.parametrize(
-    ("request", "moved"),
+    ("state", "moved"),
     [
         (replace(RETRY, was_complete=True), with_source(stamp="s2")),
         (replace(RETRY, suspects={"s": 2}), with_source(stamp="s2")),
         (RETRY, {"inputs": {"p": replace(PARENT, stamp="p2")}}),
     ],
 )
-def test_a_retry_builds_a_view_whose_sql_moved_with_an_input_that_is_not_forgiven(request, moved):
+def test_a_retry_builds_a_view_whose_sql_moved_with_an_input_that_is_not_forgiven(state, moved):
     view = {"input_columns": "same", "built": {"input_columns": "same"}}
-    assert outcome(request, **view, **moved).reuses
-    assert outcome(request, **view, statement="other").reuses
-    assert not outcome(request, **view, **moved, statement="other").reuses
+    assert outcome(state, **view, **moved).reuses
+    assert outcome(state, **view, statement="other").reuses
+    assert not outcome(state, **view, **moved, statement="other").reuses
