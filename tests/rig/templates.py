@@ -1,10 +1,11 @@
-"""Compiled Jinja, shared between forks. dbt compiles the same macros in every run, which is much of its time."""
+"""Compiled Jinja, shared between runs. dbt compiles the same macros in every run, which is much of its time."""
 
 import marshal
 import os
 import tempfile
 
 from dbt_common.clients.jinja import MacroFuzzEnvironment
+from dbt_common.tests import enable_test_caching
 
 from runner.worker.dbt.patches import wrap
 
@@ -12,7 +13,9 @@ _compiled = {}
 _news = []
 
 
-def share_between_forks():
+def remember():
+    # dbt's own switch, which keeps the syntax trees of macros by their text.
+    enable_test_caching()
     _news.append(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115 - it lives as long as the process.
     wrap(MacroFuzzEnvironment, "compile", _compile)
 

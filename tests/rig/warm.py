@@ -39,7 +39,10 @@ def warm(is_plain):
             importlib.import_module("runner.worker.session")
         with lean_bigquery():
             importlib.import_module("dbt.adapters.bigquery")
-    _tune_dbt()
+    # Only now, since it imports dbt.
+    from tests.rig import templates
+
+    templates.remember()
     _tune_duckdb()
     _import_runner(("bigquery", "google", "gcs", "cloud", "credentials") if is_plain else ())
     # The second command reads the parse of the first.
@@ -55,16 +58,6 @@ def _use_unnamed_locks():
 
     multiprocessing.set_start_method("fork", force=True)
     patch(dbt.mp_context, "_MP_CONTEXT", multiprocessing.get_context())
-
-
-def _tune_dbt():
-    from dbt_common.tests import enable_test_caching
-
-    from tests.rig import templates
-
-    # dbt's own switch, which keeps the syntax trees of macros by their text.
-    enable_test_caching()
-    templates.share_between_forks()
 
 
 def _tune_duckdb():

@@ -8,6 +8,9 @@ from runner.settings.options import RawSettings
 from runner.worker.dbt.build import invoke
 from runner.worker.planning.planner import make_plan
 from runner.worker.turns import Turns
+from tests.rig import templates
+
+templates.remember()
 
 
 def with_parsed(job, use, *args, **env):
