@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from runner.store.markers import tokens_in
 
 from runner import settings
 from runner.coordination.lock import lease_name
@@ -99,7 +100,7 @@ def test_two_feeds_in_two_buckets_start_a_job_that_starts_another(job, gcs):
     job.run("build", *flags, *markers).expect("succeeded", 0)
     assert json.loads(job.rows("from one")[0][0]) == [A, "gs://partner/b/1.done"]
     assert (gcs.names(), gcs.names(bucket="partner")) == (["next/a.done"], [])
-    assert job.trigger.read_bytes() == b""
+    assert tokens_in(job.trigger.read_bytes())
 
 
 def test_a_run_without_real_data_starts_no_job(job):

@@ -12,6 +12,9 @@ from runner.worker.claims import Turns
 from runner.worker.engine.dbt_core.engine import DbtEngine
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.task import invoke
+from tests.rig import templates
+
+templates.remember()
 
 
 def with_parsed(job, use, *args, **env):
