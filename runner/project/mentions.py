@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from runner.project.plan import reachable
 from runner.records import digest
-from runner.sql.templates import TableWords, may_write, together, words_in
+from runner.sql.templates import TableWords, may_write, words_in
 
 _WORD = re.compile(r"\w+")
 # A var or a variable is named by a string, which Python's repr of a config may have escaped.
@@ -56,10 +56,10 @@ class Mentions:
         self._own_vars = {name: list(texts) for name, texts in self._vars.items()}
         for name, text in given:
             self._vars[name].insert(0, text)
-        self._scan_definition = functools.cache(self._scan_name)
+        self._scan_definition = functools.cache(lambda name: self._scan(self._text_of(name)))
         self._follow = functools.cache(self._follow_names)
-        self._code_beyond = functools.cache(self._code_reached_from)
-        self._words_beyond = functools.cache(self._words_reached_from)
+        self._code_beyond = functools.cache(lambda names: " ".join(map(self._text_of, sorted(self._reached(names)))))
+        self._words_beyond = functools.cache(lambda names: words_in(self._code_beyond(names)))
 
     def of(self, text: str) -> Mentioned:
         names, strings, signals = self._scan(text)
@@ -73,13 +73,10 @@ class Mentions:
         return f"{text} {self._code_beyond(self._scan(text)[0])}"
 
     def table_words(self, text: str) -> TableWords:
-        return together([words_in(text), self._words_beyond(self._scan(text)[0])])
+        return words_in(text) | self._words_beyond(self._scan(text)[0])
 
-    def _words_reached_from(self, names: frozenset[str]) -> TableWords:
-        return words_in(self._code_beyond(names))
-
-    def _code_reached_from(self, names: frozenset[str]) -> str:
-        return " ".join(map(self._text_of, sorted(reachable(names, lambda name: self._scan_definition(name)[0]))))
+    def _reached(self, names: frozenset[str]) -> set[str]:
+        return reachable(names, lambda name: self._scan_definition(name)[0])
 
     def _text_of(self, name: str) -> str:
         return " ".join(self._vars[name[1:]] if name[0] == "$" else self._macros[name])
@@ -92,11 +89,8 @@ class Mentions:
         marked |= {WRITING} if may_write(text) else set()
         return names, frozenset(strings), frozenset(computed | marked | (_SIGNALS & words))
 
-    def _scan_name(self, name: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
-        return self._scan(self._text_of(name))
-
     def _follow_names(self, names: frozenset[str]) -> Mentioned:
-        found = reachable(names, lambda name: self._scan_definition(name)[0])
+        found = self._reached(names)
         scans = [self._scan_definition(name) for name in found]
         return Mentioned(
             _digest_of(self._macros, [name for name in found if name[0] != "$"]),

@@ -1,35 +1,42 @@
 """What an incremental model's SQL does with its own table, as pure functions of its statements."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from runner.sql import Name
+from runner.sql import Action, Name, Statement, effects, whole_name
 
 
 def is_blind(
     table: Name, home: Name, first: Sequence[str], last: Sequence[str], project_hooks: Sequence[str], dialect: str
 ) -> bool:
-    """For a model with no key: it never reads or clears its own table, so every run adds its rows again.
+    """For a model with no key: it is not seen to read or clear its own table, so every run may add its rows again.
 
     `first` runs before its rows go in, with its own SQL, and `last` after. `home` completes a short name.
     """
-    from runner.sql import effects
-    from runner.sql.own_table import Table, clears, reads
 
-    own = Table(*table[-2:])
-    # dbt-bigquery declares this variable from the table itself.
-    has_watermark = reads(first, own, dialect) or any("_dbt_max_partition" in sql for sql in first)
+    def statements(texts: Iterable[str]) -> list[Statement]:
+        return [each for sql in texts for each in effects(sql, dialect).statements or ()]
+
+    def filters(found: list[Statement]) -> set[Name]:
+        return {whole_name(name, home, dialect) for each in found for name in each.filters}
+
+    def targets(found: list[Statement], *actions: Action) -> set[Name]:
+        return {whole_name(each.target, home, dialect) for each in found if each.action in actions}
+
+    own, before, after = whole_name(table, home, dialect), statements(first), [statements([sql]) for sql in last]
+    # A post-hook may keep the watermark in another table.
+    marks = {own}.union(*(targets(hook, Action.ADDS, Action.CHANGES, Action.CLEARS) for hook in after))
+    if marks & filters(before) or any(each.uses_last_partition for each in before):
+        return False
     # Afterwards, only a hook that compares the table with itself can be taking out doubles.
-    weeding = [sql for sql in last if reads([sql], own, dialect)]
-    is_cleared = clears([*first, *weeding, *project_hooks], own, dialect)
-    written = {name[-1].lower() for sql in last for name in effects(sql, dialect).writes}
-    keeps_watermark_elsewhere = bool(written) and any(
-        name[-1].lower() in written for sql in first for name in effects(sql, dialect).tables
-    )
-    return not (has_watermark or is_cleared or keeps_watermark_elsewhere)
+    weeding = [each for hook in after if own in filters(hook) for each in hook]
+    return own not in targets([*before, *weeding, *statements(project_hooks)], Action.CLEARS)
 
 
 def reads_only_watermark(table: Name, home: Name, statements: Sequence[str], dialect: str) -> bool:
-    """Each place that reads the table takes its greatest or its least value."""
-    from runner.sql import own_table
-
-    return own_table.reads_only_watermark(statements, own_table.Table(*table[-2:]), dialect)
+    """Each place that names the table takes its greatest or its least value."""
+    found, own = [effects(sql, dialect) for sql in statements], whole_name(table, home, dialect)
+    read = {whole_name(name, home, dialect) for each in found for name in each.tables}
+    used = [name for each in found for name in each.writes.union(*(part.scans for part in each.statements or ()))]
+    return own in read - {whole_name(name, home, dialect) for name in used} and not any(
+        each.is_opaque for each in found
+    )

@@ -1,10 +1,44 @@
 """The one reader of SQL: what some SQL reads, writes and depends on besides its tables."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
 # A name as the SQL spells it, without quotes: one to three parts, or four for a region's INFORMATION_SCHEMA.
 Name = tuple[str, ...]
+
+
+class Action(Enum):
+    """What a statement does to its target."""
+
+    NOTHING = auto()  # It has none, and changes nothing that outlasts the session.
+    ADDS = auto()  # It only adds rows, or makes the table if it is missing.
+    CLEARS = auto()  # It may take rows out.
+    CHANGES = auto()  # Any other change to rows or columns.
+    MAKES_TEMPORARY = auto()
+    MAKES_SCHEMA = auto()
+    DEFINES = auto()  # The target is a routine or the like, or a table that gets an index or a comment.
+    UNKNOWN = auto()
+
+
+@dataclass
+class Statement:
+    text: str
+    verb: str
+    action: Action
+    target: Name = ()
+    renamed_to: Name = ()
+    # It is part of a script's control flow, or stands inside it.
+    is_controlled: bool = False
+    # It reads nothing, and changes no rows and no columns.
+    is_housekeeping: bool = False
+    advances_sequence: bool = False
+    # It uses the variable that dbt-bigquery declares from the model's own table.
+    uses_last_partition: bool = False
+    # The tables that are seen to have a say in which rows it gives or changes.
+    filters: set[Name] = field(default_factory=set)
+    # The tables of which it takes more than a greatest or a least value.
+    scans: set[Name] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -22,7 +56,7 @@ class Effects:
     defines: frozenset[Name] = frozenset()
     # The zone of each `current_date`, with "" for the default one.
     zones: frozenset[str] = frozenset()
-    # Why the same inputs can give another result, to follow a node's name: "calls current_timestamp".
+    # Why the same inputs can give another result, to follow a node's name: "calls current_timestamp". Only for people.
     impurity: str | None = None
     # It reads a clock other than the `current_date`s in `zones`.
     reads_clock: bool = False
@@ -30,11 +64,19 @@ class Effects:
     is_opaque: bool = False
     # The output columns that hold all of its impurity, if declaring them as audit columns would make it pure.
     audit_candidates: frozenset[str] = frozenset()
+    # None if the text cannot be divided, as when a quote is not closed.
+    statements: tuple[Statement, ...] | None = field(default=(), compare=False)
 
 
 def effects(sql: str, dialect: str, audit_columns: Collection[str] = (), run_values: Collection[str] = ()) -> Effects:
     """Never raises: what cannot be followed may do anything."""
     # Imported on first use, so that a plan does without sqlglot.
-    from runner.sql import reader
+    from runner.sql.reader import Reader
 
-    return reader.read(sql, dialect, audit_columns, run_values)
+    return Reader(sql, dialect, run_values).read(audit_columns)
+
+
+def whole_name(name: Name, home: Name, dialect: str) -> Name:
+    """Equal for two spellings of one table. `home` is the database and the schema that a short name leaves out."""
+    database, *rest = (part or "" for part in (*home[: max(3 - len(name), 0)], *name))
+    return (database.lower(), *(rest if dialect == "bigquery" else map(str.lower, rest)))

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.sql.own_table import Table, reads_only_watermark
+from runner.reuse.blind_appends import is_blind, reads_only_watermark
 
 OWN = "`shop`.`sales`.`orders`"
 
@@ -21,4 +21,51 @@ OWN = "`shop`.`sales`.`orders`"
     ],
 )
 def test_only_a_watermark_lets_the_size_of_a_table_stand_for_its_rows(statements, expected):
-    assert reads_only_watermark(statements, Table("sales", "orders"), "bigquery") is expected
+    assert reads_only_watermark(("shop", "sales", "orders"), ("shop", "sales"), statements, "bigquery") is expected
+
+
+def blind(dialect, first, last=(), project_hooks=()):
+    return is_blind(("shop", "sales", "orders"), ("shop", "sales"), first, last, project_hooks, dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "name", "is_own"),
+    [
+        ("duckdb", '"shop"."sales"."orders"', True),
+        ("duckdb", "Sales.ORDERS", True),
+        ("duckdb", "orders", True),
+        ("duckdb", '"landing"."sales"."orders"', False),
+        ("duckdb", '"sales.orders"', False),
+        ("duckdb", "raw.orders", False),
+        ("bigquery", "`shop.sales.orders`", True),
+        ("bigquery", "sales.orders", True),
+        ("bigquery", "sales.Orders", False),
+        ("bigquery", "other-project.sales.orders", False),
+        ("unheard of", "sales.orders", True),
+    ],
+)
+def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
+    assert blind(dialect, [f"select * from raw where ts > (select max(ts) from {name})"]) is not is_own
+    assert blind(dialect, ["select 1"], project_hooks=[f"truncate table {name}"]) is not is_own
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ([f"select * from raw left join {OWN} o using (id) where o.id is null"], [], False),
+        (["select * from raw where ts > _dbt_max_partition"], [], False),
+        (["select * from raw -- _dbt_max_partition"], [], True),
+        ([f"begin delete {OWN} where true; end", "select 1"], [], False),
+        ([f"create table sales.backup clone {OWN}", "select 1"], [], True),
+        ([f"select (select max(batch) from {OWN}) as batch from raw"], [f"delete {OWN} where id < 0"], True),
+        (["select 1"], [f"create or replace table {OWN} as select distinct * from {OWN}"], False),
+        (["select * from raw where ts > (select ts from sales.marks)"], ["update sales.marks set ts = 1"], False),
+        (["select * from raw where ts > (select ts from other.marks)"], ["update sales.marks set ts = 1"], True),
+        # A template that got no answer to its query may render to SQL that does not parse.
+        ([f"select cast( as ) from raw where ts > (select max(ts) from {OWN})"], [], False),
+        ([f"select cast( as ), (select max(batch) from {OWN}) from raw"], [], True),
+        ([f"execute immediate 'delete {OWN} where true'", "select 1"], [], True),
+    ],
+)
+def test_an_append_is_blind_unless_it_is_seen_not_to_be(first, last, expected):
+    assert blind("bigquery", first, last) is expected

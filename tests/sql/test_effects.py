@@ -6,9 +6,7 @@ import duckdb
 import pytest
 from sqlglot import exp
 
-from runner.sql import Effects, effects
-from runner.sql import functions as sql_functions
-from runner.sql import kinds as sql_kinds
+from runner.sql import Effects, effects, vocabulary
 from runner.sql.reader import MAX_CHARACTERS
 
 BQ, DUCK = "bigquery", "duckdb"
@@ -63,6 +61,7 @@ def dotted(names):
             "select string_agg(a, ',' order by b), percentile_cont(0.5) within group (order by a), left(a, 1)",
             "select try_cast(a as int), a::decimal(9, 2), map {'a': 1}, unnest(a), ('a').upper().lower(), a ** 2",
             "select * from s.t asof join s.u on t.a >= u.a, lateral (select 1)",
+            "select count() from s.t",
             "pivot s.t on a using sum(b) group by c",
             "unpivot s.t on a, b into name n value v",
             "create temp macro f(x) as x + 1; create temp macro g() as table select 1;\nselect f(1) from g()",
@@ -196,6 +195,7 @@ def test_impure(dialect, sql, reason):
             ("select * from ml.predict(model s.m, table s.t)", "s/m s/t", ""),
             ("select * from s.f(table s.t)", "s/f s/t", ""),
             ("from s.t |> order by rand() |> limit 1 |> order by a", "s/t", ""),
+            ("load data into `p.s.t` from files (uris = ['gs://a/b'])", "", "p/s/t"),
             ("set @@dataset_id = 'a'", "", ""),
             ("create row access policy p on s.t grant to ('a') filter using (true)", "", ""),
         ],
@@ -286,7 +286,7 @@ def test_tables(dialect, sql, tables):
             ("create table if not exists s.t (a int not null)", "", "s/t"),
             ("alter table s.t add column a int", "", "s/t"),
             ("alter table s.t drop column a", "", "s/t"),
-            ("alter table s.t rename to u", "", "s/t u"),
+            ("alter table s.t rename to u", "", "s/t s/u"),
         ],
         bigquery=[("delete s.t where true", "", "s/t"), ("create table s.t clone s.u", "s/u", "s/t")],
         duck=[
@@ -417,6 +417,11 @@ def test_bad_input_is_opaque(sql, dialect):
     assert (reading.text, reading.is_opaque) == (sql, True)
 
 
+def test_stars_that_double_at_each_level_are_not_counted_out():
+    levels = "".join(f", a{n + 1} as (select *, * from a{n})" for n in range(60))
+    assert effects(f"with a0 as (select now() as loaded){levels} from a60 order by 1", DUCK, ["loaded"]).impurity
+
+
 def test_another_dialect_gets_what_sqlglot_knows():
     assert effects("select lower(a) from s.t", "postgres").tables == {("s", "t")}
     assert effects("select now()", "postgres").reads_clock
@@ -426,13 +431,12 @@ def test_nothing_is_logged_from_any_thread(caplog):
     texts = [f"call s.p({n}); select json_extract(a, '$$[') from s.t{n}" for n in range(20)]
     with caplog.at_level(logging.DEBUG), ThreadPoolExecutor(4) as pool:
         readings = list(pool.map(effects, texts, [BQ] * len(texts)))
-        logging.getLogger("sqlglot").warning("from other code")
     assert [reading.tables for reading in readings] == [{("s", f"t{n}")} for n in range(20)]
-    assert caplog.messages == ["from other code"]
+    assert not caplog.messages
 
 
 def test_the_listed_kinds_exist():
-    listed = sql_kinds.PURE_KINDS | sql_kinds.CLOCK_KINDS | sql_kinds.OPAQUE_KINDS
+    listed = vocabulary._SYNTAX_KINDS | vocabulary._FUNCTION_KINDS | vocabulary.CLOCK_KINDS | vocabulary.OPAQUE_KINDS
     assert not [kind for kind in listed if not hasattr(exp, kind)]
 
 
@@ -445,11 +449,11 @@ def test_nothing_that_duckdb_calls_unstable_is_pure():
     for name in unstable:
         reading = effects(f"select {name}()", DUCK)
         assert reading.impurity or reading.zones or reading.routines, name
-    pure = sql_functions.PURE[DUCK]
+    pure = vocabulary.PURE[DUCK]
     assert not unstable & pure
     for name, _, body in rows:
         if name in pure and body and name != "histogram":  # As a table function, it is opaque.
-            assert not set(re.findall(r"\w+", body.lower())) & (unstable | sql_functions.CLOCKS), name
+            assert not set(re.findall(r"\w+", body.lower())) & (unstable | vocabulary.CLOCKS), name
 
 
 def test_syntax_that_duckdb_keeps_as_calls_is_no_routine():

@@ -1,7 +1,7 @@
 import pytest
 
 from runner.project.mentions import Mentions
-from runner.sql.templates import words_in
+from runner.sql.templates import may_be_script, may_have_answer, may_write, words_in
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,10 @@ def test_a_string_may_name_a_table_only_where_jinja_can_look_one_up(text, read):
         ("insert into {{ source('raw', 'marks') }} select * from {{ ref('orders') }}", {"source__marks"}),
         ("CREATE OR REPLACE TABLE {{ target.schema }}.audit as select * from orders", {"audit"}),
         ("delete from `shop`.`sales`.`orders` where true; merge rates using fees", {"orders", "rates"}),
+        ("copy {{ source('raw', 'feed') }} (a) from 'a.csv'; copy rates to 'b.csv'", {"source__feed"}),
+        ("load data overwrite sales.feed from files (); drop materialized view if exists fees", {"feed", "fees"}),
+        ('insert or replace into "main"."orders" from rates', {"orders"}),
+        ("create temp table notes as select 1; create table function sales.f() as select 1", set()),
         ("grant select on orders to analyst", set()),
     ],
 )
@@ -33,3 +37,26 @@ def test_only_the_target_of_a_statement_is_written(text, written):
 def test_words_are_followed_through_macros_and_vars():
     mentions = Mentions([("look", "{{ run_query(var('asked')) }}")], [("asked", "'select 1 from sales.rates'")], None)
     assert {"rates", "fees"} <= mentions.table_words("{{ look('fees') }}").read
+
+
+def test_only_a_plain_insert_leaves_the_rows_that_are_there():
+    assert words_in("insert into a select 1; create table if not exists b (x int); delete c").rewritten == {"c"}
+    assert words_in("insert into a values (1) on conflict do update set x = 1").rewritten == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("text", "writes", "answers", "is_script"),
+    [
+        ("select 1;", False, True, False),
+        ("{% call statement() %} select 1 {% endcall %}", False, True, False),
+        ("COPY feed from 'a.csv'", True, False, False),
+        ("/* load */ load data into s.t from files ()", True, False, False),
+        ("call s.fill()", True, True, False),
+        ("execute immediate sql", True, True, False),
+        ("delete from s.t returning id", True, True, False),
+        ("delete from s.t; select 1", True, True, True),
+        ("grant select on s.t to a; analyze s.t", False, False, True),
+    ],
+)
+def test_what_the_words_alone_allow(text, writes, answers, is_script):
+    assert (may_write(text), may_have_answer(text), may_be_script(text)) == (writes, answers, is_script)

@@ -52,6 +52,9 @@ def test_a_write_is_sent_only_to_the_pull_requests_dataset(dialect, sql):
         ("duckdb", "copy pr.t to 'out.csv'"),
         ("duckdb", "explain analyze delete from prod.t"),
         ("duckdb", "drop table pr.t, prod.t"),
+        ("duckdb", "truncate pr.t, prod.t"),
+        ("duckdb", "with a as (delete from prod.t returning *) insert into pr.t from a"),
+        ("duckdb", "select 1 into prod.t"),
         ("duckdb", 'delete from "pr.t"'),
         ("duckdb", "/* /* */ select 1 */ drop table prod.t"),
         ("duckdb", "drop schema pr cascade"),
@@ -79,3 +82,16 @@ def test_the_rest_of_a_script_is_sent():
         sifted("if true then call x(); end if; create table pr.t as select 1", "bigquery")
     with pytest.raises(CannotSeparate, match="sequence"):
         sifted("create table pr.t as select nextval('ids')", "duckdb")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    [
+        ("duckdb", "unpivot prod.t on a, b into name n value v"),
+        ("duckdb", "create table pr.u (a int); alter table pr.u rename to v; insert into pr.v values (1)"),
+        ("bigquery", "declare a int64; set a = 1; create temp function f() as (1); select f() from prod.t"),
+        pytest.param("duckdb", "insert into pr.t values ('" + "a" * 600_000 + "')", id="too long to parse"),
+    ],
+)
+def test_what_keeps_to_the_pull_request_is_sent_whole(dialect, sql):
+    assert sifted(sql, dialect).sql == sql

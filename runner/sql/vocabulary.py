@@ -1,4 +1,4 @@
-"""What is known of functions by their names, in lower case."""
+"""What is known of functions, by their names in lower case, and of the kinds of sqlglot's expressions."""
 
 import re
 
@@ -22,9 +22,7 @@ IMPURE = _words("""
 """)
 
 # Outside BigQuery these need no parentheses, and sqlglot may take them for columns.
-BARE_SESSION_VALUES = _words("""
-    current_user current_role current_catalog current_schema session_user user
-""")
+BARE_SESSION_VALUES = _words("current_user current_role current_catalog current_schema session_user user")
 
 # How DuckDB spells syntax such as `trim(x)`, `extract(...)` and `[1]` in the views and macros that it keeps.
 DUCKDB_SYNTAX = _words("""
@@ -136,3 +134,81 @@ _DUCKDB = _words("""
 """)
 
 PURE = {"bigquery": _BIGQUERY, "duckdb": _DUCKDB}
+
+# The kinds whose result depends on their arguments alone, besides those that are named after a pure function.
+_SYNTAX_KINDS = _words("""
+    Aliases All Alter AlterColumn AlterRename Any AtIndex AtTimeZone Between BitwiseAnd BitwiseLeftShift BitwiseNot
+    BitwiseOr BitwiseRightShift BitwiseXor Boolean Bracket ByteString CTE CheckColumnConstraint Clone Cluster
+    ClusterProperty CollateColumnConstraint Column ColumnConstraint ColumnDef ColumnPosition Comprehension Constraint
+    Create Cube DPipe DataType DataTypeParam DefaultColumnConstraint Delete Distance Distinct Dot Drop EQ Escape Except
+    ExplodeOuter Fetch ForeignKey FormatJson From FromTimeZone GT GTE Glob Group GroupingSets Having HavingMax HexString
+    ILike Identifier IgnoreNulls In IndexParameters Insert IntDiv Intersect Interval IntervalSpan Into Is JSONKeyValue
+    JSONPath JSONPathFilter JSONPathKey JSONPathRecursive JSONPathRoot JSONPathScript JSONPathSelector JSONPathSlice
+    JSONPathSubscript JSONPathUnion JSONPathWildcard Join Kwarg LT LTE Lambda LanguageProperty Lateral Like LikeProperty
+    Limit LimitOptions Literal MacroOverload MacroOverloads Merge Mul NEQ National Neg Not NotNullColumnConstraint Null
+    NullSafeEQ NullSafeNEQ OnConflict Order Ordered Overlaps Paren PartitionedByProperty Pivot PivotAlias PivotAny
+    PositionalColumn PrimaryKey PrimaryKeyColumnConstraint Properties Property PropertyEQ Pseudocolumn Qualify RawString
+    RecursiveWithSearch Reference RenameColumn RespectNulls Return Returning ReturnsProperty Rollup Schema Select
+    SimilarTo Slice StabilityProperty Star Sub Subquery Table TableAlias TableColumn TemporaryProperty TruncateTable
+    Tuple UnicodeString Union UniqueColumnConstraint UnpivotColumns Update UserDefinedFunction Values Var When Whens
+    Where Window WindowSpec With WithinGroup
+""")
+
+_FUNCTION_KINDS = _words("""
+    AddMonths And ApproxDistinct ApproxPercentileAccumulate ApproxPercentileCombine ApproxPercentileEstimate
+    ApproxTopKAccumulate ApproxTopKCombine ApproxTopKEstimate ApproximateSimilarity ArrayAll ArrayAny ArrayCompact
+    ArrayConstructCompact ArrayContainedBy ArrayContainsAll ArrayExcept ArrayInsert ArrayOverlaps ArrayRemove
+    ArrayRemoveAt ArraySize ArrayUnionAgg ArrayUniqueAgg ArraysZip Base64DecodeBinary Base64DecodeString Base64Encode
+    BitmapBitPosition BitmapBucketNumber BitmapConstructAgg BitmapCount BitmapOrAgg BitwiseAndAgg BitwiseCount
+    BitwiseOrAgg BitwiseXorAgg Boolnot BoolxorAgg Case CastToStrType CheckJson CityHash64 CodePointsToBytes
+    CodePointsToString Collate Collation Compress Convert ConvertTimezone ConvertToCharset CosineDistance Coth Csc Csch
+    DateBin DateFromParts DateFromUnixDate DateStrToDate DateToDateStr DateToDi Datetime DatetimeAdd DatetimeDiff
+    DatetimeSub DatetimeTrunc DayOfWeekIso DecodeCase DecompressBinary DecompressString DiToDate DotProduct Elt
+    EqualNull EuclideanDistance Exists Explode ExplodingGenerateSeries FarmFingerprint FromBase FromBase32
+    FromISO8601Date FromISO8601Timestamp FromISO8601TimestampNanos GenerateDateArray GenerateTimestampArray GetExtract
+    HashAgg HexDecodeString Hll Host Initcap Inline IsArray IsAscii IsNullValue JSONArrayAgg JSONArrayContains
+    JSONBContains JSONBContainsAllTopKeys JSONBContainsAnyTopKeys JSONBContainsTopKey JSONBDeleteAtPath JSONBExists
+    JSONBExtract JSONBExtractScalar JSONBObjectAgg JSONBPathExists JSONBool JSONCast JSONExtractArray JSONExtractScalar
+    JSONFormat JSONKeysAtDepth JSONObjectAgg JSONStripNulls JSONTable JustifyDays JustifyHours JustifyInterval
+    LogicalAnd LogicalOr LowerHex MD5Digest MD5NumberLower64 MD5NumberUpper64 MakeInterval ManhattanDistance MapCat
+    MapContainsKey MapDelete MapInsert MapPick MapSize Minhash MinhashCombine MonthsBetween Nanvl Negative NetFunc
+    NextDay Normalize NumberToStr Nvl2 ObjectAgg ObjectInsert OpenJSON Or Pad ParseBignumeric ParseDatetime ParseIp
+    ParseNumeric ParseTime ParseUrl Posexplode PosexplodeOuter PreviousDay RangeBucket RegDomain RegexpCount RegexpILike
+    RegexpInstr RegexpLike RegexpSplit RegrValx RegrValy Rint RtrimmedLength SHA SHA1Digest SHA2 SHA2Digest SafeAdd
+    SafeConvertBytesToString SafeDivide SafeFunc SafeMultiply SafeNegate SafeSubtract SearchIp Sec Sech SortArray
+    Soundex SoundexP123 Space SplitToTable StPoint Stack StandardHash StarMap StrPosition StrToDate StrToMap StrToTime
+    StrToUnix StripNullValue Strtok StrtokToArray Stuff SubstringIndex Time TimeAdd TimeDiff TimeFromParts TimeSlice
+    TimeStrToDate TimeStrToTime TimeStrToUnix TimeSub TimeToStr TimeToTimeStr TimeToUnix TimeTrunc Timestamp
+    TimestampAdd TimestampDiff TimestampFromParts TimestampLtzFromParts TimestampSub TimestampTrunc TimestampTzFromParts
+    ToArray ToBase32 ToBoolean ToChar ToCodePoints ToDecfloat ToDouble ToMap ToNumber ToVariant Transform
+    TryBase64DecodeBinary TryBase64DecodeString TryHexDecodeBinary TryHexDecodeString TryToDecfloat TsOrDiToDi TsOrDsAdd
+    TsOrDsDiff TsOrDsToDate TsOrDsToDateStr TsOrDsToDatetime TsOrDsToTime TsOrDsToTimestamp UnixDate UnixMicros
+    UnixMillis UnixSeconds UnixToStr UnixToTime UnixToTimeStr VarMap VariancePop WeekStart WeightString WidthBucket
+    YearOfWeek YearOfWeekIso
+""")
+
+# In lower case. Any other kind is impure, so neither a subclass nor a kind that a later sqlglot adds is let in unseen.
+PURE_KINDS = {name.replace("_", "").lower() for name in _SYNTAX_KINDS | _FUNCTION_KINDS | _BIGQUERY | _DUCKDB}
+
+CLOCK_KINDS = _words("""
+    CurrentDatetime CurrentTime CurrentTimestamp CurrentTimestampLTZ Localtime Localtimestamp Systimestamp UtcDate
+    UtcTime UtcTimestamp
+""")
+
+# These reach files or tables in ways that the tree does not show.
+OPAQUE_KINDS = _words("""
+    Command Copy Export LoadData ReadCSV ReadParquet Execute ExecuteSql DynamicIdentifier ExternalProperty Describe
+    Summarize Show Predict FeaturesAtTime VectorSearch MLForecast MLTranslate AIForecast GenerateEmbedding GenerateText
+    GenerateTable GapFill
+""")
+
+REASONS = {
+    "TableSample": "reads a sample",
+    **dict.fromkeys(("Version", "HistoricalData"), "reads a table as of some time"),
+    **dict.fromkeys(("Parameter", "Placeholder", "SessionParameter"), "uses a parameter or a variable"),
+    "Declare": "declares a variable",
+    "Set": "sets a variable or an option",
+}
+
+# The settings that change what a short name means.
+NAME_SETTINGS = _words("search_path schema dataset_id dataset_project_id project_id")
