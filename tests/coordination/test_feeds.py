@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from runner.store.markers import tokens_in
 
 from runner import settings
 from runner.coordination.lock import lease_name
@@ -13,6 +12,7 @@ from runner.records import digest
 from runner.run.services import Services
 from runner.settings.options import RawSettings
 from runner.state.request import trigger_folder
+from runner.store.markers import tokens_in
 
 A, B, NEXT = "gs://landing/a/_READY", "gs://partner/b/*.done", "gs://landing/next/a.done"
 

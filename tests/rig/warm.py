@@ -34,19 +34,11 @@ def warm(is_plain):
     _use_unnamed_locks()
     if not is_plain:
         lean_serialisers()
-<<<<<<< HEAD
         importlib.import_module("dbt.adapters.bigquery")
-    _tune_dbt()
-=======
-        with lean_dbt():
-            importlib.import_module("runner.worker.session")
-        with lean_bigquery():
-            importlib.import_module("dbt.adapters.bigquery")
     # Only now, since it imports dbt.
     from tests.rig import templates
 
     templates.remember()
->>>>>>> main
     _tune_duckdb()
     _import_runner(("bigquery", "google", "gcs", "cloud", "credentials") if is_plain else ())
     # The second command reads the parse of the first.
