@@ -37,7 +37,7 @@ _FORMS = [
             rf"({_CREATE}|alter |drop )(aggregate |table )?(function|macro|sequence|type|model) {IF}{NAME}",
             Action.DEFINES,
         ),
-        (rf"({_CREATE}|drop )((unique|search|vector) )?index {IF}((\S+ )?on )?{NAME}", Action.DEFINES),
+        (rf"({_CREATE}|drop )((unique|search|vector) )?index {IF}((\S+ )?on )?{NAME}(?! on )", Action.DEFINES),
         (rf"comment on (table|view|(?P<column>column)) {NAME}", Action.DEFINES),
     )
 ]

@@ -41,7 +41,6 @@ STATEMENTS = [
     "insert into {a} values (1, 9) on conflict (a) do update set b = 5",
     "with w as ({query}), x as materialized (select 1) insert into {a} from w",
     "with t as (select 1 as a) delete from {a} where a = 1",
-    "with w as (delete from {b} returning *) insert into {a} from w",
     "update {a} set b = b + 1",
     "update {a} as x set b = 0 from {b} as y where x.a = y.a",
     "delete from {a} as x using {b} as y where x.a = y.a",

@@ -55,6 +55,7 @@ def test_a_write_is_sent_only_to_the_pull_requests_dataset(dialect, sql):
         ("duckdb", "truncate pr.t, prod.t"),
         ("duckdb", "with a as (delete from prod.t returning *) insert into pr.t from a"),
         ("duckdb", "select 1 into prod.t"),
+        ("duckdb", "create index pr.i on 'prod'.t (a)"),
         ("duckdb", 'delete from "pr.t"'),
         ("duckdb", "/* /* */ select 1 */ drop table prod.t"),
         ("duckdb", "drop schema pr cascade"),
