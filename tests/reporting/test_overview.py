@@ -14,8 +14,8 @@ from runner.reporting.pages import render_report
 from runner.reporting.status import RunStatus
 from runner.settings.options import RawSettings
 from runner.settings.work import describe_work
+from tests.migrate.format1 import restore
 from tests.rig.past_runs import Past, six_jobs
-from tests.state.format1 import restore
 
 SUMMARY = {"run_id": "r", "job": "j", "started_at": "2026-01-01T00:00:00.000Z", "outcome": "failed", "counts": {}}
 SUMMARY |= {"reused": 0, "failed": [], "bytes_billed": 0, "slot_ms": 0, "estimated_usd": 0, "request_bytes_billed": 0}

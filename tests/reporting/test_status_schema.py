@@ -7,8 +7,8 @@ import sys
 import jsonschema
 import pytest
 
+from tests.migrate.format1 import NAMES, restore
 from tests.rig.processes import ROOT
-from tests.state.format1 import NAMES, restore
 
 SCHEMA = json.loads((ROOT / "docs/status.schema.json").read_text())
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.state.format1 import pretend_same_versions, restore
+from tests.migrate.format1 import pretend_same_versions, restore
 from tests.worker.tables import counts, models, values
 
 

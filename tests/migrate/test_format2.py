@@ -18,9 +18,9 @@ from runner.reporting.status import RunStatus
 from runner.reporting.trends import Samples
 from runner.state.attempts import State
 from runner.state.completion import Completion
-from tests.state.fixtures import engine_of, losses, open_gate
-from tests.state.format2 import NAMES, restore
-from tests.state.format2.remake import BACKLOG
+from tests.migrate.fixtures import engine_of, losses, open_gate
+from tests.migrate.format2 import NAMES, restore
+from tests.migrate.format2.remake import BACKLOG
 from tests.worker.tables import counts, reused, values
 
 TYPES = {

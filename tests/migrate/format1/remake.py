@@ -1,13 +1,13 @@
 """Remake the fixtures by running a checkout of a release that writes format 1. These are from commit 14152be.
 
-    python -m tests.state.format1.remake CHECKOUT /srv/shop [NAME ...]
+    python -m tests.migrate.format1.remake CHECKOUT /srv/shop [NAME ...]
 
 Run `make venv` in the checkout first. The folder must not exist. Its path ends up in the stores, so choose a
 neutral one.
 """
 
-from tests.state.fixtures import project, remake_all
-from tests.state.format1 import FOLDER
+from tests.migrate.fixtures import project, remake_all
+from tests.migrate.format1 import FOLDER
 
 # `log` is a blind append. `gated` fails until `update gate set v = '1'`.
 CHAIN = {

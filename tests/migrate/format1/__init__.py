@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.project import fingerprint
 from runner.records import digest
-from tests.state.fixtures import names_in, rewrite, unpack
+from tests.migrate.fixtures import names_in, rewrite, unpack
 
 FOLDER = Path(__file__).parent
 NAMES = names_in(FOLDER)

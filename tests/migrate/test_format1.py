@@ -11,8 +11,8 @@ from runner.project.plan import Plan
 from runner.reporting.status import RunStatus, RunSummary
 from runner.reporting.trends import Samples
 from runner.state.completion import Completion
-from tests.state.fixtures import losses
-from tests.state.format1 import NAMES, pretend_same_versions, restore
+from tests.migrate.fixtures import losses
+from tests.migrate.format1 import NAMES, pretend_same_versions, restore
 
 TYPES = {
     "lock.json": Holder,

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from runner.records import digest
-from tests.state.fixtures import STORES, names_in, rewrite, unpack
+from tests.migrate.fixtures import STORES, names_in, rewrite, unpack
 
 FOLDER = Path(__file__).parent
 NAMES = names_in(FOLDER)

@@ -1,14 +1,14 @@
 """Remake the fixtures by running a checkout of a release that writes format 2. These are from commit e6d246a.
 
-    python -m tests.state.format2.remake CHECKOUT /srv/shop [NAME ...]
+    python -m tests.migrate.format2.remake CHECKOUT /srv/shop [NAME ...]
 
 Run `make venv` in the checkout first. The folder must not exist. Its path ends up in the stores, so choose a
 neutral one.
 """
 
-from tests.state import fixtures
-from tests.state.format1 import remake as format1
-from tests.state.format2 import FOLDER
+from tests.migrate import fixtures
+from tests.migrate.format1 import remake as format1
+from tests.migrate.format2 import FOLDER
 from tests.worker.tables import APPEND, FILES, models, ref, source, sources
 
 # The release fits 108 of these names in one part, so it would take three.
