@@ -14,7 +14,7 @@ T = TypeVar("T")
 # The worker ended itself, because the supervisor stopped renewing the lock.
 LAPSED_EXIT_CODE = 75
 
-Command = Literal["build", "plan", "prepare", "doctor", "deps"]
+Command = Literal["build", "plan", "prepare", "doctor", "deps", "init"]
 Reuse = Literal["upstream", "all", "none"]
 # The monotonic and the wall time by which work under the lock must be over.
 HardStop = tuple[float, float]
@@ -316,7 +316,7 @@ class Survey(msgspec.Struct, frozen=True):
 
 
 class Verdict(Message):
-    """The worker's last word. `trouble` is about dbt as a whole: the supervisor judges the nodes."""
+    """The worker's last word on an order. `trouble` is about dbt as a whole: the supervisor judges the nodes."""
 
     trouble: Literal["refused", "error", "out_of_memory"] | None = None
     message: str = ""
@@ -325,6 +325,7 @@ class Verdict(Message):
     plan: Plan | None = None
     survey: Survey | None = None
     has_python_models: bool = False
+    blind_appends: list[str] = []
     # Nothing was built, because these triggers need a build of their own first.
     serve_first: list[str] = []
 

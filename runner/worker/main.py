@@ -8,10 +8,13 @@ import sys
 import traceback
 from collections import Counter
 from pathlib import Path
+from typing import NoReturn
 
 from runner.outcome import Refused
+from runner.planning.planner import make_plan
 from runner.protocol import LogLine, Order, Verdict
 from runner.worker.building import Building
+from runner.worker.changes import StateComparison
 from runner.worker.channel import Channel
 from runner.worker.engine.base import Engine
 from runner.worker.engine.dbt_core.patches import lean_serialisers
@@ -54,6 +57,8 @@ def _obey(engine: Engine, order: Order, channel: Channel, scratch: Path) -> Verd
         from runner.worker.ci.check import Check
 
         return Check(engine, order, channel, scratch).run()
+    if order.command == "init":
+        _outline_each(engine, channel)
     building = Building(engine, order, channel, scratch)
     if order.build:
         return building.run()
@@ -66,3 +71,16 @@ def _obey(engine: Engine, order: Order, channel: Channel, scratch: Path) -> Verd
     except Refused as refused:
         # It still leaves the target to check.
         return Verdict(survey=engine.survey([], str(refused)))
+
+
+def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
+    """`init` tries many selections on one parse, each as a further order, and then ends the worker."""
+    project, comparison = engine.project, StateComparison(engine, None)
+    project.answer_states_with(comparison)
+    engine.write_artifacts()
+    channel.send(Verdict(blind_appends=list(filter(project.is_blind_append, project.nodes))))
+    while True:
+        try:
+            channel.send(Verdict(plan=make_plan(project, channel.await_order().selection, comparison, is_outline=True)))
+        except Refused as refused:
+            channel.send(Verdict("refused", str(refused)))

@@ -1,27 +1,63 @@
 """The jobs that `init` proposes for a project's tags and selectors."""
 
+import json
+from collections import Counter
+
 import pytest
 
-from runner.cli.init.jobs import Graph, Selector, propose, schedule_for
+from runner.cli.init.jobs import Graph, propose, schedule_for
+from runner.planning.planner import make_plan
+from runner.project.plan import Selection, display_name, is_test
+from tests.worker.in_process import with_parsed
+
+APPEND = "materialized='incremental'"
+SNAPSHOT = (
+    "{% snapshot snap %}{{ config(unique_key='n', strategy='check', check_cols='all', tags=TAGS) }} select 1 as n"
+)
 
 
-def proposed(tags, parents=None, **selectors):
-    """Each job without its schedule, and the notes."""
-    jobs, notes = propose(
-        Graph(
-            {f"model.p.{name}": each.split() for name, each in tags.items()},
-            {f"model.p.{name}": [f"model.p.{parent}"] for name, parent in (parents or {}).items()},
-            {
-                name: Selector(definition, name == "default", {f"model.p.{node}" for node in selected})
-                for name, (definition, selected) in selectors.items()
-            },
-        )
-    )
-    return {name: {key: job[key] for key in job if key != "schedule"} for name, job in jobs.items()}, " ".join(notes)
+def model(tags="", reads="", config="materialized='table'"):
+    refs = "".join(f" -- {{{{ ref('{name}') }}}}" for name in reads.split())
+    return f"{{{{ config({config}, tags={tags.split()}) }}}} select 1 as n{refs}"
 
 
-def tag(value, **more):
-    return {"method": "tag", "value": value, **more}
+def snapshot(tags=""):
+    return {"snapshots/snap.sql": SNAPSHOT.replace("TAGS", str(tags.split())) + " {% endsnapshot %}"}
+
+
+def all_but(kept, excluded):
+    return {"union": [kept, {"exclude": [excluded]}]}
+
+
+@pytest.fixture
+def proposed(job):
+    """The jobs and the notes. It checks, by the plans that a build would make, what must hold for any project."""
+
+    def use(engine):
+        project, manifest = engine.project, engine.task.manifest
+        tables = {name for name, node in manifest.nodes.items() if not (is_test(name) or node.is_ephemeral_model)}
+        blind, parents = set(filter(project.is_blind_append, tables)), {k: n.parents for k, n in project.nodes.items()}
+        graph = Graph(manifest.nodes, tables, blind, parents, sorted(project.selectors))
+        proposal = propose(graph, lambda selection: make_plan(project, selection, is_outline=True))
+        runs, notes = Counter(), " ".join(proposal.notes)
+        for settings in proposal.jobs.values():
+            terms = {key: tuple(settings.get(key, "").split()) for key in ("select", "exclude", "upstream_stop")}
+            runs.update(list(make_plan(project, Selection(selector=settings.get("selector"), **terms)).parents))
+        assert {runs[node] for node in blind} <= {1}
+        assert all(display_name(node) in notes.partition("No job runs")[2] for node in manifest.nodes - runs.keys())
+        return proposal.jobs, notes
+
+    def proposed(models, files=(), **selectors):
+        listed = [{"name": name, "definition": each, "default": name == "usual"} for name, each in selectors.items()]
+        files = {"selectors.yml": json.dumps({"selectors": listed})} | dict(files)
+        job.new_project({f"models/{name}.sql": code for name, code in models.items()} | files)
+        return with_parsed(job, use)
+
+    return proposed
+
+
+def without_times(jobs):
+    return {name: {key: job[key] for key in job if key != "schedule"} for name, job in jobs.items()}
 
 
 @pytest.mark.parametrize(
@@ -37,38 +73,91 @@ def test_a_tag_names_a_schedule_only_if_it_says_nothing_else(name, cron):
     assert getattr(schedule_for(name, is_tag=True), "cron", None) == cron
 
 
-def test_a_job_stops_at_every_slower_schedule_and_ancestors_need_no_job():
-    tags = {"a": "hourly", "b": "daily", "c": "cadence:daily", "d": "weekly", "e": "nightly", "staging": ""}
+def test_a_job_stops_at_every_slower_schedule_and_ancestors_need_no_job(proposed):
+    tags = {"b": "daily", "c": "cadence:daily", "d": "weekly", "e": "nightly", "staging": ""}
 
-    assert proposed(tags, {"a": "staging"}) == (
-        {
-            "hourly": {"select": "tag:hourly", "upstream_stop": "tag:cadence:daily tag:daily tag:nightly tag:weekly"},
-            "daily": {"select": "tag:cadence:daily tag:daily", "upstream_stop": "tag:weekly"},
-            "nightly": {"select": "tag:nightly", "upstream_stop": "tag:weekly"},
-            "weekly": {"select": "tag:weekly"},
-        },
-        "",
-    )
+    jobs, notes = proposed({"a": model("hourly", "staging")} | {name: model(each) for name, each in tags.items()})
 
-
-def test_a_selector_is_a_boundary_by_what_it_names_and_hides_nothing_from_the_last_job():
-    jobs, notes = proposed(
-        {"a": "hourly", "b": "x", "c": "y z", "d": "w", "e": "w slow"},
-        finance_daily=({"union": [tag("x", parents=True), {"intersection": [tag("y"), tag("z")]}]}, "bc"),
-        weekly=({"union": [tag("w", children=True), {"exclude": [tag("slow")]}]}, "d"),
-    )
-
-    assert jobs["hourly"]["upstream_stop"] == "tag:x tag:y,tag:z tag:w+"
-    assert jobs["rest"] == {"exclude": "tag:hourly tag:x tag:y,tag:z"} and "1 of the 5 models" in notes
+    assert not notes and without_times(jobs) == {
+        "hourly": {"select": "tag:hourly", "upstream_stop": "tag:cadence:daily tag:daily tag:nightly tag:weekly"},
+        "daily": {"select": "tag:cadence:daily tag:daily", "upstream_stop": "tag:weekly"},
+        "nightly": {"select": "tag:nightly", "upstream_stop": "tag:weekly"},
+        "weekly": {"select": "tag:weekly"},
+    }
 
 
-def test_what_the_default_selector_leaves_out_is_named():
-    jobs, notes = proposed({"a": "x", "b": ""}, default=(tag("x"), "a"))
+def test_a_selector_counts_for_what_it_selects_with_its_parents_and_exclusions(proposed):
+    models = {"events": model(config=APPEND), "mart": model("core", "events"), "live": model("core live")}
+    models |= {"fast": model("hourly", "live mart"), "other": model()}
 
-    assert jobs == {"daily": {}} and "No job builds 1 of the 2 models, seeds and snapshots (b)" in notes
+    jobs, _ = proposed(models, daily=all_but("+tag:core", "tag:live"))
+
+    assert without_times(jobs) == {
+        "hourly": {"select": "tag:hourly", "upstream_stop": "mart"},
+        "daily": {"selector": "daily"},
+        "rest": {"select": "other"},
+    }
 
 
-def test_selectors_whose_names_start_alike_each_get_a_job():
-    selectors = {f"daily_build_of_the_warehouse_{name}": (tag(name), name) for name in "ab"}
+def test_a_selector_of_all_else_is_a_boundary_in_terms_that_name_no_more(proposed):
+    models = {"fast": model("hourly", "snap a b orders"), "dims/a": model(), "dims/b": model()}
+    models |= {"orders": model(), "orders/lines": model("hourly")}
 
-    assert [job["selector"] for job in proposed({"a": "a", "b": "b"}, **selectors)[0].values()] == list(selectors)
+    jobs, notes = proposed(models, snapshot(), nightly=all_but("fqn:*", "tag:hourly"))
+
+    folder, namesake, snap = jobs["hourly"]["upstream_stop"].split()
+    assert (folder, snap) == ("fqn:dims", "snap") and namesake.endswith(".orders,file:orders.sql")
+    assert "hourly reads 4 tables (a, b, orders, snap) as last built by nightly" in notes
+
+
+def test_each_blind_append_has_one_job_and_no_job_is_refused_for_it(proposed):
+    models = {"events": model("hourly", config=APPEND), "both": model("hourly daily", config=APPEND)}
+    models |= {"untagged": model(config=APPEND), "mart": model("daily", "events both untagged")}
+
+    jobs, notes = proposed(models)
+
+    assert jobs["daily"] == {
+        **{"select": "tag:daily", "exclude": "both", "upstream_stop": "events untagged"},
+        "schedule": "15 7 * * *",
+    }
+    assert jobs["rest"] == {"select": "untagged", "schedule": "0 6 * * *"} and "daily excludes 1 table (both)" in notes
+
+
+def test_a_job_starts_after_those_that_it_reads(proposed):
+    models = {"week": model("weekly"), "night": model("nightly", "week snap"), "report": model("", "night")}
+
+    jobs, _ = proposed(models, snapshot("daily"))
+
+    assert jobs["rest"]["exclude"] == "tag:daily tag:nightly tag:weekly"
+    crons = {name: job["schedule"] for name, job in jobs.items()}
+    assert crons == {"weekly": "30 3 * * SUN", "daily": "15 6 * * *", "nightly": "15 7 * * *", "rest": "0 8 * * *"}
+
+
+def test_jobs_that_read_each_other_are_named(proposed):
+    _, notes = proposed({"week": model("weekly", "snap"), "day": model("daily", "week")}, snapshot("daily"))
+
+    assert "daily and weekly read each other" in notes
+
+
+def test_a_test_across_two_jobs_runs_in_the_last(proposed):
+    tests = {"tests/across.sql": "select 1 from {{ ref('a') }}, {{ ref('b') }}"}
+
+    jobs, notes = proposed({"a": model("hourly"), "b": model("weekly")}, tests)
+
+    assert without_times(jobs)["rest"] == {"select": "across", "upstream_stop": "tag:weekly"}
+    assert "No schedule reaches 1 test (across)" in notes
+
+
+def test_what_the_default_selector_leaves_out_is_named(proposed):
+    jobs, notes = proposed({"a": model("x", "staging"), "staging": model(), "b": model()}, usual="tag:x")
+
+    assert without_times(jobs) == {"daily": {}} and "No job runs 1 table (b). The project's default" in notes
+
+
+def test_each_selector_that_can_be_planned_gets_a_job_of_its_own_name(proposed):
+    selectors = {f"daily_build_of_the_warehouse_{name}": f"tag:{name}" for name in "ab"}
+
+    jobs, notes = proposed({"a": model("a"), "b": model("b")}, hourly="tag:typo", **selectors)
+
+    assert [job["selector"] for job in jobs.values()] == list(selectors)
+    assert "cannot plan hourly, and proposes no job for it" in notes and "typo matches nothing" in notes

@@ -1,5 +1,6 @@
 """What `init` takes from the project and its profile. tests/slow/test_terraform.py plans the result."""
 
+import os
 import re
 
 import pytest
@@ -9,6 +10,20 @@ from runner.outcome import Refused
 from tests.rig.repository import PROJECT, REAL_PROJECT, snapshot, write
 
 TFVARS = "cloudrun/terraform/terraform.tfvars"
+PLUGIN = """
+from dbt.plugins.manager import dbt_hook, dbtPlugin
+from dbt.plugins.manifest import ModelNodeArgs, PluginNodes
+
+class Other(dbtPlugin):
+    @dbt_hook
+    def get_nodes(self):
+        nodes = PluginNodes()
+        for name, schema in (("accounts", "core"), ("unused", "unread")):
+            nodes.add_model(ModelNodeArgs(name, "core", name, schema, database="other", access="public"))
+        return nodes
+
+plugins = [Other]
+"""
 
 
 def settings(repo):
@@ -123,6 +138,21 @@ def test_the_location_is_read_as_dbt_reads_it_and_never_guessed_in_silence(repo,
     assert f'location = "{location}"' in settings(repo)
 
 
+def test_stateful_selectors_and_another_projects_models_leave_the_survey_whole(repo, run, monkeypatch):
+    write(repo.parent / "plugins", {"dbt_other_project.py": PLUGIN})
+    monkeypatch.setenv("PYTHONPATH", str(repo.parent / "plugins"), prepend=os.pathsep)
+    selectors = "[{name: hourly, definition: 'source_status:fresher+'}, {name: daily, definition: 'state:modified'}]"
+    write(
+        repo, {"selectors.yml": f"selectors: {selectors}", "models/s.yml": "sources: [{name: raw, tables: [name: t]}]"}
+    )
+    write(repo, {"models/a.sql": "select 1 from {{ source('raw', 't') }}, {{ ref('core', 'accounts') }}"})
+
+    assert "cannot plan daily" in run()
+
+    found = [line for line in settings(repo) if re.match("select|exclude|(source|extra)_datasets", line)]
+    assert found == ['source_datasets = ["other.core", "raw"]', 'selector = "hourly"']
+
+
 def test_the_jobs_that_init_writes_build_every_model(job, run, monkeypatch):
     tags = {"fast": "schedule=hourly", "mart": "cadence:daily", "spaced": "Daily run", "digest": "daily_digest"}
     files = {f"models/{name}.sql": f"{{{{ config(tags='{tag}') }}}} select 1 as n" for name, tag in tags.items()}
@@ -132,7 +162,7 @@ def test_the_jobs_that_init_writes_build_every_model(job, run, monkeypatch):
 
     output = run()
 
-    assert "reaches 1 of the 4 models, seeds and snapshots (digest)" in output
+    assert "No schedule reaches 1 table (digest)" in output
     assert 'upstream_stop = "tag:Daily?run tag:cadence:daily"' in settings(job.project)
     selections = re.findall(r'(?m)^(select|exclude) = "(.*)"', "\n".join(settings(job.project)))
     built = [set(job.run("build", f"--{flag}={text}").expect("succeeded", 0).statuses) for flag, text in selections]

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from runner import __version__
 from runner.cli.console import mask_for, say
-from runner.cli.init import ignores, jobs, template, upgrade
+from runner.cli.init import ignores, template, upgrade
 from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
-from runner.cli.init.survey import Survey, Unreadable, needs_of, survey
+from runner.cli.init.survey import Survey, needs_of, survey
 from runner.cli.init.template import GIT_IGNORE, PROFILES, TERRAFORM, TFVARS, Files, Layout
 from runner.cli.init.tfvars import connection_of, tfvars
-from runner.outcome import Failed, Refused
+from runner.outcome import Ending, Failed, Refused
 from runner.phrases import some
 from runner.settings.options import RawSettings
 
@@ -120,7 +120,7 @@ def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) ->
     if before in (None, content):
         try:
             found = survey(repository, *connection_of(profile))
-        except Unreadable as failure:
+        except Ending as failure:
             found = Survey()
             notes.append(
                 f"dbt could not parse the project, so {TFVARS} lacks its datasets, sources and jobs. "
@@ -128,7 +128,7 @@ def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) ->
                 f"and run init again before you edit the file.\n{textwrap.indent(mask_for(raw)(str(failure)), '  ')}"
             )
         content = tfvars(profile, needs, found)
-        notes += jobs.propose(found.graph).notes
+        notes += found.proposal.notes
         if not profile.location:
             notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
         if names := re.findall(rf'(\w+) += "{UNSET}"', content.decode()):

@@ -1,11 +1,18 @@
-"""The jobs that `init` proposes: one for each schedule that the project names, and one for all other models."""
+"""The jobs that `init` proposes: one for each schedule that the project names, and one for all that those leave.
+
+Each is judged by the plan that the runner makes of it, never by the words of its selection.
+"""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Protocol
 
-from runner.phrases import some
+from runner.outcome import Refused
+from runner.phrases import count, some
+from runner.project.plan import Plan, Selection, display_name, is_test, kind_of, reachable
 
 _DAY = 24 * 60
 # The words that can stand beside a schedule in a tag. Beside any other, as in monthly_revenue, it describes the data.
@@ -29,72 +36,198 @@ _NAMED = (
     Schedule(7 * _DAY, "weekly", "30 3 * * SUN"),
     Schedule(30 * _DAY, "monthly", "45 4 1 * *"),
 )
+_REST = Schedule(_DAY, "rest", "0 6 * * *")
 
 
-@dataclass(frozen=True)
-class Selector:
-    definition: Any
-    is_default: bool
-    selected: set[str]
+class Node(Protocol):
+    fqn: list[str]
+    tags: list[str]
+    original_file_path: str
 
 
 @dataclass(frozen=True)
 class Graph:
-    # The tags of each model, seed and snapshot that is stored, by its id.
-    tags: Mapping[str, list[str]] = field(default_factory=dict)
-    parents: Mapping[str, list[str]] = field(default_factory=dict)
-    # The default one, and those named like a schedule.
-    selectors: Mapping[str, Selector] = field(default_factory=dict)
+    nodes: Mapping[str, Node]
+    # The models, seeds and snapshots that are stored.
+    tables: set[str]
+    blind_appends: set[str]
+    parents: Mapping[str, list[str]]
+    selectors: list[str]
 
-    def unbuilt_by(self, selected: Iterable[str]) -> set[str]:
-        built, waiting = set(), list(selected)
-        while waiting:
-            if (node := waiting.pop()) not in built:
-                built.add(node)
-                waiting += self.parents.get(node, [])
-        return self.tags.keys() - built
+
+@dataclass(frozen=True)
+class Proposal:
+    # Each job's settings, by its name.
+    jobs: dict[str, dict[str, str]] = field(default_factory=lambda: {"daily": {"schedule": _REST.cron}})
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class _Job:
     schedule: Schedule
-    setting: dict[str, str]
-    selected: set[str]
-    # The selection as another job can write it. If it is not exact, it takes in what a selector excludes.
-    terms: list[str]
-    is_exact: bool = True
+    selection: Selection
+    plan: Plan
+
+    @property
+    def named(self) -> set[str]:
+        return {node.unique_id for node in self.plan.nodes if node.is_named}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        texts = {key: " ".join(getattr(self.selection, key)) for key in ("select", "exclude", "upstream_stop")}
+        return {key: text for key, text in {"selector": self.selection.selector, **texts}.items() if text}
 
 
-class Proposal(NamedTuple):
-    # Each job's settings, by its name.
-    jobs: dict[str, dict[str, str]]
-    notes: list[str]
+def propose(graph: Graph, plan: Callable[[Selection], Plan]) -> Proposal:
+    """`plan` gives a selection's outline, or raises Refused."""
+    return _Proposer(graph, plan).propose()
 
 
-def propose(graph: Graph) -> Proposal:
-    scheduled, jobs, notes = _scheduled(graph), {}, []
-    for name, job in scheduled.items():
-        slower = (other for other in scheduled.values() if other.schedule.minutes > job.schedule.minutes)
-        stop = _union(term for other in slower for term in other.terms)
-        jobs[name] = job.setting | {"upstream_stop": stop, "schedule": job.schedule.cron}
+class _Proposer:
+    def __init__(self, graph: Graph, plan: Callable[[Selection], Plan]) -> None:
+        self._graph, self._plan = graph, plan
+        self._notes: list[str] = []
 
-    left = graph.unbuilt_by(node for job in scheduled.values() for node in job.selected)
-    # A job with no selection of its own follows the default selector, as dbt does.
-    default = next((selector for selector in graph.selectors.values() if selector.is_default), None)
-    outside = left & graph.unbuilt_by(default.selected) if default else set()
-    if not scheduled:
-        jobs["daily"] = {"schedule": "0 6 * * *"}
-    elif left - outside:
-        exclude = _union(term for job in scheduled.values() if job.is_exact for term in job.terms)
-        name = _free_name("rest", jobs)
-        jobs[name] = {"exclude": exclude, "schedule": "0 6 * * *"}
-        notes.append(
-            f"No schedule's tag or selector reaches {_describe(left - outside, graph)}. The job {name} builds them "
-            "daily. It reads the other jobs' tables, so run those once first."
-        )
-    if outside:
-        notes.append(f"No job builds {_describe(outside, graph)}. The project's default selector leaves them out.")
-    return Proposal({name: {key: value for key, value in job.items() if value} for name, job in jobs.items()}, notes)
+    def propose(self) -> Proposal:
+        scheduled = self._scheduled()
+        jobs = {name: self._bounded(job, [*scheduled.values()]) for name, job in scheduled.items()}
+        everything = _planned([self._try(_REST, Selection(("fqn:*",)))])
+        # A job with no selection of its own follows the default selector, as dbt does.
+        wanted = _planned([self._try(_REST, Selection())]) or everything
+        left = {node for node in wanted - _planned(jobs.values()) if node in self._graph.tables or is_test(node)}
+        if left and (rest := self._rest(left, [*jobs.values()])):
+            name = _free_name("rest" if jobs else "daily", jobs)
+            if jobs:
+                self._notes.append(f"No schedule reaches {self._list(left)}. The job {name} runs them daily.")
+            if rest.selection.select:
+                self._notes.append(f"The job {name} lists its nodes, so add to it each new one that has no schedule.")
+            jobs[name] = rest
+        if listed := self._list(outside := everything - _planned(jobs.values())):
+            why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
+            self._notes.append(f"No job runs {listed}.{why}")
+        settings = {name: jobs[name].settings | {"schedule": cron} for name, cron in self._crons(jobs).items()}
+        return Proposal(settings or Proposal().jobs, self._notes)
+
+    def _try(self, schedule: Schedule, selection: Selection, label: str = "") -> _Job | None:
+        try:
+            return _Job(schedule, selection, self._plan(selection))
+        except Refused as refusal:
+            self._notes += [f"init cannot plan {label}, and proposes no job for it: {refusal}"] * bool(label)
+            return None
+
+    def _scheduled(self) -> dict[str, _Job]:
+        """Fastest first, and with no boundary yet. A blind append goes to the first job that names it."""
+        graph, tagged = self._graph, defaultdict[Schedule, set[str]](set)
+        for tag in {tag for table in graph.tables for tag in graph.nodes[table].tags}:
+            # A selector that is named like a tag usually refines it.
+            if tag not in graph.selectors and (schedule := schedule_for(tag, is_tag=True)):
+                tagged[schedule].add(_term("tag", tag))
+        asked = [(each, name, Selection(selector=name)) for name in graph.selectors if (each := schedule_for(name))]
+        asked += [(each, each.name, Selection(tuple(sorted(terms)))) for each, terms in tagged.items()]
+        jobs: dict[str, _Job] = {}
+        for schedule, name, selection in sorted(asked, key=lambda each: each[0]):
+            if not (job := self._try(schedule, selection, name)):
+                continue
+            # A selector for the same schedule may be how a tag's nodes are built.
+            if selection.select and any(
+                each.schedule == schedule and job.named <= each.named for each in jobs.values()
+            ):
+                continue
+            if taken := job.named & graph.blind_appends & _named(jobs.values()):
+                job = self._try(schedule, replace(selection, exclude=self._terms(taken, taken)), name)
+                self._notes.append(f"The job {name} excludes {self._list(taken)}, to which another job appends.")
+            jobs |= {_free_name(name, jobs): job} if job else {}
+        return jobs
+
+    def _bounded(self, job: _Job, jobs: list[_Job]) -> _Job:
+        """It stops at what slower jobs name, at others' snapshots and appends, and at every blind append."""
+        named, parents = job.named, job.plan.parents
+        slower = [other for other in jobs if other.schedule.minutes > job.schedule.minutes]
+        histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
+        foreign = (_named(slower) & self._graph.tables | _named(jobs) & histories | self._graph.blind_appends) - named
+        met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
+        # A slower job's tags are listed even if nothing meets them yet, so that they hold for new models.
+        tags = [other for other in slower if other.selection.select]
+        stop = (*(term for other in tags for term in other.selection.select), *self._terms(met - _named(tags), foreign))
+        selection = replace(job.selection, upstream_stop=stop)
+        return _Job(job.schedule, selection, self._plan(selection)) if stop else job
+
+    def _rest(self, left: set[str], jobs: list[_Job]) -> _Job | None:
+        """An exclusion takes in new models too, but drops each test that reads an excluded one."""
+        exclude = tuple(term for job in jobs for term in job.selection.select)
+        if rest := self._try(_REST, Selection(exclude=exclude)):
+            rest = self._bounded(rest, jobs)
+            # It runs after the others, so it may name nothing that they name or wait for.
+            theirs = _named(jobs).union(*(job.plan.stops for job in jobs)) & self._graph.tables
+            if left <= _planned([rest]) and theirs.isdisjoint(rest.named):
+                return rest
+        # Most tests come with their models, so only the others are named.
+        rest = None
+        for nodes in (left & self._graph.tables, left):
+            if missing := nodes - _planned([rest]):
+                select = (*(rest.selection.select if rest else ()), *self._terms(missing, left))
+                rest = self._try(_REST, Selection(select), "the nodes that have no schedule")
+        return rest and self._bounded(rest, jobs)
+
+    def _terms(self, nodes: set[str], allowed: set[str]) -> tuple[str, ...]:
+        """Terms for `nodes` that name no table outside `allowed`: whole tags and folders, then single nodes."""
+        groups, terms, left = defaultdict[str, set[str]](set), [], set(nodes)
+        for unique_id, node in self._graph.nodes.items():
+            # dbt matches the start of a node's path, with or without the package, and its bare name.
+            paths = [".".join(node.fqn[start:end]) for start in (0, 1) for end in range(start + 1, len(node.fqn) + 1)]
+            paths = [
+                path for path in (*paths, display_name(unique_id).partition(".")[0]) if re.fullmatch(r"[\w.-]+", path)
+            ]
+            for term in (*(f"fqn:{path}" for path in paths), *(_term("tag", tag) for tag in node.tags)):
+                groups[term].add(unique_id)
+        for term, members in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])):
+            if len(members & left) > 1 and members & self._graph.tables <= allowed:
+                terms.append(term)
+                left -= members
+        words = Counter(word for node in self._graph.nodes.values() for word in set(node.fqn))
+        for node in map(self._graph.nodes.__getitem__, sorted(left)):
+            exact = f"{_term('fqn', '.'.join(node.fqn))},{_term('file', PurePath(node.original_file_path).name)}"
+            terms.append(node.fqn[-1] if words[node.fqn[-1]] == 1 and node.fqn[-1].isidentifier() else exact)
+        return tuple(terms)
+
+    def _crons(self, jobs: dict[str, _Job]) -> dict[str, str]:
+        """A job that runs at most daily starts after each such job whose tables it reads."""
+        tables, crons = self._graph.tables, {name: job.schedule.cron for name, job in jobs.items()}
+        reads, unnamed = {}, tables - _named(jobs.values())
+        writes = {name: _planned([job]) & (job.named | unnamed) for name, job in jobs.items()}
+        for name, job in jobs.items():
+            read = self._read_by(_planned([job]))
+            reads[name] = [other for other in jobs if read & writes[other]]
+            if reads[name]:
+                self._notes.append(f"The job {name} reads {self._list(read)} as last built by {some(reads[name])}.")
+        self._notes += ["Run each job once before those that read its tables."] * any(reads.values())
+        timed = {name for name, job in jobs.items() if job.schedule.minutes >= _DAY}
+        before = {name: reachable([name], lambda each: timed.intersection(reads[each])) for name in sorted(timed)}
+        for name in sorted(before, key=lambda name: len(before[name])):
+            minute, hour, days = crons[name].split(" ", 2)
+            if circle := sorted(other for other in before[name] & {*reads[name]} if name in before[other]):
+                self._notes.append(f"The jobs {name} and {some(circle)} read each other, so one gets older rows.")
+            hours = [int(crons[other].split()[1]) + 1 for other in timed.intersection(reads[name]) - {*circle}]
+            crons[name] = f"{minute} {max([int(hour), *hours])} {days}"
+        return crons
+
+    def _read_by(self, planned: set[str]) -> set[str]:
+        """The tables that a plan reads and does not build, if need be through an excluded ephemeral model."""
+        others = self._graph.tables - planned
+        return reachable(planned, lambda node: () if node in others else self._graph.parents[node]) & others
+
+    def _list(self, nodes: set[str]) -> str:
+        kinds = {"table": nodes & self._graph.tables, "test": set(filter(is_test, nodes))}
+        names = {kind: sorted(map(display_name, each)) for kind, each in kinds.items() if each}
+        return " and ".join(f"{count(len(each), kind)} ({some(each)})" for kind, each in names.items())
+
+
+def _planned(jobs: Iterable[_Job | None]) -> set[str]:
+    return {node.unique_id for job in jobs if job for node in job.plan.nodes}
+
+
+def _named(jobs: Iterable[_Job]) -> set[str]:
+    return {node for job in jobs for node in job.named}
 
 
 def schedule_for(name: str, is_tag: bool = False) -> Schedule | None:
@@ -112,54 +245,12 @@ def schedule_for(name: str, is_tag: bool = False) -> Schedule | None:
     return next((schedule for schedule in _NAMED if schedule.name in words), None)
 
 
-def _scheduled(graph: Graph) -> dict[str, _Job]:
-    jobs: dict[str, _Job] = {}
-    for name, selector in sorted(graph.selectors.items()):
-        if schedule := schedule_for(name):
-            terms, is_exact = _terms(selector.definition), "'exclude':" not in str(selector.definition)
-            jobs[_free_name(name, jobs)] = _Job(schedule, {"selector": name}, selector.selected, terms, is_exact)
-    # A selector that is named like a tag usually refines it.
-    tags = sorted({tag for tags in graph.tags.values() for tag in tags} - graph.selectors.keys())
-    schedules = {tag: schedule for tag in tags if (schedule := schedule_for(tag, is_tag=True))}
-    for schedule in sorted(set(schedules.values())):
-        own = [tag for tag in schedules if schedules[tag] == schedule]
-        selected = {node for node, tags in graph.tags.items() if not set(tags).isdisjoint(own)}
-        # A selector for the same schedule may be how these are built.
-        if not any(job.schedule == schedule and selected <= job.selected for job in jobs.values()):
-            terms = [_term("tag", tag) for tag in own]
-            jobs[_free_name(schedule.name, jobs)] = _Job(schedule, {"select": _union(terms)}, selected, terms)
-    return dict(sorted(jobs.items(), key=lambda item: item[1].schedule))
-
-
-def _terms(definition: Any) -> list[str]:
-    """What a selector names. Ancestors are shared between schedules, and a build of everything is no boundary."""
-    match definition:
-        case {"union": parts}:
-            return [term for part in parts for term in _terms(part)]
-        case {"intersection": parts}:
-            each = [_terms(part) for part in parts if "exclude" not in part or "method" in part]
-            return [",".join(terms[0] for terms in each)] if all(len(terms) == 1 for terms in each) else []
-        case {"method": method, "value": value} if value != "*":
-            children = f"+{definition.get('children_depth') or ''}" if definition.get("children") else ""
-            return [_term(method, str(value)) + children]
-    return []
-
-
 def _term(method: str, value: str) -> str:
     """dbt splits a selection at spaces and commas, and reads ? as any one character."""
     return f"{method}:" + re.sub(r"[\s,+\[\]]", "?", value)
-
-
-def _union(terms: Iterable[str]) -> str:
-    return " ".join(dict.fromkeys(terms))
 
 
 def _free_name(wanted: str, taken: Mapping[str, object]) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", wanted.lower()).strip("-")
     names = [plain[:24].strip("-"), *(f"{plain[:20].strip('-')}-{number}" for number in range(2, len(taken) + 2))]
     return next(name for name in names if name not in taken)
-
-
-def _describe(nodes: set[str], graph: Graph) -> str:
-    names = sorted(node.split(".", 2)[2] for node in nodes)
-    return f"{len(nodes):,} of the {len(graph.tags):,} models, seeds and snapshots ({some(names)})"

@@ -2,30 +2,29 @@
 
 import os
 import re
-import subprocess
-import sys
-import tempfile
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from runner.cli.init.jobs import Graph, Selector, schedule_for
+from runner import protocol
+from runner.cli.console import side_log
+from runner.cli.init.jobs import Graph, Proposal, propose
 from runner.cli.init.repository import Repository
+from runner.cli.inspection import Inspection
 from runner.project import fingerprint
 from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
+from runner.project.plan import Plan, Selection
+from runner.run.orders import order_for
+from runner.settings import load_for_project
+from runner.settings.options import RawSettings
 
 # It passes as a name and as a number, and shows which names depend on a value that init does not have.
 STAND_IN = "907906905"
 _SET_BY_THE_DEPLOYMENT = ("DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET", "DBT_LAKEHOUSE_", "CLOUD_RUN_")
 _KEY = re.compile(r"""(\w+)['"]?\s*:""")
 _VAR = re.compile(r"""\bvar\(\s*['"](\w+)['"]\s*(\))?""")
-
-
-class Unreadable(Exception):
-    """dbt could not parse the project. The message is dbt's."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,17 @@ class Survey:
     read: set[str] = field(default_factory=set)
     external_files: set[str] = field(default_factory=set)
     taxonomies: set[str] = field(default_factory=set)
-    graph: Graph = field(default_factory=Graph)
+    proposal: Proposal = field(default_factory=Proposal)
     vars: set[str] = field(default_factory=set)
 
 
 class _Node(msgspec.Struct):
     resource_type: str
     package_name: str
-    database: str | None
-    schema: str
+    fqn: list[str]
+    original_file_path: str
+    database: str | None = None
+    schema: str | None = None
     tags: list[str] = []
     config: dict[str, Any] = {}
     columns: dict[str, dict[str, Any]] = {}
@@ -70,9 +71,27 @@ class _Node(msgspec.Struct):
 class _Manifest(msgspec.Struct):
     nodes: dict[str, _Node]
     sources: dict[str, _Node]
-    selectors: dict[str, dict[str, Any]]
+    unit_tests: dict[str, _Node]
+    selectors: dict[str, object]
     parent_map: dict[str, list[str]]
     child_map: dict[str, list[str]]
+
+
+class _Planner(Inspection):
+    """One worker, which parses for its first order and plans each later one."""
+
+    def ask(self, selection: Selection) -> protocol.Verdict:
+        self.verdict = None
+        self.worker.send(msgspec.structs.replace(order_for("init", self._settings, None, []), selection=selection))
+        while not self.verdict and self.exit_code is None:
+            if isinstance(message := self.worker.receive(1), protocol.Question):
+                self.answer(message)
+            elif message and not isinstance(message, protocol.LogLine):
+                self.hear(message)
+        if trouble := self.trouble:
+            raise type(trouble)(self._log.mask(str(trouble)))
+        assert self.verdict
+        return self.verdict
 
 
 def needs_of(repository: Repository) -> Needs:
@@ -87,22 +106,25 @@ def needs_of(repository: Repository) -> Needs:
 
 
 def survey(repository: Repository, project: str, dataset: str) -> Survey:
+    """Raises Refused if dbt cannot parse the project."""
     found = Survey()
     if not any(any(fingerprint.source_files(repository.folder, f"{kind}-paths")) for kind in ("model", "seed")):
         return found
     env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
-    with tempfile.TemporaryDirectory() as scratch:
-        dbt = partial(_dbt, repository, env, scratch)
-        dbt("parse")
-        manifest = msgspec.json.decode(Path(scratch, "manifest.json").read_bytes(), type=_Manifest)
-        selectors = {}
-        for name, selector in manifest.selectors.items():
-            if (is_default := bool(selector.get("default"))) or schedule_for(name):
-                listed = dbt("ls", f"--selector={name}", "--output=json", "--output-keys=unique_id")
-                selected = set(re.findall(r'"unique_id": "(.*)"', listed))
-                selectors[name] = Selector(selector["definition"], is_default, selected)
-    sources = [source for name, source in manifest.sources.items() if manifest.child_map.get(name)]
-    stored = [node for node in manifest.nodes.values() if node.is_stored]
+    folders = {"project_dir": str(repository.folder), "profiles_dir": str(repository.root / "cloudrun")}
+    raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
+    planner = _Planner("init", load_for_project(raw), side_log(raw))
+    with closing(planner.worker):
+        blind = set(planner.ask(Selection()).blind_appends)
+        manifest = msgspec.json.decode(planner.worker.take_file("target/manifest.json") or b"", type=_Manifest)
+        # Another project's model, which a plugin has put here, has no file. It is read like a source.
+        nodes = {name: node for name, node in manifest.nodes.items() if node.original_file_path}
+        tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
+        graph = Graph(nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors))
+        found.proposal = propose(graph, lambda selection: planner.ask(selection).plan or Plan([]))
+    inputs = (manifest.sources | manifest.nodes).items()
+    sources = [node for name, node in inputs if name not in nodes and manifest.child_map.get(name)]
+    stored = [node for node in nodes.values() if node.is_stored]
     found.written = {f"{node.database}.{node.schema}" for node in stored}
     found.read = {f"{source.database}.{source.schema}" for source in sources} - found.written
     locations = (str((source.external or {}).get("location")) for source in sources)
@@ -110,8 +132,6 @@ def survey(repository: Repository, project: str, dataset: str) -> Survey:
     columns = str([node.columns for node in [*stored, *sources]])
     found.taxonomies = set(re.findall(r"(projects/[^/\s]+/locations/[^/\s]+/taxonomies/\d+)/policyTags/", columns))
     own = [node for node in manifest.nodes.values() if node.package_name == repository.config.get("name")]
-    tables = {name: node for name, node in manifest.nodes.items() if node.is_stored and node.resource_type != "test"}
-    found.graph = Graph({name: node.tags for name, node in tables.items()}, manifest.parent_map, selectors)
     found.vars = _required_vars(repository, "\n".join(node.raw_code for node in own))
     return found
 
@@ -134,15 +154,3 @@ def _environment(repository: Repository) -> dict[str, str]:
     packages = [repository.folder / name for name in fingerprint.PACKAGE_FILES]
     tokens = re.findall(rf"{SECRET_PREFIX}\w*", "".join(path.read_text() for path in packages if path.is_file()))
     return env | {name: os.environ.get(name, STAND_IN) for name in [*code.required_env_names, *tokens]}
-
-
-def _dbt(repository: Repository, env: dict[str, str], scratch: str, *arguments: str) -> str:
-    command = [sys.executable, "-P", "-c", "from dbt.cli.main import cli; cli()", *arguments, "--quiet"]
-    command += ["--no-version-check", "--no-send-anonymous-usage-stats", "--no-use-colors"]
-    command += [f"--profiles-dir={repository.root / 'cloudrun'}", f"--target-path={scratch}", f"--log-path={scratch}"]
-    done = subprocess.run(
-        command, cwd=repository.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-    )
-    if done.returncode:
-        raise Unreadable("\n".join((done.stdout + done.stderr).strip().splitlines()[-12:]))
-    return done.stdout

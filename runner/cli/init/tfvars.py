@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 
-from runner.cli.init.jobs import propose
 from runner.cli.init.profile import UNSET, Profile
 from runner.cli.init.survey import STAND_IN, Needs, Survey
 
@@ -58,7 +57,7 @@ def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
 
 def _jobs(found: Survey) -> str:
     blocks = []
-    for name, job in propose(found.graph).jobs.items():
+    for name, job in found.proposal.jobs.items():
         settings = job | {"time_zone": "Etc/UTC"}
         width = max(map(len, settings))
         lines = "".join(f"    {key:<{width}} = {_text(value)}\n" for key, value in settings.items())
