@@ -77,6 +77,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
+    # It was built with vars that are not its job's.
+    is_one_off: bool = False
 
 
 class Append(msgspec.Struct, frozen=True):
@@ -112,8 +114,14 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     batches: Batches | None = None
     # An earlier record was damaged, and what it owed is not known.
     is_damaged: bool = False
-    # The runner made it unasked, for --empty, --sample or one-off vars. Its first real build must start from nothing.
+    # The runner made it unasked, as a sample or with borrowed vars. Its first real build must start from nothing.
     is_sample: bool = False
+    # That was at a boundary, for a job's own run, and such jobs may read it until then.
+    is_stand_in: bool = False
+
+    def is_still_sample(self, stamp: str) -> bool:
+        """If something else has written it since, its rows may be real. A build that was killed left no stamp."""
+        return self.is_sample and (self.built.stamp == stamp if self.built and self.built.stamp else self.is_dirty)
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -1,7 +1,9 @@
 """What the commands share in talking to a person."""
 
 import contextlib
+import re
 import sys
+from pathlib import Path
 
 import click
 
@@ -12,6 +14,8 @@ from runner.logs.text import Text, printable
 from runner.outcome import Refused
 from runner.settings.options import OPTIONS, RawSettings
 
+_DOTENV_LINE = re.compile(r"""(?m)^\s*(?:export\s+)?(\w+) *= *(['"]?)(.*?)\2(?: +#.*| *)$""")
+
 
 def mask_for(raw: RawSettings) -> Mask:
     mask = Mask()
@@ -19,6 +23,10 @@ def mask_for(raw: RawSettings) -> Mask:
     mask.add(raw.text(name) or "" for name, option in OPTIONS.items() if option.secret)
     with contextlib.suppress(Refused):
         mask.add_named(raw.get("vars", {}))
+    # dbt 1.12 reads this file, and the runner logs before dbt has started.
+    with contextlib.suppress(Refused, OSError):
+        text = (raw.get("project_dir", Path()) / ".env").read_text("utf-8-sig", "replace")
+        mask.add_named({line[1]: line[3] for line in _DOTENV_LINE.finditer(text)})
     return mask
 
 

@@ -29,6 +29,7 @@ class Mask:
     def __init__(self) -> None:
         self._spellings: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
+        self._seals: dict[str, str] = {}
         self._alike: dict[str, dict[str, int]] = {}
         self._numbering = threading.Lock()
 
@@ -49,7 +50,18 @@ class Mask:
             self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
     def add_named(self, values: Mapping[str, object]) -> None:
-        self.add(str(value) for name, value in values.items() if name.startswith(SECRET_PREFIX))
+        secrets = {name: str(value).strip() for name, value in values.items() if name.startswith(SECRET_PREFIX)}
+        self.add(secrets.values())
+        for name, value in secrets.items():
+            cases = {f"\0{name} lower\0": value.lower(), f"\0{name} upper\0": value.upper()} if len(value) >= 8 else {}
+            self._seals |= cases | {f"\0{name}\0": value} if value else {}
+
+    def seal(self, name: str) -> str:
+        """For a name that must come back whole from the store. A secret in it becomes its variable's name."""
+        return _respell(name, {value: seal for seal, value in self._seals.items()})
+
+    def unseal(self, name: str) -> str:
+        return _respell(name, self._seals)
 
     def __call__(self, value: Any) -> Any:
         """For the runner's own values, which keep their types and the names of their fields.
@@ -116,3 +128,8 @@ class Mask:
             alike = self._alike.setdefault(masked, {})
             number = alike.setdefault(name, len(alike) + 1)
         return masked if number == 1 else f"{masked}#{number}"
+
+
+def _respell(text: str, spellings: Mapping[str, str]) -> str:
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: spellings[found[0]], text) if spellings else text

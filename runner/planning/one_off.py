@@ -1,50 +1,60 @@
 """What a run's one-off vars and backfill window reach. It goes by words, and so may only refuse."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from runner.outcome import Refused
 from runner.phrases import some
 from runner.project.plan import Plan, display_name, is_test
-from runner.sql.templates import words_in
+from runner.sql import Name
+from runner.sql.templates import JINJA_COMMENT, words_in
 
-_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 _BY_NAME = re.compile(r"""\b(?:var|has_var)\s*\(\s*(?:var_name\s*=\s*)?\\*['"]([^'"\\]+)\\*['"]\s*(?=[,)])""")
 # A computed name, `var` passed on as a value, or all of the run's vars at once.
 _ANY = re.compile(
-    r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\[\\*['"]var\\*['"]\]"""
+    r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
+_FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
+# What any later statement may use without naming a table.
+_DEFINITION = re.compile(r"(?i)\bcreate\s(\s*\w+\s){0,4}?\s*(function|macro|procedure)\b|\bset\s+(variable\b|@@)")
 
 
 def vars_read(code: str, names: Collection[str]) -> set[str]:
-    code = _COMMENT.sub("", code)
+    code = JINJA_COMMENT.sub("", code)
     return set(names) if _ANY.search(_BY_NAME.sub("", code)) else set(names).intersection(_BY_NAME.findall(code))
 
 
 def reached_by_vars(
-    plan: Plan, names: Collection[str], code_of: Callable[[str], str], hooks: Iterable[str]
+    plan: Plan, names: Collection[str], code_of: Callable[[str], str], tables: Mapping[str, Name], hooks: Iterable[str]
 ) -> dict[str, set[str]]:
     """For each planned node whose rows may depend on some of these vars: which. `hooks` run before the nodes."""
-    carriers = [(words_in(hook).written, read) for hook in hooks if (read := vars_read(hook, names))]
-    reached: dict[str, set[str]] = {}
-    for node in (node for node in plan.nodes if not is_test(node.unique_id)):
-        code = code_of(node.unique_id)
-        found = vars_read(code, names).union(*(reached.get(parent, ()) for parent in node.parents))
-        if carriers:
-            words = words_in(code)
-            tables = {word.rpartition("__")[2] for word in words.read} | words.read
-            found = found.union(*(read for written, read in carriers if not tables.isdisjoint(written)))
-        if found:
-            reached[node.unique_id] = found
-            # A hook of its own can leave them in a table for a later node.
-            carriers += [(written, found)] if (written := words_in(code).written - {"this"}) else []
-    return reached
+    # By a table's word, the vars that may have shaped it.
+    carried, everywhere = defaultdict[str, set[str]](set), set[str]()
+    for hook in hooks:
+        read, words = vars_read(hook, names), words_in(hook)
+        everywhere |= read if words.rewrites_any or _DEFINITION.search(hook) else set()
+        for word in words.written:
+            carried[word.rpartition("__")[2]] |= read
+    codes = {node.unique_id: code_of(node.unique_id) for node in plan.nodes if not is_test(node.unique_id)}
+    reached = {node: vars_read(code, names) | everywhere for node, code in codes.items()}
+    words_of, has_grown = {node: words_in(code) for node, code in codes.items()}, True
+    # A node that reads a table by its name can come before the one that writes it.
+    while has_grown:
+        before = sum(map(len, carried.values()))
+        for node, words in words_of.items():
+            reached[node].update(*(reached.get(parent, ()) for parent in plan.parents[node]))
+            reached[node].update(*(carried[word.rpartition("__")[2]] for word in words.read))
+            for word in (*words.written, *tables.get(node, ())[-1:]):
+                carried[word.lower().rpartition("__")[2]] |= reached[node]
+        has_grown = sum(map(len, carried.values())) > before
+    return {node: found for node, found in reached.items() if found}
 
 
 def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
-    """`existing` are the added ancestors that one-off vars reach, and that already have a table."""
+    """`existing` are the added ancestors that one-off vars reach, and that have a table or would keep the history."""
     if existing:
         tables, names = sorted(map(display_name, existing)), sorted(set().union(*existing.values()))
         raise Refused(
@@ -55,4 +65,4 @@ def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
 
 
 def reads_window(code: str) -> bool:
-    return bool(_WINDOW.search(_COMMENT.sub("", code)))
+    return bool(_WINDOW.search(code := JINJA_COMMENT.sub("", code)) and _FLAGS.search(code))

@@ -41,6 +41,8 @@ class Templates:
     header: str = ""
     pre_hooks: Sequence[str] = ()
     post_hooks: Sequence[str] = ()
+    # The names of the macros that dbt calls for its config.
+    materialization: str = ""
 
     @property
     def around(self) -> list[str]:

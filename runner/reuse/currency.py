@@ -164,4 +164,4 @@ def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bo
 
 def _may_stand(built: Built, seen: Observation, request: RequestState) -> bool:
     is_young = 0 <= request.now - built.at < seen.stands_for
-    return is_young and not request.serves_trigger and not seen.mode and built.recipe == seen.recipe
+    return is_young and not (request.serves_trigger or seen.mode or built.is_one_off) and built.recipe == seen.recipe

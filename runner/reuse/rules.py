@@ -35,6 +35,10 @@ class NodeState:
     is_modified: bool
     # What this run builds of it is no real table.
     leaves_sample: bool
+    # It is another job's, and is built only because it has no real table.
+    is_stop: bool
+    # The run has --empty or --sample.
+    is_sampled: bool
     # Its table as it is at the time of the call: by its stamp, and with all of its rows counted.
     describe: Callable[[], Description]
     count: Callable[[], Description]
@@ -63,12 +67,13 @@ class Rule:
         state, decision = self.state, self.judge(seen)
         if decision.reuses:
             return self._renewing(decision)
+        if state.leaves_sample or state.is_stop:
+            # Until it is whole, no one may take it for a table that its own job has built.
+            return amend(decision, mark=TableRecord(is_dirty=True, is_sample=True))
         # A record that is missing or dirty already says to build.
-        if state.node.is_test or not (state.earlier or state.leaves_sample):
+        if state.node.is_test or not state.earlier:
             return decision
-        # A sample is one until a real build has replaced it.
-        is_sample = state.leaves_sample or state.table.is_sample
-        return amend(decision, mark=replace(state.table, is_dirty=True, is_sample=is_sample))
+        return amend(decision, mark=replace(state.table, is_dirty=True))
 
     def _renewing(self, decision: Decision) -> Decision:
         """A table can be current under a new recipe, and must then no longer count as modified."""
@@ -95,19 +100,22 @@ class Rule:
             attempt=state.order.attempt,
             run_id=state.order.run_id,
             at=round(time.time(), 3),
+            is_one_off=bool(state.order.one_off_vars) or state.leaves_sample,
         )
 
     def paid(self, batch: Batch) -> TableRecord:
         raise NotImplementedError
 
     def failed(self, table: TableRecord, seen: Observation) -> TableRecord:
-        if not self.state.leaves_sample:
+        if not (self.state.leaves_sample or self.state.is_stop):
             return table
         # Its table may be there all the same, and only its stamp can show later that it is still the sample.
         return replace(table, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
 
     def completed(self, table: TableRecord, built: Built) -> TableRecord:
-        return TableRecord(built, is_sample=self.state.leaves_sample)
+        state = self.state
+        is_stand_in = state.leaves_sample and state.is_stop and not (state.order.one_off_vars or state.is_sampled)
+        return TableRecord(built, is_sample=state.leaves_sample, is_stand_in=is_stand_in)
 
 
 class AppendRule(Rule):
@@ -190,15 +198,11 @@ class AppendRule(Rule):
     def completed(self, table: TableRecord, built: Built) -> TableRecord:
         assert table.appends
         known = appends.landed(table.appends, self.state.count()) if self._is_adding else table.appends
-        return TableRecord(replace(built, statement=""), appends=known, is_sample=self.state.leaves_sample)
+        return replace(super().completed(table, replace(built, statement="")), appends=known)
 
 
 class BatchRule(Rule):
     """For a microbatch model, whose record says which batches its table is still owed."""
-
-    def __init__(self, state: NodeState, is_sampled: bool) -> None:
-        super().__init__(state)
-        self._is_sampled = is_sampled
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
         table, request, decision = self.state.table, self.state.request, self.judge(seen)
@@ -211,7 +215,7 @@ class BatchRule(Rule):
         is_same_work = begun and table.batches and (begun.request, begun.mode) == (request.id, seen.mode)
         if is_same_work and table.batches:
             window.update(table.batches.window)
-        due = window if compiled.replaces or self._is_sampled else window | owed
+        due = window if compiled.replaces or self.state.is_sampled else window | owed
         if begun and is_same_work and owed and not retry_obstacle(begun, seen, request):
             due = due if self.state.describe().kind == "missing" else owed
         reason = decision.reason
@@ -219,14 +223,15 @@ class BatchRule(Rule):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         self._is_partial = not due >= window
         # A sample pays no debt.
-        self._kept = owed if self._is_sampled else set()
+        self._kept = owed if self.state.is_sampled else set()
         self._owed, self._window = due | self._kept, sorted(window | due)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
         return Decision(Action.BUILD, reason, self._record(), batches=sorted(due), keeps_rows=self._is_partial)
 
     def _record(self) -> TableRecord:
         batches = Batches(self._window, sorted(self._owed))
-        return TableRecord(self._begun, is_dirty=True, batches=batches, is_sample=self.state.leaves_sample)
+        is_sample = self.state.leaves_sample or self.state.is_stop
+        return TableRecord(self._begun, is_dirty=True, batches=batches, is_sample=is_sample)
 
     def paid(self, batch: Batch) -> TableRecord:
         self._owed -= {batch} - self._kept
@@ -236,4 +241,4 @@ class BatchRule(Rule):
         if self._is_partial:
             # Its earlier batches read the inputs as they were then.
             built = replace(built, inputs=self._begun.inputs, loads=self._begun.loads, attempt=self._begun.attempt)
-        return TableRecord(built, batches=Batches(self._window, sorted(self._kept)), is_sample=self.state.leaves_sample)
+        return replace(super().completed(table, built), batches=Batches(self._window, sorted(self._kept)))

@@ -105,18 +105,20 @@ class Attempt(Conversation):
 
     def _order(self) -> BuildOrder:
         context, serving, state, execution = self._context, self._serving, self._attempts.state, self._record.execution
+        own = context.requests.tokens_by_uri(serving.triggers)
         return BuildOrder(
             run_id=execution.run_id,
-            triggers=context.requests.tokens_by_uri(serving.triggers),
+            triggers=dict(sorted(({uri: [] for uri in serving.shown} | own).items())),
             pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
             one_off_vars=list(context.settings.override.vars),
+            vars=list(context.settings.vars),
             request=self._attempts.request_id,
             attempt=state.begun,
             first_attempt_at=state.started_at,
             was_complete=serving.was_complete,
             suspects=state.suspects,
-            matched=state.matched,
+            matched=self._attempts.matched,
             reuse=context.settings.reuse,
             audit_columns=list(context.settings.audit_columns),
             force=context.force,

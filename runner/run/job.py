@@ -17,9 +17,9 @@ def run_job(run: Run) -> Ending:
         serving = run.serving(pending)
         with run.counting_attempt(serving) as attempts:
             served = run.build(serving, attempts)
-            # In this order, so that no crash can lose the next job.
-            run.write_next_triggers(served, attempts)
+            # In this order, no crash can lose the next job, or announce a trigger as part of two requests.
             run.record_success(served)
+            run.write_next_triggers(served, attempts)
         run.consume(served)
         if not (pending := served.set_aside):
             return run.success()

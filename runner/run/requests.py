@@ -1,7 +1,7 @@
 """What a run is asked to do, and how much of that is already done. `status` asks the same questions as `build`."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -10,11 +10,12 @@ from runner.clock import Task
 from runner.execution import Execution
 from runner.logs import Log
 from runner.migrate.stores import Migration
+from runner.outcome import Refused
 from runner.project.fingerprint import Code
-from runner.project.names import SECRET_PREFIX
 from runner.records import ANNOUNCED, Tokens, digest, request_token
 from runner.run.services import Services
 from runner.settings import Settings
+from runner.settings.options import RawSettings
 from runner.state.attempts import Attempts
 from runner.state.completion import Completion, CompletionNote
 from runner.state.request import Request, Setup, caller_folder, caller_of, setup_of, trigger_folder
@@ -23,8 +24,9 @@ from runner.store.base import Entry
 from runner.store.documents import TakenOver
 from runner.store.location import Location
 
-# A marker that would list more requests than this lists one for them all.
+# A marker lists this many requests of earlier jobs one by one, and one for all the rest.
 _MOST_PASSED_ON = 50
+_MOST_HEARD = 200
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Serving:
     keeps_rows: bool = False
     # The request is complete, and is run again only to check that its tables still stand.
     was_complete: bool = False
+    # The addresses of set-aside triggers that are listed all the same, since their feed has no other.
+    shown: list[str] = field(default_factory=list)
 
 
 class Requests:
@@ -52,10 +56,8 @@ class Requests:
         self._store = store
         self._log = log
         self._folders = trigger_folder(settings.trigger), caller_folder(settings, execution)
-        named = ((name, str(value).strip()) for name, value in {**settings.env, **settings.vars}.items())
-        secrets = {name: value for name, value in named if name.startswith(SECRET_PREFIX) and value}
         self._by_trigger, self._by_caller = (
-            CompletionNote(store, folder, execution.token, secrets, log) for folder in self._folders
+            CompletionNote(store, folder, execution.token, log) for folder in self._folders
         )
         self._trigger_id = settings.trigger.id if settings.trigger else None
         self.migration = Migration(
@@ -92,9 +94,9 @@ class Requests:
         last = self._last = self._by_trigger.load(will_save=True)
         self._announcements |= last.announcements if last else {}
         served = set(last.triggers if last else ())
-        if last and last.announcements and self._settings.trigger and len(self._settings.trigger.locations) > 1:
+        if last and last.heard and self._settings.trigger and len(self._settings.trigger.locations) > 1:
             # A marker that was written again must not make up a set with another feed's next upload.
-            known = {token for tokens in last.announcements.values() for token in tokens}
+            known = set(last.heard)
             again = {marker for marker, tokens in self.read_markers(pending).items() if known.issuperset(tokens)}
             served.update(entry for entry in pending if self.triggers.token(entry) in again)
         return last, [entry for entry in pending if entry in served]
@@ -125,7 +127,25 @@ class Requests:
             return Serving(request, served, [], bool(last and last.kept_rows), self.has_caller_completed())
         set_aside = self._set_aside_among(pending)
         triggers = set_aside if set_aside and self.triggers.missing(pending) else pending
-        return Serving(self.of(triggers), triggers, keeps_rows=bool(set_aside and last and last.was_refresh))
+        return Serving(self.of(triggers), triggers, keeps_rows=bool(set_aside and last and self._was_refresh(last)))
+
+    def _was_refresh(self, last: Completion) -> bool:
+        if last.was_refresh is not None or not self._settings.full_refresh:
+            return bool(last.was_refresh)
+        if RawSettings({}, self._settings.env).get("full_refresh"):
+            return True
+        raise Refused(
+            f"Run {last.run_id} served some of these triggers, and a full refresh would lose their rows. Run the job "
+            "once without --full-refresh, so that it serves the rest."
+        )
+
+    def setting_aside(self, serving: Serving, first: set[str]) -> Serving:
+        """For a build of only the triggers at these addresses. Its list still has something of each feed."""
+        now = [entry for entry in serving.triggers if self.triggers.uri(entry) in first]
+        later = sorted({*serving.set_aside, *serving.triggers} - set(now))
+        lacking = self.triggers.missing(now)
+        shown = [self.triggers.uri(entry) for entry in later if not set(lacking) <= set(self.triggers.missing([entry]))]
+        return replace(serving, triggers=now, set_aside=later, shown=shown)
 
     def tokens_by_uri(self, triggers: list[Entry]) -> dict[str, list[str]]:
         """What a blind append knows each trigger by: its upload, or the requests that it announces."""
@@ -136,15 +156,13 @@ class Requests:
         tokens = [token for each in self.tokens_by_uri(triggers).values() for token in each]
         return {self._origin: tokens} if self._origin and tokens else {}
 
-    def tokens_to_announce(self, triggers: list[Entry], attempts: Attempts) -> list[str]:
-        """They are the same however often a request is completed, all along a chain of jobs."""
+    def tokens_to_announce(self, triggers: list[Entry]) -> list[str]:
+        """They are the same however often a request is announced, all along a chain of jobs."""
         tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})
-        if not tokens:
-            return [request_token(attempts.request_id)]
         job = self._origin, self.setup.selection, self.setup.vars
-        if len(tokens) <= _MOST_PASSED_ON and all(token.startswith(ANNOUNCED) for token in tokens):
-            return [request_token(job, token) for token in tokens]
-        return [request_token(job, tokens)]
+        passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
+        others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
+        return [request_token(job, each) for each in (*passed_on, others) if each]
 
     @property
     def _origin(self) -> str | None:
@@ -159,6 +177,8 @@ class Requests:
 
     def record_success(self, serving: Serving, statuses: dict[str, str]) -> None:
         markers = self._announcements.keys() & set(map(self.triggers.token, serving.triggers))
+        heard = [*(self._last.heard if self._last else ())]
+        heard += [token for marker in sorted(markers) for token in self._announcements[marker]]
         self._last = Completion(
             self._execution.run_id,
             self.setup_id,
@@ -169,6 +189,8 @@ class Requests:
             serving.keeps_rows,
             self._settings.full_refresh,
             {marker: self._announcements[marker] for marker in sorted(markers)},
+            list(dict.fromkeys(heard))[-_MOST_HEARD:],
+            self.tokens_to_announce(serving.triggers) if self._settings.next_triggers and not serving.set_aside else [],
         )
         if not serving.set_aside:
             self.credit_to_caller(self._last)

@@ -14,7 +14,7 @@ from runner.logs import Log
 from runner.migrate.stores import StoreLock
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
-from runner.project.plan import is_inlined
+from runner.project.plan import has_run, is_inlined, kind_of
 from runner.records import digest
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
@@ -22,7 +22,6 @@ from runner.reporting.node_log import success_message
 from runner.reporting.record import RunRecord
 from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
-from runner.run.handover import hand_over
 from runner.run.requests import Requests, Serving
 from runner.run.services import Services, Workers
 from runner.settings import Settings
@@ -35,6 +34,7 @@ from runner.store.base import Entry
 
 # A log record holds about 100 KB. The run's copy of its triggers has them all.
 _MOST_LOGGED = 1000
+_WRITERS = ("model", "seed", "snapshot", "function")
 
 
 class Run:
@@ -110,7 +110,7 @@ class Run:
         return digest([self._requests.of(triggers).id, self._requests.setup_id])
 
     def list_unserved_triggers(self) -> list[Entry] | None:
-        """It first deletes those that a complete build did not get to delete.
+        """It first finishes what a complete build left: its next markers, and the deletion of its triggers.
 
         When only some of the job's triggers remain, it gives up the lock and gives None.
         """
@@ -122,6 +122,9 @@ class Run:
             is_ours = done.setup == self._requests.setup_id and not unserved
             if is_ours:
                 self._requests.credit_to_caller(done)
+            if done.announces and done.request and not set(done.triggers).isdisjoint(leftovers):
+                with contextlib.closing(self._requests.attempts_at(Serving(done.request, []))) as attempts:
+                    self._announce(done.announces, attempts, has_news=False)
             self._triggers.consume(leftovers)
             if is_ours:
                 raise self._repeat(done)
@@ -174,6 +177,7 @@ class Run:
             self._log.info("trigger", message, triggers=uris[:_MOST_LOGGED], request=serving.request.id)
             self._archive.keep_triggers(requests.of(serving.triggers).id, self._triggers.copies(serving.triggers))
         if serving.keeps_rows and settings.full_refresh:
+            self._log.warning("trigger", "This build leaves out the full refresh, which the one before it has done.")
             settings = replace(settings, full_refresh=False)
             self.workers.dismiss()
         cache = ParseCache(settings.project_dir, cache_key(settings, requests.setup), self._store)
@@ -194,16 +198,37 @@ class Run:
             Attempt(context, self.workers.take(settings), serving, attempts).run()
         except ServeFirst as first:
             self._log.info("trigger", "A model has already appended for some of them, so those are finished first.")
-            now = [entry for entry, uri in zip(serving.triggers, uris, strict=True) if uri in first.uris]
-            later = [*serving.set_aside, *_without(serving.triggers, now)]
-            return self.build(replace(serving, triggers=now, set_aside=sorted(later)), attempts)
-        return serving
+            return self.build(requests.setting_aside(serving, first.uris), attempts)
+        # Those that lack a feed wait for it, like any that come during a build.
+        return replace(serving, set_aside=[]) if self._triggers.missing(serving.set_aside) else serving
 
     @allowing(Grace.CLEAN_UP)
     def write_next_triggers(self, served: Serving, attempts: Attempts) -> None:
-        if (self._settings.next_triggers or self._settings.next_left_alone) and not served.set_aside:
-            tokens = self._requests.tokens_to_announce(served.triggers, attempts)
-            hand_over(self._settings, self._services, self._record, attempts, tokens, self._log)
+        """Each makes the next job build again, so none is written idly."""
+        settings, record = self._settings, self._record
+        if served.set_aside or not (markers := settings.next_triggers or settings.next_left_alone):
+            return
+        if settings.next_left_alone or (record.plan and record.plan.is_sampled):
+            why = settings.override if settings.next_left_alone else "This run built no real data"
+            self._log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
+            return
+        has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
+        self._announce(self._requests.tokens_to_announce(served.triggers), attempts, has_news)
+
+    def _announce(self, tokens: list[str], attempts: Attempts, has_news: bool) -> None:
+        try:
+            for marker in self._settings.next_triggers:
+                name = self._log.mask.seal(str(marker))
+                if has_news or not attempts.was_announced(name):
+                    self._services.next_trigger(marker).write(tokens)
+                    self._log.info("trigger", f"Wrote {marker} for the next job.", next_trigger=str(marker))
+                else:
+                    self._log.info(
+                        "trigger", f"This request has already written {marker}, and has built nothing since."
+                    )
+                attempts.note_announced(name)
+        finally:
+            attempts.flush()
 
     @allowing(Grace.CLEAN_UP)
     def record_success(self, served: Serving) -> None:

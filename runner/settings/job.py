@@ -1,7 +1,10 @@
 """Tells the job's own run from an override: a start with other settings, which must not pass for the job's work."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.outcome import Refused
 from runner.project.plan import Selection
@@ -81,6 +84,10 @@ def _own(raw: RawSettings, name: str) -> RawSettings | None:
 def _changed_vars(raw: RawSettings) -> tuple[str, ...]:
     if (job := _own(raw, "vars")) is None:
         return ()
+    # YAML reads some of JSON's numbers and escapes in its own way.
+    with contextlib.suppress(ValueError):
+        if json.loads(job.text("vars") or "") == json.loads(raw.text("vars") or ""):
+            return ()
     own, given = job.get("vars", {}), raw.get("vars", {})
     # As text, since YAML reads a date where JSON has a string, and Jinja prints the two alike.
     return tuple(
@@ -95,7 +102,9 @@ def _text(value: object) -> object:
 
 
 def _has_other_profile(raw: RawSettings) -> bool:
-    return value_of("--profile", raw) != value_of("--profile", RawSettings({}, raw.env))
+    variables, project = RawSettings({}, raw.env), raw.get("project_dir", Path.cwd())
+    has_other_folder = raw.get("profiles_dir", project) != variables.get("profiles_dir", project)
+    return has_other_folder or value_of("--profile", raw) != value_of("--profile", variables)
 
 
 def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:

@@ -1,6 +1,7 @@
 """The verbs that write, and what words alone tell of a template. They find too much rather than too little."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,8 +37,12 @@ _ANY_VERB = "|".join(verbs for verbs, _, _ in _VERBS)
 _PHRASES = [(_pattern(rf"({verbs}) {between}{NAME}"), action) for verbs, between, action in _VERBS]
 _VERB = _pattern(rf"\b({_ANY_VERB}) ")
 _UPSERT = _pattern(r"\bon (conflict|duplicate)\b")
-# These run SQL that is not in the text. Jinja's own `{% call` does not.
-_INDIRECT = _pattern(r"\b(execute immediate|import database) |(?<![%-])(?<![%-]\s)\bcall ")
+# These run SQL that is not in the text, as some of dbt's macros do. Jinja's own `{% call` does not.
+_INDIRECT = _pattern(
+    r"\b(execute immediate|import database) |(?<![%-])(?<![%-]\s)\bcall (?=[^\s(]*+\s*+\(|[{'\"`])"
+    r"|\b(create_(table|view)_as|(drop|truncate|rename)_relation\w*|copy_table|load_dataframe|upload_file"
+    r"|get_(create|replace|drop|rename|merge|delete|insert)\w*_sql)\s*+\("
+)
 _SILENT = _pattern(rf"\s*+($|({_ANY_VERB}|grant|revoke|comment|analyze)\b)")
 _COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
 
@@ -45,6 +50,11 @@ _COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
 _CALL = re.compile(r"""\b(ref|source)\(\s*(?:\\*['"][\w.-]+\\*['"]\s*,\s*)?\\*['"](\w+)\\*['"][^()]*\)""")
 _NAMED = re.compile(r"""(?:\b(?:from|join)\s+|\.)[`"]?(\w+)""")
 _QUOTED = re.compile(r"""['"](\w+)\\*(?=['"])""")
+JINJA_COMMENT = re.compile(r"(?s)\{#.*?#\}")
+# A piece that Jinja joins or formats into a string.
+_JOINED = re.compile(r"""['"]\s*+[~+]\s*+([^~+,{}\n]{1,200}?)(?:[~+]\s*+['"]|(?=[,)%}]))|(?<!\{)\{\w*+\}(?!\})|%s""")
+_THIS = re.compile(r"""\{\{-?\s*this(\.(render|include|quote|table|name|identifier)\b[^{}]*)?\s*-?\}\}[`"]?$""")
+_LAST_PART = re.compile(r"""\.[`"]?(\w+)[`"]?$|^\{\{-?\s*\.((?:ref|source)__\w+)\s*-?\}\}$""")
 _LOOKUP = re.compile(r"\b(run_query|statement|adapter\.execute|get_relation|relation\.create)\b")
 
 
@@ -57,8 +67,11 @@ class TableWords:
     quoted: frozenset[str] = frozenset()
     # Its Jinja can ask the warehouse about a table of any name.
     looks_up: bool = False
-    # The written ones to which something does more than add rows.
+    # The written ones that are named with their datasets: those that only gain rows, and the others.
+    inserted: frozenset[str] = frozenset()
     rewritten: frozenset[str] = frozenset()
+    # It does more than add rows to a table whose name is computed, and is not `this`.
+    rewrites_any: bool = False
 
     @property
     def read(self) -> frozenset[str]:
@@ -84,15 +97,23 @@ def writes_in(text: str) -> Iterator[tuple[Action, re.Match[str]]]:
 
 
 def words_in(text: str) -> TableWords:
-    text = _CALL.sub(lambda call: "." + called(call[1], call[2]), text).lower()
-    lasting = [(action, found["name"]) for action, found in writes_in(text) if action is not Action.MAKES_TEMPORARY]
-    targets = [(action, word) for action, name in lasting for word in re.findall(r"\w+", name)[-1:]]
+    text = _CALL.sub(lambda call: "." + called(call[1], call[2]), JINJA_COMMENT.sub("", text)).lower()
+    looks_up, quoted = bool(_LOOKUP.search(text)), frozenset(_QUOTED.findall(text))
+    named, text = Counter(_NAMED.findall(text)), _JOINED.sub(lambda part: f"{{{{ {part[1] or 'x'} }}}}", text)
+    written, inserted, rewritten, rewrites_any = set(), set[str](), set[str](), bool(_INDIRECT.search(text))
+    for action, found in writes_in(text):
+        if action is Action.MAKES_TEMPORARY or _THIS.search(name := found["name"]):
+            continue
+        # A plain `create table` fails rather than replace anything.
+        adds = action is Action.ADDS or (action is Action.CHANGES and found[1] == "create")
+        written.update(re.findall(r"\w+", name)[-1:])
+        if last := _LAST_PART.search(name):
+            (inserted if adds else rewritten).add(last[1] or last[2])
+            named[last[1] or last[2]] -= adds
+        else:
+            rewrites_any |= "{{" in name and not adds
     return TableWords(
-        frozenset(_NAMED.findall(text)),
-        frozenset(word for _, word in targets),
-        frozenset(_QUOTED.findall(text)),
-        bool(_LOOKUP.search(text)),
-        frozenset(word for action, word in targets if action is not Action.ADDS),
+        frozenset(+named), frozenset(written), quoted, looks_up, frozenset(inserted), frozenset(rewritten), rewrites_any
     )
 
 

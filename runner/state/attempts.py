@@ -75,6 +75,7 @@ class Attempts:
             log.warning("resume", f"{store.uri(name)} is damaged, so this request starts afresh.")
         elif stored := found.body or migrated():
             self._take_up(stored)
+        self._begun_before = self.state.begun
         self._publisher = Publisher(OwnedDocument(store, name, execution.token, found.generation), self._snapshot)
 
     def _take_up(self, stored: State) -> None:
@@ -129,9 +130,13 @@ class Attempts:
         else:
             self._log.info("resume", "Carrying on: what this request has built is reused if it still stands.")
 
+    @property
+    def matched(self) -> dict[str, list[str]]:
+        return {term: list(map(self._log.mask.unseal, nodes)) for term, nodes in self.state.matched.items()}
+
     def note_matches(self, matched: dict[str, list[str]]) -> None:
-        if matched != self.state.matched:
-            self.state.matched = matched
+        if matched != self.matched:
+            self.state.matched = {term: list(map(self._log.mask.seal, nodes)) for term, nodes in matched.items()}
             self._publisher.flush()
 
     def note_built(self, node: str) -> None:
@@ -153,8 +158,8 @@ class Attempts:
         self._publisher.changed()
 
     def was_announced(self, marker: str) -> bool:
-        """By the attempt just before this one. Any attempt in between may have built something unrecorded."""
-        return self.state.announced.get(marker) == self.state.begun - 1
+        """By the latest attempt before this run. One that came after the marker may have built something unrecorded."""
+        return self.state.announced.get(marker) == self._begun_before
 
     def note_announced(self, marker: str) -> None:
         self.state.announced = self.state.announced | {marker: self.state.begun}

@@ -1,7 +1,6 @@
-"""The note that a request is complete, written before its triggers are deleted."""
+"""The note that a request is complete, written before its next markers are, and before its triggers are deleted."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -25,9 +24,14 @@ class Completion(msgspec.Struct, frozen=True):
     request: Request | None = None
     # It served triggers that had been set aside, and so left out the full refresh.
     kept_rows: bool = msgspec.field(default=False, name="followed_another")
-    was_refresh: bool = True
+    # None in a note that does not say.
+    was_refresh: bool | None = None
     # For each marker that another job wrote, by its own token: those of the requests that it announced.
     announcements: dict[str, list[str]] = {}
+    # The latest requests of other jobs that this build or an earlier one has served.
+    heard: list[str] = []
+    # What its next markers list.
+    announces: list[str] = []
 
     @property
     def reused_nodes(self) -> dict[str, NodeResult]:
@@ -37,10 +41,8 @@ class Completion(msgspec.Struct, frozen=True):
 class CompletionNote:
     """With no folder, nothing could ever look for the note, and none is kept."""
 
-    def __init__(self, store: Store, folder: str | None, owner: str, secrets: Mapping[str, str], log: Log) -> None:
+    def __init__(self, store: Store, folder: str | None, owner: str, log: Log) -> None:
         self._document = OwnedDocument(store if folder else store.nowhere(), f"{folder}/complete.json", owner, ABSENT)
-        # A trigger's name must come back whole, so a secret in it is stored as its variable's name.
-        self._secrets = {f"\0{name}\0": value for name, value in secrets.items()}
         self._log = log
 
     def load(self, will_save: bool = False) -> Completion | None:
@@ -51,18 +53,15 @@ class CompletionNote:
             self._log.warning("resume", f"{store.uri(name)} is damaged, so it does not count as success.")
         if will_save:
             self._document.follow(found.generation)
-        return found.body and _respelled(found.body, self._secrets)
+        return found.body and _respelled(found.body, self._log.mask.unseal)
 
     def save(self, completion: Completion) -> None:
-        self._document.save(_respelled(completion, {value: name for name, value in self._secrets.items()}))
+        self._document.save(_respelled(completion, self._log.mask.seal))
 
 
-def _respelled(completion: Completion, spellings: Mapping[str, str]) -> Completion:
-    if not spellings:
-        return completion
-    pattern = re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))))
-
-    def respell(entries: list[Entry]) -> list[Entry]:
-        return [entry._replace(name=pattern.sub(lambda found: spellings[found[0]], entry.name)) for entry in entries]
-
-    return replace(completion, triggers=respell(completion.triggers), set_aside=respell(completion.set_aside))
+def _respelled(completion: Completion, spell: Callable[[str], str]) -> Completion:
+    triggers, set_aside = (
+        [entry._replace(name=spell(entry.name)) for entry in entries]
+        for entries in (completion.triggers, completion.set_aside)
+    )
+    return replace(completion, triggers=triggers, set_aside=set_aside)

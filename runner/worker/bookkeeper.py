@@ -50,9 +50,9 @@ class Visit:
 
 def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder) -> bool:
     """A sample is as good as no table, and one that this request has made is still its own to finish and test."""
-    built = record.built
-    is_own = built and built.request == order.request and not order.was_complete
-    return table.kind == "missing" or bool(is_own or (record.is_sample and built and built.stamp == table.stamp))
+    built, is_sample = record.built, record.is_still_sample(table.stamp) and not record.is_stand_in
+    is_own = built and built.request == order.request and (record.is_dirty or built.stamp == table.stamp)
+    return table.kind == "missing" or is_sample or bool(is_own and not order.was_complete)
 
 
 @dataclass(kw_only=True)
@@ -70,8 +70,8 @@ class Bookkeeper:
     is_fed_triggers: Callable[[str], bool]
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
-    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
-    with_one_off_vars: Collection[str] = ()
+    # The added ancestors that get vars which are not their own job's. What it builds of them is only a sample.
+    with_borrowed_vars: Collection[str] = ()
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
 
@@ -130,7 +130,7 @@ class Bookkeeper:
             return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
         if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
-        was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
+        was_missing = planned.is_stop or node.unique_id in self.with_borrowed_vars
         if was_missing and not lacks_real_table(table, self.observer.own(node), self.order):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
@@ -141,8 +141,7 @@ class Bookkeeper:
         table = self.ledger.table(node.key)
         if self.project.is_sampled or not table.is_sample or kind_of(node.unique_id) != "model":
             return False
-        # If something else has written it since, its rows may be real.
-        return bool(table.built and table.built.stamp == self.observer.own(node).stamp)
+        return table.is_still_sample(self.observer.own(node).stamp)
 
     def rule_for(self, node: NodeSpec, is_batched: bool, is_refresh: bool) -> Rule:
         unique_id, table = node.unique_id, self.ledger.table(node.key)
@@ -159,12 +158,14 @@ class Bookkeeper:
             must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
             is_modified=unique_id in self.moved,
-            leaves_sample=is_sample or unique_id in self.with_one_off_vars,
+            leaves_sample=is_sample or unique_id in self.with_borrowed_vars,
+            is_stop=planned.is_stop and not node.is_test,
+            is_sampled=is_sampled,
             describe=lambda: self.observer.own(node),
             count=lambda: self.observer.warehouse.table(node.table, count_rows=True),
         )
         if is_batched:
-            return BatchRule(state, is_sampled)
+            return BatchRule(state)
         if kind_of(unique_id) == "model" and not node.starts_afresh and self.project.is_blind_append(unique_id):
             is_fed = self.is_fed_triggers(unique_id) or any(
                 self._planned[each].reads_triggers for each in planned.parents

@@ -34,10 +34,11 @@ class TriggerFlow:
     def is_fed(self, unique_id: str) -> bool:
         """The list may reach it other than by `env_var` as it is compiled, so that it cannot be shown a shorter one."""
         specs, is_python = self._engine.specs, self._engine.project.nodes[unique_id].is_python
+        # `config()` can build a hook from the list when the project is parsed.
         return bool(self._order.triggers) and (
             self._may_reach_any_table
             or specs.holds_triggers(unique_id)
-            or (is_python and specs.may_read_triggers(unique_id))
+            or (specs.may_read_triggers(unique_id) and (is_python or bool(self._engine.templates(unique_id).around)))
         )
 
     def with_readers(self, plan: Plan) -> Plan:
@@ -53,7 +54,8 @@ class TriggerFlow:
         """A blind append that has served some of the triggers must see only the others. Its own SQL can be shown a
         shorter list. If the list reaches it in any other way, those that it has served need a build of their own.
         """
-        triggers, readers = self._order.triggers, {node.unique_id for node in plan.nodes if node.reads_triggers}
+        triggers = {uri: tokens for uri, tokens in self._order.triggers.items() if tokens}
+        readers = {node.unique_id for node in plan.nodes if node.reads_triggers}
         for node in (node for node in plan.nodes if node.appends and node.reads_triggers):
             served = (ledger.table(self._engine.specs[node.unique_id].key).appends or Appends()).served
             left = set(unserved(triggers, served.get(next(iter(self._order.pending)), ())))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, key_of
 from runner.project.plan import Plan, is_test, reachable
 from runner.sql import Effects, Name, effects
-from runner.sql.templates import called, may_write
+from runner.sql.templates import TableWords, called, may_write
 from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine
 from runner.worker.ledger import LedgerCache
@@ -20,7 +20,6 @@ _SETTING = re.compile(r"\b(var|env_var|target\.name)\b")
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
-_NO_TABLES = frozenset({"this", "set", "values", "row", "schema", "function", "procedure", "temp", "temporary"})
 
 
 @dataclass
@@ -29,6 +28,8 @@ class _Writes:
 
     rewritten: set[Relation] = field(default_factory=set)
     inserted: set[Relation] = field(default_factory=set)
+    # False if it may rewrite a table that cannot be told in advance.
+    is_foreseen: bool = True
 
     @property
     def tables(self) -> set[Name]:
@@ -57,26 +58,28 @@ class NeedsFinder:
         self.names = {key_of(name): name for name in self._known}
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
-        """None if a hook or some Jinja writes a planned table, so that the run can share nothing with any other."""
+        """None if the run can share nothing with another: a hook or some Jinja may write a planned table, or any."""
         tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
         for hook in self._hooks.values():
             if hook.unique_id in plan.hooks or hook in self._steps:
                 phases[hook.phase].append(hook.unique_id)
-        # A macro that runs alone is all that the run does, so where its tables cannot be told it waits for all.
-        if not plan.nodes and not all(map(self._is_foreseeable, self._steps)):
-            return None
         # An ephemeral model is compiled in its own turn, and its Jinja may query its inputs.
         holders = dict(phases) | {node: [node] for node in plan.parents if self._is_ephemeral(node)}
         holders |= {node: [node] for node in plan.parents if node in self._specs}
-        written = {name for nodes in holders.values() for node in nodes for name in self._written_by(node).tables}
-        if not written.isdisjoint(map(tables.get, plan.parents)):
+        found = [self._written_by(node) for nodes in holders.values() for node in nodes]
+        written = {name for each in found for name in each.tables}
+        if not (all(each.is_foreseen for each in found) and written.isdisjoint(map(tables.get, plan.parents))):
             return None
-        for name in (name for name in written - self._known if len(name) > 1):
+        for name in written - self._known:
             self._by_word[name[-1].lower()].append(name)
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
             needs[each.unique_id] = self._with_own_table(each.unique_id, needs[each.unique_id], may_reuse)
+        # A run that reads a log would notice if an earlier run's rows came after its own.
+        read = frozenset().union(*(each.reads for each in needs.values()))
+        for holder, own in needs.items():
+            needs[holder] = replace(own, writes=own.writes | (own.inserts & read), inserts=own.inserts - read)
         # A view outside the project can hide who reads what a run has set up for itself.
         first = [*phases[START], *phases[BEFORE]]
         set_up = [relation for hook in first for relation in self._written_by(hook).rewritten]
@@ -110,21 +113,13 @@ class NeedsFinder:
     def _templates(self, unique_id: str) -> Templates:
         return Templates(self._hooks[unique_id].code) if unique_id in self._hooks else self._engine.templates(unique_id)
 
-    def _may_write(self, unique_id: str) -> bool:
-        return may_write(self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all)))
-
-    def _is_foreseeable(self, step: Hook) -> bool:
-        return not self._may_write(step.unique_id) or self._engine.rehearse(step.unique_id, [step.code]).is_exact
-
     def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
         def things_in(unique_id: str) -> list[Relation]:
-            # Whether it also reads a table that it adds rows to is for its rendering to show.
-            inserted = self._written_by(unique_id).inserted
-            named = set(map(Relation, self._named_by(unique_id))) - inserted
-            return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
+            named = map(Relation, self._named_by(unique_id))
+            return [*named, *(self._rendered_by(unique_id) if needs_rendering else ())]
 
         def below(relation: Relation) -> list[Relation]:
             owner = self._owners.get(relation.name)
@@ -142,15 +137,16 @@ class NeedsFinder:
     def _rendered_things_in(self, unique_id: str) -> list[Relation]:
         """The tables and routines that it reads by name, whether or not the project knows them."""
         code = self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all))
-        readings = self._readings(unique_id)[0] if _MAY_NAME_TABLE.search(_DECLARED.sub(" x ", code)) else []
+        templates = self._templates(unique_id).all if _MAY_NAME_TABLE.search(_DECLARED.sub(" x ", code)) else []
+        readings = [each for template in templates for each in self._readings(unique_id, template)[0]]
         named = self._in_datasets(name for each in readings for name in each.tables)
         named += self._in_datasets((name for each in readings for name in each.routines), is_routine=True)
         inlined = self._inlined_in(unique_id)
         return [*named, *(relation for parent in inlined for relation in self._rendered_by(parent))]
 
-    def _rehearse(self, unique_id: str) -> tuple[list[Effects], bool]:
-        """What its SQL, its hooks and its Jinja's queries come to, and whether that is sure."""
-        rehearsal = self._engine.rehearse(unique_id, self._templates(unique_id).all)
+    def _rehearse(self, unique_id: str, template: str) -> tuple[list[Effects], bool]:
+        """What a template and its Jinja's queries come to, and whether that is sure."""
+        rehearsal = self._engine.rehearse(unique_id, [template])
         return [effects(sql, self._engine.warehouse.dialect) for sql in rehearsal.statements], rehearsal.is_exact
 
     def _in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
@@ -177,27 +173,29 @@ class NeedsFinder:
 
     def _writes_of(self, unique_id: str) -> _Writes:
         """Besides its own table."""
-        found, hook = _Writes(), self._hooks.get(unique_id)
-        if not self._may_write(unique_id):
-            return found
-        readings, is_exact = self._readings(unique_id)
-        mentions, code = self._specs.mentions, hook.code if hook else " ".join(self._templates(unique_id).around)
-        for reading in readings:
-            found.inserted.update(self._in_datasets(reading.inserts))
-            found.rewritten.update(self._in_datasets(reading.writes - reading.inserts))
+        found, hook, mentions = _Writes(), self._hooks.get(unique_id), self._specs.mentions
+        templates, phase = self._templates(unique_id), hook and hook.phase
+        for template in (each for each in templates.all if may_write(mentions.code_reached_by(each))):
+            readings, is_exact = self._readings(unique_id, template)
             # Many projects create the same routines in every run, and need not take turns for that.
-            if reading.defines and _SETTING.search(mentions.code_reached_by(code)):
-                found.rewritten.update(self._in_datasets(reading.defines, is_routine=True))
-        # A rehearsal has no answers and no results, so it may not have come to every statement.
-        is_last = hook and hook.phase == END
-        if not is_exact or is_last:
-            words = mentions.table_words(code)
-            found.inserted.update(map(Relation, self._tables_called(words.written)))
-            found.rewritten.update(map(Relation, self._tables_called(words.rewritten)))
-            if not is_last:
-                # Of any other table only a word is known, and every run that has this hook claims the same word.
-                unknown = (words.written if hook else words.written & words.named) - _NO_TABLES - self._by_word.keys()
-                found.inserted.update(Relation((word,)) for word in unknown)
-                found.rewritten.update(Relation((word,)) for word in unknown & words.rewritten)
+            may_differ = phase not in (START, END) or _SETTING.search(mentions.code_reached_by(template))
+            for reading in readings:
+                found.inserted.update(self._in_datasets(reading.inserts))
+                found.rewritten.update(self._in_datasets(reading.writes - reading.inserts))
+                found.rewritten.update(self._in_datasets(reading.defines if may_differ else (), is_routine=True))
+            # A rehearsal has no answers and no results, so it may not have come to every statement.
+            words = mentions.table_words(template)
+            is_seen = is_exact and any(reading.writes for reading in readings)
+            found.is_foreseen &= is_seen or phase == END or not words.rewrites_any
+            self._add_unrehearsed(found, words)
+        self._add_unrehearsed(found, mentions.table_words(templates.materialization))
         own = {Relation(self._specs.tables.get(unique_id, ()))}
-        return _Writes(found.rewritten - own, found.inserted - own)
+        return _Writes(found.rewritten - own, found.inserted - own, found.is_foreseen)
+
+    def _add_unrehearsed(self, found: _Writes, words: TableWords) -> None:
+        """The tables that the code names as targets. Of one that the project does not know, only a word is known."""
+        rehearsed = {name[-1].lower() for name in found.tables}
+        found.rewritten.update(map(Relation, self._tables_called(words.rewritten - rehearsed)))
+        found.is_foreseen &= words.rewritten <= rehearsed | self._by_word.keys()
+        for word in words.inserted - rehearsed:
+            found.inserted.update(map(Relation, self._by_word.get(word) or [(*self._engine.home, word)]))

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -155,7 +156,8 @@ class DbtEngine:
         return [Hook(node.unique_id, START if START in node.tags else END, node.raw_code) for node in nodes]
 
     def templates(self, unique_id: str) -> Templates:
-        return templates_of(self.project.resources[unique_id])
+        node = self.project.resources[unique_id]
+        return replace(templates_of(node), materialization=self.specs.implied_by(node.config))
 
     def rehearse(self, unique_id: str, templates: Sequence[str]) -> Rehearsal:
         node = self.project.resources.get(unique_id) or self._stand_in(unique_id, templates[0])

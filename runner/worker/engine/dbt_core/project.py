@@ -187,7 +187,8 @@ def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
         is_empty=bool(getattr(resource, "empty", False)),
         is_external=bool(getattr(resource, "is_external_node", False)),
         is_python=getattr(resource, "language", None) == "python" and kind_of(resource.unique_id) == "model",
-        is_batched=getattr(resource.config, "incremental_strategy", None) == "microbatch",
+        is_batched=getattr(resource.config, "incremental_strategy", None) == "microbatch"
+        and resource.config.materialized == "incremental",
         has_freshness=bool(getattr(resource, "has_freshness", False))
         if kind_of(resource.unique_id) == "source"
         else False,

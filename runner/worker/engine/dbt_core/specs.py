@@ -1,9 +1,10 @@
-"""Reads each node's blueprint off dbt's manifest, without compiling it."""
+"""Reads each node's spec off dbt's manifest, without compiling it."""
 
 import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -81,10 +82,10 @@ class DbtSpecs:
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
         written = [(_own_code(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
-        config = project.resources[unique_id].config
-        return self.mentions.code_reached_by(
-            f"{written} {config.to_dict()} {self._implied_by(config)} {self._replacing}"
-        )
+        config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
+        text = f"{written} {config.to_dict()} {read} {self.implied_by(config)} {self._replacing}"
+        # An escaped tab or line break would run into the word after it.
+        return self.mentions.code_reached_by(re.sub(r"\\+[nrt]", " ", text))
 
     def _yaml_of(self, node: Any) -> list[object]:
         """Its entries, less what describes or tests it."""
@@ -96,10 +97,10 @@ class DbtSpecs:
 
     def holds_triggers(self, unique_id: str) -> bool:
         project, first = self._project, self._first_trigger
-        sources = (project.resources[each] for each in project.nodes[unique_id].parents if kind_of(each) == "source")
-        return MARKED in self._code(unique_id).mentioned.signals or any(
-            str(first) in repr(each) for each in sources if first
-        )
+        sources = [project.resources[each] for each in project.nodes[unique_id].parents if kind_of(each) == "source"]
+        written = repr([self._yaml_of(node) for node in (project.resources[unique_id], *sources)])
+        is_marked = MARKED in self._code(unique_id).mentioned.signals
+        return is_marked or TRIGGERS_VARIABLE in written or bool(first and first in repr(sources))
 
     def spelled_table(self, unique_id: str) -> str:
         return str(self._project.resources[unique_id].relation_name)
@@ -181,9 +182,9 @@ class DbtSpecs:
                 body = hashlib.file_digest(file, "sha256").hexdigest()
         elif kind_of(unique_id) == "function":
             body += repr([node.arguments, node.returns])
-        return _Code(digest(body), digest(config), self.mentions.of(f"{body} {config} {self._implied_by(node.config)}"))
+        return _Code(digest(body), digest(config), self.mentions.of(f"{body} {config} {self.implied_by(node.config)}"))
 
-    def _implied_by(self, config: Any) -> str:
+    def implied_by(self, config: Any) -> str:
         """The macros that dbt calls for a node's config."""
         adapters = "default", self._config.credentials.type
         implied = [f"materialization_{config.get('materialized')}_{adapter}" for adapter in adapters]
