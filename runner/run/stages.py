@@ -15,7 +15,7 @@ from runner.migrate.stores import StoreLock
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
 from runner.project.plan import has_run, is_inlined, kind_of
-from runner.records import digest
+from runner.records import digest, request_token
 from runner.reporting.archive import Archive
 from runner.reporting.meter import Meter
 from runner.reporting.node_log import success_message
@@ -220,7 +220,7 @@ class Run:
             for marker in self._settings.next_triggers:
                 name = self._log.mask.seal(str(marker))
                 if has_news or not attempts.was_announced(name):
-                    self._services.next_trigger(marker).write(tokens)
+                    self._services.next_trigger(marker).write([request_token(name, token) for token in tokens])
                     self._log.info("trigger", f"Wrote {marker} for the next job.", next_trigger=str(marker))
                 else:
                     self._log.info(

@@ -30,7 +30,7 @@ class Completion(msgspec.Struct, frozen=True):
     announcements: dict[str, list[str]] = {}
     # The latest requests of other jobs that this build or an earlier one has served.
     heard: list[str] = []
-    # What its next markers list.
+    # The requests that its next markers announce.
     announces: list[str] = []
 
     @property

@@ -54,6 +54,26 @@ def test_a_retry_does_not_pass_over_the_failed_test_of_a_table_that_it_had_to_bu
         job.run(DBT_RUNNER_RUN_KEY="k").expect("failed", 1)
 
 
+def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
+    erase = "post_hook={'sql': 'delete from {{ this }} where id in (from erased)', 'transaction': false}"
+    job.write(models(mart=f"{{{{ config(tags=['daily'], {erase}) }}}} from " + ref("stage")))
+    job.run().expect("failed", 1)
+    job.rows("create table erased as select 1")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "hourly") == [0]
+
+
+def test_a_table_at_the_boundary_that_got_this_jobs_vars_serves_only_until_its_own_job_runs(job):
+    newer = "{% if is_incremental() %} and v > (select max(v) from {{ this }}) {% endif %}"
+    limited = "select range as v from range(90) where v >= {{ var('first', 0) }} " + newer
+    job.write(models(mart="{{ config(tags=['daily'], materialized='incremental') }}" + limited))
+    job.env["DBT_EXCLUDE"] = "test_name:relationships"
+    runs = [job.run(DBT_VARS="first: 88").expect("succeeded", 0) for _ in range(2)]
+    assert (["mart" in run.statuses for run in runs], counts(job, "mart")) == ([True, False], [2])
+    job.run(DBT_SELECT="mart", DBT_RUNNER_UPSTREAM_STOP="").expect("succeeded", 0)
+    assert counts(job, "mart") == [90]
+
+
 def test_the_plan_shows_where_it_stops(job):
     plan = json.loads(job.run("plan", "--json").stdout)
     assert list(map(short, plan["stops"])) == ["mart", "stage"]

@@ -5,9 +5,13 @@ import json
 import pytest
 
 from runner.planning.one_off import vars_read
+from runner.records import Built, Recipe, TableRecord
 from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 LIMITED = "from feed where id < {{ var('most', 90) }}"
+APART = """{{ config(post_hook="insert into main.audit values (0)") }} select 'most' as word, {{ var(\n'other', 1) }}"""
+SNAPSHOT = "{% snapshot base %}{{ config(unique_key='id', strategy='check', check_cols='all') }}"
+SNAPSHOT += LIMITED + "{% endsnapshot %}"
 ONE_OFF = "build", "--vars", "most: 2"
 
 
@@ -28,6 +32,7 @@ def job(job):
         ("date_trunc('day', ts) {{ env_var('day') }} {# var('day') #} var_pop(x)", set()),
         ("{{ var('d' ~ 'ay') }}", {"day", "region"}),
         ("{% set get = var %}", {"day", "region"}),
+        ("{{ first_day(var) }}", {"day", "region"}),
         ("{{ invocation_args_dict.get('vars') }}", {"day", "region"}),
     ],
 )
@@ -38,7 +43,8 @@ def test_which_vars_some_code_reads(code, read):
 def test_one_off_vars_rewrite_no_table_that_was_not_named(job):
     readers = models(
         direct=LIMITED,
-        by_macro="{{ limited() }}",
+        by_macro="{{\n\tlimited()\n}}",
+        by_name="from main.direct",
         inlined="{{ config(materialized='ephemeral') }} " + LIMITED,
         by_ephemeral="from " + ref("inlined"),
         by_hook="from feed",
@@ -59,10 +65,13 @@ sources: [{name: raw, schema: main, tables: [{name: feed, identifier: "{{ 'feed_
 models:
   +materialized: table
   tiny: {by_hook: {+post-hook: "delete from {{ this }} where id >= {{ var('most', 90) }}"}}
-on-run-start: "create or replace table params as select {{ var('most', 90) }} as most"
+on-run-start:
+  - "create or replace table params as select {{ var('most', 90) }} as most"
+  - "insert into main.audit values ({{ var('most', 90) }})"
 """
     top = " ".join(f"-- {ref(name)}" for name in [*names, "apart"]) + f"\n{LIMITED}"
-    job.new_project(readers | project | models(apart="select 'most' as word", top=top), settings).drop_trigger()
+    job.new_project(readers | project | models(apart=APART, top=top), settings).drop_trigger()
+    job.rows("create table direct as from feed; create table audit (most int)")
     job.run().expect("succeeded", 0)
     job.drop_trigger()
     advice = job.run(*ONE_OFF).expect("refused", 2).finished["message"].rpartition("--exclude ")[2].split()
@@ -81,6 +90,44 @@ def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
     assert counts(job, "base", "top") == [90, 90]
 
 
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        (models(base="from feed where id < most()"), """on-run-start: "create macro most() as {{ var('most') }}" """),
+        ({"snapshots/s.sql": SNAPSHOT}, ""),
+    ],
+    ids=["through a function", "a snapshot that is missing"],
+)
+def test_one_off_vars_are_refused(job, files, settings):
+    job.new_project(files | models(top="from " + ref("base")), TABLES + settings)
+    job.rows(f"create table {'base' if settings else 'other'} as from feed")
+    assert job.run(*ONE_OFF).expect("refused", 2).finished["message"].endswith("--exclude base")
+
+
+def test_a_retry_does_not_cut_an_ancestor_that_was_filled_meanwhile(job):
+    job.new_project(models(base=LIMITED, top=f"from {ref('base')}, later"), TABLES).env["DBT_RUNNER_RUN_KEY"] = "k"
+    job.run(*ONE_OFF).expect("failed", 1)
+    job.rows("create table later as select 1; create or replace table base as from feed")
+    job.run(*ONE_OFF).expect("refused", 2)
+
+
+def test_build_after_keeps_nothing_that_one_off_vars_built(job):
+    lags = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} from " + ref("base")
+    job.new_project(models(base=LIMITED, middle=lags, top="from " + ref("middle")), TABLES)
+    job.run(*ONE_OFF, "--select", "+top").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "top") == [90]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "is_dirty", "is_sample"),
+    [("now", False, True), ("then", True, False), ("", True, True), (None, True, True)],
+)
+def test_a_sample_is_one_until_something_else_is_seen_to_have_written_it(stamp, is_dirty, is_sample):
+    built = None if stamp is None else Built(recipe=Recipe(*"1234567"), stamp=stamp)
+    assert TableRecord(built, is_dirty, is_sample=True).is_still_sample("now") == is_sample
+
+
 def test_a_jobs_own_vars_reach_its_ancestors(job):
     job.new_project(models(base=LIMITED, top="from " + ref("base")), TABLES).rows("create table base as from feed")
     own = json.dumps({"select": "top", "vars": {"most": 2}})
@@ -88,11 +135,13 @@ def test_a_jobs_own_vars_reach_its_ancestors(job):
     assert counts(job, "base") == [2]
 
 
-@pytest.mark.parametrize(("select", "code"), [("top", 2), ("+top", 0), ("by_jinja", 0)])
+@pytest.mark.parametrize(("select", "code"), [("top", 2), ("+top", 0), ("by_jinja", 0), ("column", 2), ("latest", 2)])
 def test_a_window_that_nothing_named_reads_is_refused(job, select, code):
     bodies = models(
         batches=daily_batches(3) + "from " + source("feed"),
         top="from " + ref("batches"),
+        column="select 1 as event_time_start",
+        latest="{{ config(materialized='view', incremental_strategy='microbatch') }} select 1",
         by_jinja="select '{{ invocation_args_dict.event_time_start }}' as since",
     )
     window = "--event-time-start", day(2), "--event-time-end", day(1)

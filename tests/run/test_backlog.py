@@ -55,10 +55,50 @@ def test_triggers_that_are_set_aside_for_an_append_are_served_with_no_second_ful
 
 def test_a_secret_in_a_triggers_name_is_not_stored_and_comes_back_for_a_completed_run_key(job):
     job.new_project(models(files="select md5(file) from (" + FILES + ")"), TABLES)
-    job.env |= {"DBT_ENV_SECRET_TENANT": "zqtenant55", "DBT_RUNNER_RUN_KEY": "k"}
-    upload(job, "zqtenant55")
+    job.write({".env": "export DBT_ENV_SECRET_OTHER = 'zqtenant55b' # A note.\n"})
+    job.env |= {"DBT_ENV_SECRET_TENANT": "Tenant55zq", "DBT_RUNNER_RUN_KEY": "k"}
+    upload(job, "Tenant55zq", "tenant55zq_2", "zqtenant55b")
     job.run().expect("succeeded", 0)
     first = job.rows("from files")
     job.rows("drop table files")
     job.run().expect("succeeded", 0)
-    assert (job.rows("from files"), [text for text in job.stored_texts() if "zqtenant55" in text]) == (first, [])
+    assert (job.rows("from files"), [text for text in job.stored_texts() if "tenant55" in text.lower()]) == (first, [])
+
+
+@pytest.mark.parametrize("way", ["config", "source"])
+def test_an_append_that_gets_the_list_when_it_is_parsed_adds_each_trigger_once(job, way):
+    files = f"fromjson({LIST}) | map('replace', '.done', '.csv') | list"
+    bodies = {
+        "config": models(
+            log=f"{{% set files = {files} %}}{{{{ config(materialized='incremental', "
+            "pre_hook='create or replace table stage as select unnest(' ~ files ~ ')') }} from stage"
+        ),
+        "source": models(log=APPEND + "from " + source("files"))
+        | {
+            "models/s.yml": "sources: [{name: raw, tables: [{name: files, meta: {external_location: "
+            f'"(select unnest({{{{ {files} }}}}))"}}}}]}}]'
+        },
+    }
+    job.new_project(bodies[way] | models(last=f"from {ref('log')}, gate"), TABLES)
+    upload(job, "a")
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    upload(job, "b")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "log") == [2]
+
+
+def test_a_trigger_that_is_set_aside_waits_for_the_other_feed(job):
+    folder = job.trigger.parent
+    bodies = models(files=FILES, log=APPEND + "from " + ref("files"), last=f"from {ref('log')}, gate")
+    job.new_project(bodies, TABLES).env["DBT_RUNNER_TRIGGER"] = f'["{folder}/o*.done", "{folder}/s*.done"]'
+    for name in ("o1", "s1"):
+        (folder / f"{name}.done").touch()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    (folder / "o2.done").touch()
+    job.run().expect("succeeded", 0)
+    assert (counts(job, "log"), pending(job)) == ([2], ["o2"])
+    (folder / "s2.done").touch()
+    job.run().expect("succeeded", 0)
+    assert (counts(job, "log"), pending(job)) == ([4], [])

@@ -125,7 +125,8 @@ def _write_the_marker_last(patch):
 )
 def test_removing_a_safeguard_turns_it_red(monkeypatch, remove, symptom):
     remove(monkeypatch)
-    assert any(symptom in violation for cloud in crash_everywhere([ORDERS]) for violation in cloud.violations)
+    clouds = (cloud for again in (STOCK, ORDERS) for cloud in crash_everywhere([again]))
+    assert any(symptom in violation for cloud in clouds for violation in cloud.violations)
 
 
 def test_it_is_idle_and_writes_nothing_until_both_are_there(cloud):
@@ -198,11 +199,20 @@ def test_a_marker_that_is_written_again_makes_up_no_set_with_another_feed(cloud)
     kill_after_marker(cloud)
     cloud.upload("b/x.done")
     assert cloud.run(**both).outcome == "succeeded"
+    # Whatever sets come between.
+    upload(cloud, NEXT, "b/z.done")
+    assert cloud.run(**both).outcome == "succeeded"
     cloud.run(**CHAINED)
     cloud.upload("b/y.done")
     # It holds no news, so it rightly goes without a build.
     cloud.check_deletion = lambda *_: None
     assert (cloud.run(**both).outcome, cloud.pending(NEXT), len(cloud.pending("b/"))) == ("idle", [], 1)
+
+
+def test_two_markers_of_one_request_are_two_triggers(cloud):
+    upload(cloud)
+    cloud.run(**CHAINED | {"DBT_RUNNER_NEXT_TRIGGER": f'["gs://sim/{NEXT}", "gs://sim/z/ready"]'})
+    assert cloud.objects[NEXT].data != cloud.objects["z/ready"].data
 
 
 def test_a_next_job_that_is_building_runs_again(cloud):
@@ -223,13 +233,32 @@ def test_a_lost_reply_does_not_write_the_marker_twice(cloud):
     assert (cloud.run(**CHAINED).outcome, len(cloud.markers)) == ("succeeded", 1)
 
 
-@pytest.mark.parametrize(("edited", "written"), [(set(), 2), ({OTHER}, 3)])
-def test_a_retry_writes_only_the_marker_that_failed_unless_it_built_again(cloud, edited, written):
+def test_a_retry_writes_only_the_marker_that_failed_and_builds_nothing(cloud):
     upload(cloud)
     both = {"DBT_RUNNER_NEXT_TRIGGER": f'["gs://sim/{NEXT}", "gs://sim/z/ready"]'}
-    assert (run_with_fault(cloud, "error", "write", "z/ready", **both).outcome, len(pending(cloud))) == ("error", 2)
-    cloud.edited = edited
-    assert (cloud.run(**CHAINED | both).outcome, len(cloud.markers), pending(cloud)) == ("succeeded", written, [])
+    for _ in range(2):
+        assert (run_with_fault(cloud, "error", "write", "z/ready", **both).outcome, len(pending(cloud))) == ("error", 2)
+    retry = cloud.run(**CHAINED | both)
+    assert (retry.outcome, retry.built, len(cloud.markers), pending(cloud)) == ("succeeded", [], 2, [])
+
+
+def test_an_upload_after_a_kill_is_announced_apart_from_the_request_that_was_complete(cloud):
+    kill_after_marker(cloud)
+    assert appended_by_next_job(cloud) == 1
+    upload(cloud, ORDERS)
+    assert (cloud.run(**CHAINED).built, pending(cloud), appended_by_next_job(cloud)) == ([], [ORDERS], 0)
+
+
+@pytest.mark.parametrize("later", [{}, {"DBT_VARS": "day: 2"}])
+@pytest.mark.parametrize("job", [{}, {"DBT_RUNNER_RUN_KEY": "monday"}])
+def test_a_retry_on_another_day_announces_the_same_request(cloud, job, later):
+    job = CHAINED | job | {"DBT_SELECT": "other"} | ({"trigger": None} if job and not later else {})
+    upload(cloud)
+    assert run_with_fault(cloud, "crash after", "write", NEXT, **job).outcome == "killed"
+    assert appended_by_next_job(cloud) == 1
+    cloud.advance(25 * 3600)
+    cloud.run(**job | later)
+    assert appended_by_next_job(cloud) == 0
 
 
 @pytest.mark.parametrize("feeds", [FEEDS, None])

@@ -103,13 +103,55 @@ AUDIT = "{{ source('raw', 'marks') }}"
         "{% set one = run_query('select 1').rows[0][0] + 0 %}" + PARAMS,
         "create table if not exists {{ target.schema }}.params (region string); "
         "insert into {{ target.schema }}.params " + STAGE,
+        "{% if selected_resources %}" + PARAMS + "{% endif %}",
+        "{% set table = api.Relation.create(database=target.project, schema=target.schema, identifier='params') %}"
+        "{% set sql %}" + STAGE + "{% endset %}{{ create_table_as(false, table, sql) }}",
     ],
-    ids=["replaced", "after a query", "added to"],
+    ids=["replaced", "after a query", "added to", "in a branch that no rehearsal takes", "by a macro of dbt's"],
 )
 def test_a_job_builds_with_the_parameters_that_its_own_hook_wrote(job, bigquery, hook):
     files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params"}
     settings = f'on-run-start: "{{% if execute %}}{hook}{{% endif %}}"'
     assert overlap(job, bigquery, files, settings, "seen", "apart") == ["us"]
+
+
+WRITES_PARAMS = {
+    "after a query": "{% if execute %}{% set one = run_query('select 1').rows[0][0] + 0 %}"
+    "{% call statement() %}" + PARAMS + "{% endcall %}{% endif %}",
+    "on its first build": "{{ config(materialized='incremental', unique_key='id', pre_hook='{{ at_first() }}') }}",
+    "by its materialization": "{{ config(materialized='with_params') }}",
+}
+MACROS = f"""
+{{% macro at_first() %}}{{% if not is_incremental() %}}{PARAMS}{{% endif %}}{{% endmacro %}}
+{{% materialization with_params, default %}}
+{{% call statement('params') %}}{PARAMS}{{% endcall %}}
+{{% call statement('main') %}}create or replace table {{{{ this }}}} as {{{{ sql }}}}{{% endcall %}}
+{{{{ return({{'relations': []}}) }}}}
+{{% endmaterialization %}}
+"""
+
+
+@pytest.mark.parametrize("way", WRITES_PARAMS)
+def test_a_job_builds_with_the_parameters_that_its_own_model_wrote(job, bigquery, way):
+    files = dict.fromkeys(["first.sql", "second.sql"], WRITES_PARAMS[way] + " select 1 as id") | {
+        "../macros/m.sql": MACROS,
+        "gate.sql": "select 'is gate' as name from {{ ref('first') }}",
+        "seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params",
+    }
+    assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]
+
+
+def test_a_job_that_reads_its_own_entry_in_a_log_adds_it_in_turn(job, bigquery):
+    note = "insert into {{ target.schema }}.marks (region) values ('{{ var('region') }}')"
+    files = {
+        "noted.sql": "select 1 as id",
+        "gate.sql": "select 'is gate' as name",
+        "seen.sql": "select region from {{ target.schema }}.marks, {{ ref('noted') }}",
+    }
+    settings = f'  tiny: {{gate: {{+post-hook: "{note}"}}, noted: {{+post-hook: "{note}"}}}}'
+    overlap(job, bigquery, files, settings, "gate", "seen")
+    sent = [sql for sql in bigquery.queries if "insert into" in sql]
+    assert ["'us'" in sql for sql in sent] == [True, False]
 
 
 def test_a_hook_waits_for_an_earlier_reader_of_a_table_that_the_project_does_not_know(job, bigquery):

@@ -39,9 +39,31 @@ def test_words_are_followed_through_macros_and_vars():
     assert {"rates", "fees"} <= mentions.table_words("{{ look('fees') }}").read
 
 
-def test_only_a_plain_insert_leaves_the_rows_that_are_there():
-    assert words_in("insert into a select 1; create table if not exists b (x int); delete c").rewritten == {"c"}
-    assert words_in("insert into a values (1) on conflict do update set x = 1").rewritten == {"a"}
+@pytest.mark.parametrize(
+    ("text", "inserted", "rewritten", "rewrites_any"),
+    [
+        ("insert into s.a select 1; create table s.b (x int); delete s.c", {"a", "b"}, {"c"}, False),
+        ("insert into s.a values (1) on conflict do update set x = 1", set(), {"a"}, False),
+        (
+            """run_query("create or replace table " ~ target.dataset ~ ".params as select 1")""",
+            set(),
+            {"params"},
+            False,
+        ),
+        ("run_query('truncate table ' ~ ref('orders'))", set(), {"ref__orders"}, False),
+        ("delete from {{ this }}; update {{ this.schema }}.{{ this.table }} set a = 1", set(), set(), False),
+        ("{# Delete s.rows. #} select 'merge request' -- update the log", set(), set(), False),
+        ("insert into {{ relation }} select 1", set(), set(), False),
+        ("drop table {{ this }}_old", set(), set(), True),
+        ("run_query('drop table ' ~ name)", set(), set(), True),
+        ("run_query('drop table {}'.format(name))", set(), set(), True),
+        ("{{ create_table_as(false, relation, 'select 1') }}", set(), set(), True),
+        ("call s.load_all()", set(), set(), True),
+    ],
+)
+def test_what_words_tell_of_a_write(text, inserted, rewritten, rewrites_any):
+    words = words_in(text)
+    assert (words.inserted, words.rewritten, words.rewrites_any) == (inserted, rewritten, rewrites_any)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class NeedsFinder:
                 self._by_word[name[-1].lower()].append(name)
                 self._by_word[called(function, self._nodes[node].name)].append(name)
         self._named_by = functools.cache(self._names_in)
-        self._rendered_by = functools.cache(self._rendered_things_in)
+        self._rendered_by = functools.cache(self._rendered_relations_in)
         self._written_by = functools.cache(self._writes_of)
         self._readings = functools.cache(self._rehearse)
         self.names = {key_of(name): name for name in self._known}
@@ -83,9 +83,7 @@ class NeedsFinder:
         # A view outside the project can hide who reads what a run has set up for itself.
         first = [*phases[START], *phases[BEFORE]]
         set_up = [relation for hook in first for relation in self._written_by(hook).rewritten]
-        return needs | {
-            _WHOLE_RUN: Needs(reads=self._keys(relation for relation in set_up if relation.name not in self._known))
-        }
+        return needs | {_WHOLE_RUN: Needs(reads=self._keys(set_up))}
 
     def _keys(self, relations: Iterable[Relation]) -> frozenset[str]:
         names = {relation.key: relation.name for relation in relations}
@@ -117,15 +115,17 @@ class NeedsFinder:
         """Through the project's views."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
-        def things_in(unique_id: str) -> list[Relation]:
-            named = map(Relation, self._named_by(unique_id))
-            return [*named, *(self._rendered_by(unique_id) if needs_rendering else ())]
+        def relations_in(unique_id: str) -> list[Relation]:
+            # Whether it also reads a table that it adds rows to is for its rendering to show.
+            inserted = self._written_by(unique_id).inserted
+            named = set(map(Relation, self._named_by(unique_id))) - inserted
+            return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
         def below(relation: Relation) -> list[Relation]:
             owner = self._owners.get(relation.name)
-            return things_in(owner) if owner and self._specs[owner].shape == "view" else []
+            return relations_in(owner) if owner and self._specs[owner].shape == "view" else []
 
-        return reachable([relation for node in nodes for relation in things_in(node)], below)
+        return reachable([relation for node in nodes for relation in relations_in(node)], below)
 
     def _is_on_record(self, unique_id: str) -> bool:
         """Its last build has read all that this one will. An incremental model's may have taken the other branch."""
@@ -134,7 +134,7 @@ class NeedsFinder:
         built = self._ledger.last_build(node)
         return bool(built and built.request and built.recipe == node.recipe)
 
-    def _rendered_things_in(self, unique_id: str) -> list[Relation]:
+    def _rendered_relations_in(self, unique_id: str) -> list[Relation]:
         """The tables and routines that it reads by name, whether or not the project knows them."""
         code = self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all))
         templates = self._templates(unique_id).all if _MAY_NAME_TABLE.search(_DECLARED.sub(" x ", code)) else []
