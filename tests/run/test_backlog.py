@@ -71,12 +71,12 @@ def test_an_append_that_gets_the_list_when_it_is_parsed_adds_each_trigger_once(j
     bodies = {
         "config": models(
             log=f"{{% set files = {files} %}}{{{{ config(materialized='incremental', "
-            "pre_hook='create or replace table stage as select unnest(' ~ files ~ ')') }} from stage"
+            "pre_hook='create or replace table stage as select unnest(' ~ files ~ ') as f') }} from stage"
         ),
         "source": models(log=APPEND + "from " + source("files"))
         | {
             "models/s.yml": "sources: [{name: raw, tables: [{name: files, meta: {external_location: "
-            f'"(select unnest({{{{ {files} }}}}))"}}}}]}}]'
+            f'"(select unnest({{{{ {files} }}}}) as f)"}}}}]}}]'
         },
     }
     job.new_project(bodies[way] | models(last=f"from {ref('log')}, gate"), TABLES)

@@ -253,6 +253,7 @@ def test_an_upload_after_a_kill_is_announced_apart_from_the_request_that_was_com
 @pytest.mark.parametrize("job", [{}, {"DBT_RUNNER_RUN_KEY": "monday"}])
 def test_a_retry_on_another_day_announces_the_same_request(cloud, job, later):
     job = CHAINED | job | {"DBT_SELECT": "other"} | ({"trigger": None} if job and not later else {})
+    cloud.run(None, DBT_SELECT="log")
     upload(cloud)
     assert run_with_fault(cloud, "crash after", "write", NEXT, **job).outcome == "killed"
     assert appended_by_next_job(cloud) == 1
