@@ -29,7 +29,8 @@ class Selection:
     selector: str | None = None
     nodes: tuple[str, ...] = ()
     upstream: bool = True
-    upstream_stop: tuple[str, ...] = ()
+    # No step has one, and stored digests are made from a step's `repr`.
+    upstream_stop: tuple[str, ...] = field(default=(), repr=False)
     # The variable or flag that each part came from, for messages.
     sources: Mapping[str, str] = field(default_factory=dict)
     command: str = "build"

@@ -47,7 +47,7 @@ def unpack(archive, job, gcs):
         packed.extractall(job.folder, filter="data")
     facts = json.loads((job.folder / "facts.json").read_text())
     job.env |= facts["env"]
-    _point_at_warehouse(job)
+    point_at_warehouse(job)
     job.rows((job.folder / "warehouse.sql").read_text())
     for trigger, generation in facts["triggers"].items():
         gcs.buckets[BUCKET][trigger] = Blob(b"", generation)
@@ -104,7 +104,7 @@ def remake_all(scenarios, destination):
 def _remake(scenario, checkout, folder, archive):
     job, scripts = Job(folder), checkout / ".venv" / "bin"
     job.command = [scripts / "dbt-runner"]
-    _point_at_warehouse(job)
+    point_at_warehouse(job)
     with FakeStorage() as gcs:
         job.env |= gcs.env
         rig = dict(job.env)
@@ -129,7 +129,7 @@ def _remake(scenario, checkout, folder, archive):
             packed.add(folder / part, part, filter=_anonymous)
 
 
-def _point_at_warehouse(job):
+def point_at_warehouse(job):
     """Through a secret, whose value is no part of a request, so that the request is the same in any folder."""
     job.env |= {"DBT_DUCKDB_PATH": None, "DBT_ENV_SECRET_WAREHOUSE": job.database}
 
