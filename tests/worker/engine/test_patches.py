@@ -21,6 +21,7 @@ def run_with(job, change, **env):
     [
         ("from dbt.parser.manifest import ManifestLoader as M; del M.write_manifest_for_partial_parse", "write_man"),
         ("from dbt.task.run import RunTask; del RunTask.safe_run_hooks", "safe_run_hooks"),
+        ("from dbt.graph.queue import GraphQueue; del GraphQueue.mark_done", "mark_done"),
     ],
 )
 def test_a_name_that_is_gone_ends_the_run_before_it_builds(job, change, name):

@@ -40,12 +40,12 @@ def require(owner: object, name: str) -> Any:
 def overriding(*new: str, of: type | None = None) -> Callable[[T], T]:
     """For a subclass of another library's class. An override of a name that is gone would never be used.
 
-    `new` are the public names that it adds. `of` has the names, if its base only forwards them.
+    `new` are the public names that it adds. `of` has the names that its base only forwards.
     """
 
     def check(subclass: T) -> T:
         for name in (name for name in vars(subclass) if not name.startswith("_") and name not in new):
-            require(of or subclass.__bases__[0], name)
+            require(of if hasattr(of, name) else subclass.__bases__[0], name)
         return subclass
 
     return check

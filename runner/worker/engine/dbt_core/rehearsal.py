@@ -24,7 +24,7 @@ _NOTHING_RAN: dict[str, Any] = {"results": [], "schemas": [], "database_schemas"
 def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) -> Rehearsal:
     rehearsal = Rehearsal()
 
-    @overriding("commit", of=BaseAdapter)
+    @overriding(of=BaseAdapter)
     class Adapter(ParseDatabaseWrapper):  # type: ignore[misc]
         def __getattr__(self, name: str) -> Any:
             rehearsal.is_exact &= name not in require(self._adapter, "_parse_replacements_")
