@@ -46,12 +46,14 @@ def test_a_resumed_request_reads_as_one_whole(job):
 def test_history_reads_no_more_with_ten_thousand_runs(job, gcs):
     job.new_project({}).env["DBT_RUNNER_STORE"] = "gs://landing"
     run_id = job.run(DBT_RUNNER_WAIT="soon").expect("refused", 2).finished["run_id"]
-    (entry,) = gcs.names("history/")
+    (entry,), calls = gcs.names("history/"), []
     for number in range(10_000):
         gcs.put(f"history/9{number:012}-older.json", gcs.get(entry).replace(run_id.encode(), b"damaged"))
-    gcs.requests.clear()
-    assert [run["run_id"] for run in json.loads(job.run("history", "--json").stdout)] == [run_id]
-    assert len(gcs.requests) == 21
+        if number in (99, 9_999):
+            gcs.requests.clear()
+            assert [run["run_id"] for run in json.loads(job.run("history", "--json").stdout)] == [run_id]
+            calls.append(len(gcs.requests))
+    assert calls[0] == calls[1]
 
 
 def test_the_critical_path_follows_waits_and_not_threads():

@@ -13,10 +13,10 @@ from urllib.parse import parse_qsl
 import pytest
 import yaml
 
-from runner import trigger_set
 from runner.reporting.overview.document import DOCUMENT, PAGE
 from runner.reporting.status import DOCS_PAGE
 from runner.settings.options import OPTIONS
+from runner.settings.triggers import matches
 from runner.state.ledger import LEDGER
 from runner.store.location import Location
 from tests.rig.processes import ROOT, clean_environment
@@ -599,7 +599,7 @@ def test_one_plan_names_every_bad_job_setting(tofu):
 
 def runner_matches(trigger, names):
     location = Location.parse(trigger)
-    return {name for name in names if trigger_set.matches(location, str(Location(location.bucket, name)), None)}
+    return {name for name in names if matches(location, str(Location(location.bucket, name)), None)}
 
 
 def test_patterns_agree_with_the_runner(tofu):
@@ -612,11 +612,11 @@ def test_patterns_agree_with_the_runner(tofu):
 
     names = ["".join(letters) for size in range(1, 8) for letters in itertools.product("ab/", repeat=size)]
     names = [name for name in names if "//" not in f"/{name}/"]
-    matches = {f"jobs.{key}.trigger": runner_matches(job["trigger"], names) for key, job in jobs.items()}
-    for label, matched in matches.items():
+    served = {f"jobs.{key}.trigger": runner_matches(job["trigger"], names) for key, job in jobs.items()}
+    for label, matched in served.items():
         assert {name for name in names if re.search(patterns[label]["regex"], f"gs://landing/{name}")} == matched
-    for one, other in itertools.permutations(matches, 2):
-        assert other in overlaps[one] or not matches[one] & matches[other], (patterns[one], patterns[other])
+    for one, other in itertools.permutations(served, 2):
+        assert other in overlaps[one] or not served[one] & served[other], (patterns[one], patterns[other])
 
 
 def test_triggers_that_only_look_alike_are_accepted(tofu):
