@@ -128,10 +128,7 @@ def variables(
             )
 
     wanted["store"] = _store(job_env, trigger)
-    # An image that is older than a variable refuses it, even when it is blank.
-    newer = (*AROUND_THE_BUILD, "upstream_stop")
-    needless = {name for name in newer if not wanted.get(name) and VARIABLES[name] not in job_env}
-    env = {VARIABLES[name]: text for name, text in wanted.items() if name not in needless}
+    env = {VARIABLES[name]: text for name, text in wanted.items()}
     # dbt's second spelling of a variable would win too.
     rivals = {name.replace("DBT_", "DBT_ENGINE_", 1) for name in env}
     env |= dict.fromkeys(sorted(rivals & job_env.keys()), "")

@@ -137,7 +137,7 @@ def test_the_record_gains_what_the_task_sets_and_keeps_the_rest(texts, overridde
     env = variables(texts, job | overridden, ["dbt-runner", "build"], set(overridden))
     text = env.get("DBT_RUNNER_DEPLOYED")
     assert (text and json.loads(text)) == sent
-    assert env.get("DBT_RUNNER_UPSTREAM_STOP") in (None, "c")
+    assert env.get("DBT_RUNNER_UPSTREAM_STOP") == {"c": "c", "False": ""}.get(texts.get("upstream_stop"))
 
 
 @pytest.mark.parametrize("args", [["build", "-sb"], ["build", "--resource-type=model"], ["dbt-runner", "run"]])

@@ -33,10 +33,9 @@ def test_only_the_jobs_own_selection_inherits_its_steps_and_its_next_job(argumen
     assert {name: value for name, value in overrides(arguments).items() if name in (BEFORE, AFTER, NEXT)} == changed
 
 
-def test_a_variable_that_the_task_gives_or_the_job_lacks_is_left_alone():
+def test_a_variable_that_the_task_gives_is_left_alone():
     given = overrides({"select": "a"}, overridden={NEXT})
     assert (NEXT in given, json.loads(given["DBT_RUNNER_DEPLOYED"])) == (False, {"select": "a"})
-    assert overrides({"select": "a", "after": False}, {"DBT_RUNNER_STORE": "gs://b/s"}).keys().isdisjoint([AFTER, NEXT])
 
 
 @pytest.mark.parametrize("arguments", [{"before": " "}, {"after": ["docs generate", ""]}, {"trigger": []}])
