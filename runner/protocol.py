@@ -375,11 +375,6 @@ def encode(message: Message) -> bytes:
     return json.dumps(msgspec.to_builtins(message, enc_hook=str)).encode() + b"\n"
 
 
-def decode_to_worker(line: bytes) -> ToWorker:
-    message: ToWorker = msgspec.convert(json.loads(line), ToWorker)
-    return message
-
-
-def decode_from_worker(line: bytes) -> FromWorker:
-    message: FromWorker = msgspec.convert(json.loads(line), FromWorker)
-    return message
+def decode(line: bytes, kind: Any) -> Any:
+    """`kind` is `ToWorker` or `FromWorker`."""
+    return msgspec.convert(json.loads(line), kind)

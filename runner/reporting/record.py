@@ -14,7 +14,7 @@ from runner.phrases import estimated_usd, timestamp
 from runner.project.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, is_inlined, kind_of
 from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.meter import Meter
-from runner.reporting.status import DOCS_PAGE, REPORT, STATUS, RunStatus, RunSummary, run_file
+from runner.reporting.status import REPORT, STATUS, RunStatus, RunSummary, run_file
 from runner.store import Store
 from runner.store.documents import Envelope, OwnedDocument, load
 from runner.store.publisher import Publisher
@@ -35,22 +35,22 @@ def _is_counted(node: str, result: NodeResult) -> bool:
 
 
 class RunRecord:
-    def __init__(self, store: Store, execution: Execution, meter: Meter, mask: Mask, work: str) -> None:
+    def __init__(self, store: Store, execution: Execution, mask: Mask, work: str) -> None:
         self.execution = execution
         self.started_at = store.clock.wall()
         self._store = store
         self._clock = store.clock
-        self._meter = meter
+        self.meter = Meter()
         self._mask = mask
         self._work = work
-        self._lease: str | None = None
-        self._fingerprint: str | None = None
-        self._target: str | None = None
+        self.lease: str | None = None
+        self.fingerprint: str | None = None
+        self.target: str | None = None
         self.request: str | None = None
         self.plan: Plan | None = None
         self.nodes: dict[str, NodeResult] = {}
-        self._threads = 0
-        self._docs: str | None = None
+        self.threads = 0
+        self.docs: str | None = None
         self._waits: list[Wait] = []
         self._ending: Ending | None = None
         self._ended_at = 0.0
@@ -60,24 +60,6 @@ class RunRecord:
     @property
     def is_published(self) -> bool:
         return self._status is not None
-
-    def note_project(self, fingerprint: str, target: str | None) -> None:
-        self._fingerprint, self._target = fingerprint, target
-
-    def note_lease(self, name: str) -> None:
-        self._lease = name
-
-    def note_request(self, request: str) -> None:
-        self.request = request
-
-    def note_nodes(self, nodes: dict[str, NodeResult], plan: Plan | None = None) -> None:
-        self.nodes, self.plan = nodes, plan
-
-    def note_threads(self, threads: int) -> None:
-        self._threads = threads
-
-    def note_docs(self) -> None:
-        self._docs = link_to(self._store, DOCS_PAGE)
 
     def note_waits(self, waits: list[Wait]) -> None:
         self._waits = waits
@@ -100,7 +82,7 @@ class RunRecord:
         return entry_name(self.started_at, self.execution.run_id, Job(self.execution.job, self._work))
 
     def history_entry(self) -> HistoryEntry:
-        own = {"work": self._work, "lease": self._lease, "task_attempt": self.execution.task_attempt}
+        own = {"work": self._work, "lease": self.lease, "task_attempt": self.execution.task_attempt}
         return HistoryEntry(**msgspec.structs.asdict(self.summary()) | own, written_at=timestamp(self._clock.wall()))
 
     def _publisher(self, name: str, snapshot: Callable[[], object]) -> Publisher:
@@ -119,18 +101,12 @@ class RunRecord:
                 self.nodes[node] = {"status": "cancelled" if result["status"] == "running" else "skipped"}
         self._ended_at, self._ending = self._clock.wall(), ending
 
-    def flush_status(self) -> None:
-        self.publish().finish()
-
-    def flush_history(self) -> None:
-        self.enter_in_history().finish()
-
     @property
     def report_link(self) -> str | None:
         return link_to(self._store, run_file(self.execution.run_id, REPORT)) if self.plan else None
 
     def summary(self) -> RunSummary:
-        nodes, meter = self.nodes.copy(), self._meter
+        nodes, meter = self.nodes.copy(), self.meter
         results = [result for node, result in nodes.items() if _is_counted(node, result)]
         saved_bytes = sum(result.get("saved_bytes", 0) for result in results)
         columns = Counter(column for result in results for column in result.get("audit_candidates", ()))
@@ -156,7 +132,7 @@ class RunRecord:
             steps=sum(kind_of(node) == "step" and has_run(result) for node, result in nodes.items()),
             steps_warned=sum(kind_of(node) == "step" and result["status"] == "warn" for node, result in nodes.items()),
             sources_checked=sum(kind_of(node) == "source" for node in nodes),
-            docs=self._docs,
+            docs=self.docs,
         )
         if not (ending := self._ending):
             return running
@@ -182,9 +158,9 @@ class RunRecord:
         return RunStatus(
             **msgspec.structs.asdict(self.summary()),
             task_attempt=self.execution.task_attempt,
-            fingerprint=self._fingerprint,
-            target=self._mask(self._target),
+            fingerprint=self.fingerprint,
+            target=self._mask(self.target),
             nodes=self._masked_nodes(),
-            threads=self._threads,
+            threads=self.threads,
             waits=self._waits,
         )

@@ -11,6 +11,8 @@ from runner.coordination.claims import OwnTurn
 from runner.coordination.hooks import HooksLock
 from runner.coordination.lock import Lock
 from runner.coordination.orphans import WarehouseJobs
+from runner.coordination.tickets import Tickets
+from runner.coordination.waits import Waits
 from runner.logs import Log
 from runner.migrate import stores as migrate
 from runner.outcome import Ending, Failed, RunError
@@ -19,9 +21,9 @@ from runner.project.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
 from runner.project.plan import NodeResult, Plan, display_name, has_run, is_failure, is_good, kind_of
 from runner.protocol import LAPSED_EXIT_CODE, BuildOrder, Question, Renewal
 from runner.reporting.archive import Archive
-from runner.reporting.meter import Meter
 from runner.reporting.node_log import log_node, log_plan
-from runner.reporting.record import RunRecord
+from runner.reporting.record import RunRecord, link_to
+from runner.reporting.status import DOCS_PAGE
 from runner.run.cache_exchange import CacheExchange
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
@@ -31,7 +33,7 @@ from runner.run.stored_state import state_arguments
 from runner.settings import Settings
 from runner.state.attempts import Attempts
 from runner.state.ledger import Ledger
-from runner.state.parse_cache import ParseCache
+from runner.state.parse_cache import ParseCache, cache_key
 from runner.store import Store
 
 # How long an interrupted dbt may take to end, at most and as a share of the lock's life.
@@ -39,7 +41,7 @@ _INTERRUPT_SECONDS, _INTERRUPT_SHARE = 2.5, 0.15
 _MOST_REASON, _MOST_MESSAGE, _MOST_SQL = 300, 20_000, 100_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
     """What the attempts of one run share."""
 
@@ -48,14 +50,17 @@ class Context:
     store: Store
     log: Log
     record: RunRecord
-    meter: Meter
     archive: Archive
-    lock: Lock
-    hooks: HooksLock
-    cache: ParseCache
-    ledger: Ledger
-    requests: Requests
     force: bool
+
+    def __post_init__(self) -> None:
+        settings, store, execution = self.settings, self.store, self.record.execution
+        waits = Waits(store.clock, settings.lock_wait, self.log, self.record.note_waits)
+        tickets = Tickets(store, migrate.StoreLock(store, execution, settings.lock_ttl))
+        self.lock = Lock(store, settings, execution, waits, tickets)
+        self.hooks = HooksLock(self.lock, store.clock)
+        self.ledger = Ledger(store, execution.token)
+        self.requests = Requests(settings, execution, self.services, store, self.log)
 
 
 class ServeFirst(Exception):
@@ -66,9 +71,11 @@ class ServeFirst(Exception):
 
 
 class Attempt(Conversation):
-    def __init__(self, context: Context, worker: Worker, serving: Serving, attempts: Attempts) -> None:
+    def __init__(
+        self, context: Context, settings: Settings, worker: Worker, serving: Serving, attempts: Attempts
+    ) -> None:
         super().__init__(worker, context.ledger, context.log)
-        self._context = context
+        self._context, self._settings = context, settings
         self._clock = context.services.clock
         self._record = context.record
         self._lease = context.lock.lease
@@ -77,7 +84,8 @@ class Attempt(Conversation):
         self._jobs = WarehouseJobs(self._lease, context.services.bigquery, self._clock, context.log)
         self._turn = OwnTurn(context.store, context.lock, self._jobs, context.log, context.ledger.settle, worker.send)
         self._hooks = context.hooks
-        self._cache = CacheExchange(context.cache, worker, self._clock, context.log)
+        cache = ParseCache(settings.project_dir, cache_key(settings, context.requests.setup), context.store)
+        self._cache = CacheExchange(cache, worker, self._clock, context.log)
         self._running: list[str] = []
         self._plan: Plan | None = None
         # Steps can come before the plan, when it depends on what they do.
@@ -90,8 +98,8 @@ class Attempt(Conversation):
         """Return only when every planned node and hook has a good status."""
         lease = self._lease
         with contextlib.closing(self.worker):
-            states = state_arguments(self._context.settings, self._context.services, self.worker.give_file)
-            self.worker.send(order_for("build", self._context.settings, self._order(), states))
+            states = state_arguments(self._settings, self._context.services, self.worker.give_file)
+            self.worker.send(order_for("build", self._settings, self._order(), states))
             lease.on_renewal = lambda: self.worker.send(Renewal(lease.hard_stop))
             try:
                 self._follow()
@@ -138,7 +146,7 @@ class Attempt(Conversation):
             self._hooks.check()
             if self._fault:
                 raise self._fault
-            self._context.meter.check_budget(self._context.settings.max_bytes_billed)
+            self._record.meter.check_budget(self._settings.max_bytes_billed)
             self._lease.check()
             if isinstance(message, protocol.MarkTable):
                 self._ledger.save_table(message.key, message.table)
@@ -183,7 +191,7 @@ class Attempt(Conversation):
             case protocol.KeepDocs():
                 parts = (self.worker.take_file(f"docs/{name}") or b"" for name in DOCS_FILES)
                 context.archive.keep_docs(parts, self._lease.check)
-                self._record.note_docs()
+                self._record.docs = link_to(context.store, DOCS_PAGE)
             case _:
                 assert_never(question)
         return None
@@ -199,7 +207,7 @@ class Attempt(Conversation):
             case protocol.NodeFinished():
                 self._note_result(news)
             case protocol.Billed():
-                self._context.meter.add(news.bytes_billed, news.slot_ms, news.is_bound)
+                self._record.meter.add(news.bytes_billed, news.slot_ms, news.is_bound)
                 self._attempts.note_bytes(news.bytes_billed, news.is_bound)
             case protocol.SaveTable():
                 self._ledger.save_table(news.key, news.table)
@@ -223,8 +231,7 @@ class Attempt(Conversation):
         plan = self._plan = question.plan
         self._attempts.note_matches(question.matched)
         pending = {node: NodeResult(status="pending") for node in (*plan.parents, *plan.steps)}
-        self._record.note_nodes(pending | self._results, plan)
-        self._record.note_threads(question.threads)
+        self._record.nodes, self._record.plan, self._record.threads = pending | self._results, plan, question.threads
         self._record.publish()
         log_plan(self._log, plan)
 
@@ -274,7 +281,7 @@ class Attempt(Conversation):
         self._interrupted = True
         self.worker.interrupt()
         cancelling = Task(self._clock, self._jobs.cancel)
-        self._drain(min(_INTERRUPT_SECONDS, self._context.settings.lock_ttl * _INTERRUPT_SHARE))
+        self._drain(min(_INTERRUPT_SECONDS, self._settings.lock_ttl * _INTERRUPT_SHARE))
         if self.exit_code is None:
             self.worker.kill()
             self._drain(0.5)

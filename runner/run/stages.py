@@ -5,31 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.clock import Grace, allowing
-from runner.coordination.hooks import HooksLock
-from runner.coordination.lock import Lock
-from runner.coordination.tickets import Tickets
-from runner.coordination.waits import Waits
-from runner.execution import Execution
-from runner.logs import Log
-from runner.migrate.stores import StoreLock
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
 from runner.project.plan import has_run, is_inlined, kind_of
 from runner.records import digest, request_token
-from runner.reporting.archive import Archive
-from runner.reporting.meter import Meter
 from runner.reporting.node_log import success_message
-from runner.reporting.record import RunRecord
 from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
-from runner.run.requests import Requests, Serving
-from runner.run.services import Services, Workers
-from runner.settings import Settings
+from runner.run.requests import Serving
+from runner.run.services import Workers
 from runner.state.attempts import Attempts
 from runner.state.completion import Completion
-from runner.state.ledger import Ledger
-from runner.state.parse_cache import ParseCache, cache_key
-from runner.store import Store
 from runner.store.base import Entry
 
 # A log record holds about 100 KB. The run's copy of its triggers has them all.
@@ -37,77 +23,50 @@ _MOST_LOGGED = 1000
 _WRITERS = ("model", "seed", "snapshot", "function")
 
 
-class Run:
-    def __init__(
-        self,
-        settings: Settings,
-        execution: Execution,
-        services: Services,
-        store: Store,
-        log: Log,
-        record: RunRecord,
-        meter: Meter,
-        archive: Archive,
-        force: bool,
-    ) -> None:
-        waits = Waits(store.clock, settings.lock_wait, log, record.note_waits)
-        self.lock = Lock(
-            store, settings, execution, waits, Tickets(store, StoreLock(store, execution, settings.lock_ttl))
-        )
-        self._hooks = HooksLock(self.lock, store.clock)
-        self.workers = Workers(services)
-        self._ledger = Ledger(store, execution.token)
-        self._settings = settings
-        self._execution = execution
-        self._services = services
-        self._store = store
-        self._log = log
-        self._record = record
-        self._meter = meter
-        self._archive = archive
-        self._force = force
-        self._requests = Requests(settings, execution, services, store, log)
-        self._triggers = self._requests.triggers
-        self._arrival = Arrival(self._requests, store.clock, settings.wait)
+class Run(Context):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.workers = Workers(self.services)
+        self._triggers = self.requests.triggers
+        self._arrival = Arrival(self.requests, self.store.clock, self.settings.wait)
         self._has_triggers = False
         self._consumed = 0
 
     def leave_to_first_task(self) -> None:
-        if self._execution.task_index > 0:
+        if self.record.execution.task_index > 0:
             raise Busy("Task 0 of this execution does the build; dbt-runner needs only one task.")
 
     def _repeat(self, done: Completion) -> Ending:
-        self._record.note_project(self._requests.code.fingerprint, self._settings.target)
-        self._record.note_nodes(done.reused_nodes)
+        self.record.nodes = done.reused_nodes
         return Succeeded(f"Run {done.run_id} has already completed this request, so nothing was built again.")
 
     def wait_for_triggers(self) -> list[Entry]:
-        if left_alone := self._settings.trigger_left_alone:
-            self._log.warning(
+        if left_alone := self.settings.trigger_left_alone:
+            self.log.warning(
                 "trigger",
-                f"{self._settings.override}, so it builds at once and leaves {left_alone} alone. "
+                f"{self.settings.override}, so it builds at once and leaves {left_alone} alone. "
                 "If the job has changed for good, record that in DBT_RUNNER_DEPLOYED.",
             )
-        if not self._requests.has_caller_completed():
+        if not self.requests.has_caller_completed():
             return self._arrival.wait()
         # A caller whose request is complete needs no trigger: its tables are checked again.
         return self._if_all_there(self._triggers.pending())
 
     def _if_all_there(self, unserved: list[Entry]) -> list[Entry]:
-        return [] if self._requests.awaited(unserved) else unserved
+        return [] if self.requests.awaited(unserved) else unserved
 
     def take_lock(self, seen: list[Entry]) -> None:
-        requests = self._requests
-        self.workers.start_early(self._settings)
-        self._record.note_project(requests.code.fingerprint, self._settings.target)
+        requests = self.requests
+        self.workers.start_early(self.settings)
+        self.record.fingerprint, self.record.target = requests.code.fingerprint, self.settings.target
         # Leaving the work to another run is safe only if a trigger stays behind when that run fails.
-        queue = digest([requests.setup_id, self._settings.run_key]) if seen else None
+        queue = digest([requests.setup_id, self.settings.run_key]) if seen else None
         wanted, wanted_now = self._work_id(seen), lambda: self._work_id(self._triggers.pending())
         self.lock.acquire(queue, wanted, wanted_now, on_wait=self.workers.dismiss)
-        self._record.publish()
+        self.record.publish()
 
     def _work_id(self, triggers: list[Entry]) -> str:
-        return digest([self._requests.of(triggers).id, self._requests.setup_id])
+        return digest([self.requests.of(triggers).id, self.requests.setup_id])
 
     def list_unserved_triggers(self) -> list[Entry] | None:
         """It first finishes what a complete build left: its next markers, and the deletion of its triggers.
@@ -115,23 +74,23 @@ class Run:
         When only some of the job's triggers remain, it gives up the lock and gives None.
         """
         pending = self._triggers.pending()
-        done, leftovers = self._requests.already_served(pending)
+        done, leftovers = self.requests.already_served(pending)
         unserved = _without(pending, leftovers)
         if done and leftovers:
-            self._log.info("trigger", f"Deleting {count(len(leftovers), 'trigger')} that run {done.run_id} served.")
-            is_ours = done.setup == self._requests.setup_id and not unserved
+            self.log.info("trigger", f"Deleting {count(len(leftovers), 'trigger')} that run {done.run_id} served.")
+            is_ours = done.setup == self.requests.setup_id and not unserved
             if is_ours:
-                self._requests.credit_to_caller(done)
+                self.requests.credit_to_caller(done)
             if done.announces and done.request and not set(done.triggers).isdisjoint(leftovers):
-                with contextlib.closing(self._requests.attempts_at(Serving(done.request, []))) as attempts:
+                with contextlib.closing(self.requests.attempts_at(Serving(done.request, []))) as attempts:
                     self._announce(done.announces, attempts, has_news=False)
             self._triggers.consume(leftovers)
             if is_ours:
                 raise self._repeat(done)
         ready = self._if_all_there(unserved)
-        if self._settings.trigger and not (ready or (done and self._requests.has_caller_completed())):
-            if not unserved or self._requests.has_caller_completed():
-                raise Idle(f"No trigger is left at {self._settings.trigger}: another run served it.")
+        if self.settings.trigger and not (ready or (done and self.requests.has_caller_completed())):
+            if not unserved or self.requests.has_caller_completed():
+                raise Idle(f"No trigger is left at {self.settings.trigger}: another run served it.")
             self.workers.dismiss()
             self._release_lock()
             return None
@@ -139,24 +98,24 @@ class Run:
         return ready
 
     def serving(self, pending: list[Entry]) -> Serving:
-        self._requests.read_markers(pending)
+        self.requests.read_markers(pending)
         self._has_triggers = bool(pending)
-        return self._requests.serving(pending)
+        return self.requests.serving(pending)
 
     @contextlib.contextmanager
     def counting_attempt(self, serving: Serving) -> Iterator[Attempts]:
         """Count an attempt, unless the request is held, and save how it ended."""
-        self._services.clock.check_stop()
-        attempts = self._requests.attempts_at(serving)
-        self._record.note_request(self._work_id(serving.triggers))
-        self._meter.add_earlier_attempts(attempts.state.bytes_billed, attempts.state.bytes_billed_is_bound)
-        self._meter.check_budget(self._settings.max_bytes_billed)
-        if self._force:
+        self.services.clock.check_stop()
+        attempts = self.requests.attempts_at(serving)
+        self.record.request = self._work_id(serving.triggers)
+        self.record.meter.add_earlier_attempts(attempts.state.bytes_billed, attempts.state.bytes_billed_is_bound)
+        self.record.meter.check_budget(self.settings.max_bytes_billed)
+        if self.force:
             attempts.forgive()
-        if self._has_triggers and attempts.are_used_up(self._settings.max_attempts):
+        if self._has_triggers and attempts.are_used_up(self.settings.max_attempts):
             raise Held(attempts.held_message)
         try:
-            self._record.enter_in_history()
+            self.record.enter_in_history()
             attempts.begin()
             yield attempts
         except Ending as ending:
@@ -164,40 +123,26 @@ class Run:
                 with allowing(Grace.CLEAN_UP):
                     attempts.end(ending)
             except Ending as trouble:
-                self._log.warning("resume", f"How this attempt ended may not be saved. {trouble}")
+                self.log.warning("resume", f"How this attempt ended may not be saved. {trouble}")
             raise
         finally:
             attempts.close()
 
     def build(self, serving: Serving, attempts: Attempts) -> Serving:
         """Give what it has served, which is all unless a blind append needs some of the triggers set aside."""
-        settings, requests, uris = self._settings, self._requests, self._triggers.uris(serving.triggers)
+        settings, requests, uris = self.settings, self.requests, self._triggers.uris(serving.triggers)
         if self._has_triggers:
             message = f"Serving {count(len(uris), 'trigger')}: {some(uris, 3)}"
-            self._log.info("trigger", message, triggers=uris[:_MOST_LOGGED], request=serving.request.id)
-            self._archive.keep_triggers(requests.of(serving.triggers).id, self._triggers.copies(serving.triggers))
+            self.log.info("trigger", message, triggers=uris[:_MOST_LOGGED], request=serving.request.id)
+            self.archive.keep_triggers(requests.of(serving.triggers).id, self._triggers.copies(serving.triggers))
         if serving.keeps_rows and settings.full_refresh:
-            self._log.warning("trigger", "This build leaves out the full refresh, which the one before it has done.")
+            self.log.warning("trigger", "This build leaves out the full refresh, which the one before it has done.")
             settings = replace(settings, full_refresh=False)
             self.workers.dismiss()
-        cache = ParseCache(settings.project_dir, cache_key(settings, requests.setup), self._store)
-        reporting = self._log, self._record, self._meter, self._archive
-        context = Context(
-            settings,
-            self._services,
-            self._store,
-            *reporting,
-            self.lock,
-            self._hooks,
-            cache,
-            self._ledger,
-            requests,
-            self._force,
-        )
         try:
-            Attempt(context, self.workers.take(settings), serving, attempts).run()
+            Attempt(self, settings, self.workers.take(settings), serving, attempts).run()
         except ServeFirst as first:
-            self._log.info("trigger", "A model has already appended for some of them, so those are finished first.")
+            self.log.info("trigger", "A model has already appended for some of them, so those are finished first.")
             return self.build(requests.setting_aside(serving, first.uris), attempts)
         # Those that lack a feed wait for it, like any that come during a build.
         return replace(serving, set_aside=[]) if self._triggers.missing(serving.set_aside) else serving
@@ -205,27 +150,25 @@ class Run:
     @allowing(Grace.CLEAN_UP)
     def write_next_triggers(self, served: Serving, attempts: Attempts) -> None:
         """Each makes the next job build again, so none is written idly."""
-        settings, record = self._settings, self._record
+        settings, record = self.settings, self.record
         if served.set_aside or not (markers := settings.next_triggers or settings.next_left_alone):
             return
         if settings.next_left_alone or (record.plan and record.plan.is_sampled):
             why = settings.override if settings.next_left_alone else "This run built no real data"
-            self._log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
+            self.log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
             return
         has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
-        self._announce(self._requests.tokens_to_announce(served.triggers), attempts, has_news)
+        self._announce(self.requests.tokens_to_announce(served.triggers), attempts, has_news)
 
     def _announce(self, tokens: list[str], attempts: Attempts, has_news: bool) -> None:
         try:
-            for marker in self._settings.next_triggers:
-                name = self._log.mask.seal(str(marker))
+            for marker in self.settings.next_triggers:
+                name = self.log.mask.seal(str(marker))
                 if has_news or not attempts.was_announced(name):
-                    self._services.next_trigger(marker).write([request_token(name, token) for token in tokens])
-                    self._log.info("trigger", f"Wrote {marker} for the next job.", next_trigger=str(marker))
+                    self.services.next_trigger(marker).write([request_token(name, token) for token in tokens])
+                    self.log.info("trigger", f"Wrote {marker} for the next job.", next_trigger=str(marker))
                 else:
-                    self._log.info(
-                        "trigger", f"This request has already written {marker}, and has built nothing since."
-                    )
+                    self.log.info("trigger", f"This request has already written {marker}, and has built nothing since.")
                 attempts.note_announced(name)
         finally:
             attempts.flush()
@@ -233,8 +176,8 @@ class Run:
     @allowing(Grace.CLEAN_UP)
     def record_success(self, served: Serving) -> None:
         if not served.was_complete:
-            statuses = {node: result["status"] for node, result in self._record.nodes.items() if not is_inlined(result)}
-            self._requests.record_success(served, self._log.mask.keys(statuses))
+            statuses = {node: result["status"] for node, result in self.record.nodes.items() if not is_inlined(result)}
+            self.requests.record_success(served, self.log.mask.keys(statuses))
 
     @allowing(Grace.CLEAN_UP)
     def consume(self, served: Serving) -> None:
@@ -245,15 +188,15 @@ class Run:
     def release(self) -> None:
         """The records go first, since the next run reads them as soon as the claims are gone."""
         try:
-            self._ledger.settle()
+            self.ledger.settle()
         except Ending as trouble:
-            self._log.warning(
+            self.log.warning(
                 "clean_up", f"Some tables may be built again, since their records were not saved. {trouble}"
             )
         finally:
-            self._ledger.close()
+            self.ledger.close()
             self._release_lock()
-            self._hooks.finish()
+            self.hooks.finish()
 
     def _release_lock(self) -> None:
         if not self.lock.lease.holder.jobs:
@@ -261,7 +204,7 @@ class Run:
         self.lock.lease.release()
 
     def success(self) -> Ending:
-        return Succeeded(success_message(self._record.summary(), self._consumed))
+        return Succeeded(success_message(self.record.summary(), self._consumed))
 
 
 def _without(entries: list[Entry], others: list[Entry]) -> list[Entry]:

@@ -12,7 +12,6 @@ from runner.logs import Log
 from runner.outcome import Ending, Outcome, Refused, RunError
 from runner.project.pull_request import Findings
 from runner.reporting.archive import Archive
-from runner.reporting.meter import Meter
 from runner.reporting.record import RunRecord
 from runner.reporting.status import RunStatus
 from runner.run.job import run_job
@@ -37,14 +36,14 @@ def supervise(
 ) -> Ending:
     log.info("run_started", f"dbt-runner {__version__}, run {execution.run_id}", version=__version__)
     # The store comes first, so that a refusal of any other setting can be recorded.
-    store, meter = _open_store(raw, execution, services), Meter()
-    record = RunRecord(store, execution, meter, log.mask, describe_work(raw, execution, log.mask))
+    store = _open_store(raw, execution, services)
+    record = RunRecord(store, execution, log.mask, describe_work(raw, execution, log.mask))
     archive = Archive(store, execution.run_id, log.mask)
     steps: FinalSteps = {}
     extra = {}
     try:
-        run = Run(settings.load(raw, execution), execution, services, store, log, record, meter, archive, force)
-        record.note_lease(run.lock.lease.name)
+        run = Run(settings.load(raw, execution), services, store, log, record, archive, force)
+        record.lease = run.lock.lease.name
         steps["The lock was not released; it expires by itself."] = run.release
         steps["An unused worker was not ended."] = run.workers.dismiss
         ending = run_job(run)
@@ -96,8 +95,8 @@ def _ways_to_tell(
     is_news = ending.outcome not in (Outcome.IDLE, Outcome.BUSY)
     is_awaited = record.is_published or record.execution.on_cloud_run or raw.text("run_key")
     wanted: list[tuple[object, str, Callable[[], None]]] = [
-        (is_news or is_awaited, "The run's status was not saved.", record.flush_status),
-        (is_news, "The run is missing from the history.", record.flush_history),
+        (is_news or is_awaited, "The run's status was not saved.", lambda: record.publish().finish()),
+        (is_news, "The run is missing from the history.", lambda: record.enter_in_history().finish()),
         (record.report_link, "The run's report or artifacts were not saved.", lambda: archive.finish(record)),
         (is_news and store.remembers, "The overview lacks this run until the next one ends.", add_to_overview),
         (is_news and raw.text("webhook"), "No alert was sent.", send_alert),

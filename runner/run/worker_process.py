@@ -14,7 +14,7 @@ from typing import IO
 
 import msgspec
 
-from runner.protocol import Exited, FromWorker, LogLine, ToWorker, Verdict, decode_from_worker, encode
+from runner.protocol import Exited, FromWorker, LogLine, ToWorker, Verdict, decode, encode
 from runner.run.orders import environment_for
 from runner.settings import Settings
 
@@ -103,7 +103,7 @@ class WorkerProcess:
             try:
                 for line in pipe:
                     if line.endswith(b"\n"):  # A kill can cut the last one short.
-                        self._inbox.put(decode_from_worker(line))
+                        self._inbox.put(decode(line, FromWorker))
             except (ValueError, msgspec.ValidationError) as error:
                 self._inbox.put(Verdict("error", f"The worker sent a message that cannot be read: {error}"))
                 self.kill()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from runner.project.node import Relation
+from runner.project.node import Relation, key_of
 from runner.sql import Effects, Name
 from runner.warehouse.base import Description, Warehouse
 
@@ -53,16 +53,10 @@ class StampCache:
     def of(self, relation: Relation) -> Description:
         return self.ask_for([relation])[0].result()
 
-    def counted(self, name: Name) -> Description:
-        return self._warehouse.table(name, count_rows=True)
-
     def forget(self, names: Iterable[Name]) -> None:
-        with self._mutex:
-            for name in names:
-                self._known.pop(Relation(name), None)
-                self._known.pop(Relation(name, True), None)
+        self.forget_keys(key_of(name, is_routine) for name in names for is_routine in (False, True))
 
-    def forget_keys(self, keys: Collection[str]) -> None:
+    def forget_keys(self, keys: Iterable[str]) -> None:
         with self._mutex:
             for key in keys:
                 self._known.pop(self._by_key.get(key, Relation(())), None)

@@ -20,7 +20,8 @@ from runner.protocol import (
     Others,
     Question,
     Renewal,
-    decode_to_worker,
+    ToWorker,
+    decode,
     encode,
 )
 
@@ -79,7 +80,8 @@ class Channel:
     def _listen(self) -> None:
         try:
             for line in self._in:
-                match message := decode_to_worker(line):
+                message: ToWorker = decode(line, ToWorker)
+                match message:
                     case Order():
                         self._hard_stop = message.build.hard_stop if message.build else None
                         self._orders.put(message)

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from runner.sql import Action, effects, whole_name
 from runner.sql.templates import may_be_script, may_have_answer, may_write, words_in
-from runner.worker.ci.guard import CannotSeparate, Territory, sift
+from runner.warehouse.base import Forbidden
+from runner.worker.ci.guard import Territory, sift
 
 seeded = settings(
     max_examples=int(os.environ.get("EXAMPLES", "60")),
@@ -155,5 +156,5 @@ def test_odd_text_never_raises(text, dialect):
     assert words_in(text).rewritten <= words_in(text).written
     assert may_write(text) or not words_in(text).written
     may_have_answer(text), may_be_script(text)
-    with contextlib.suppress(CannotSeparate):
+    with contextlib.suppress(Forbidden):
         sift(text, dialect, Territory(lambda _: False, set(), set()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.cli.doctor import Finding, member_of
 from runner.cli.doctor.storage import check_bucket
-from runner.cli.doctor.warehouse import WarehouseChecks
+from runner.cli.doctor.warehouse import WarehouseChecks, grant_in_sql
 from runner.project.node import Relation
 from runner.protocol import Survey
 from runner.sql import Name, effects
@@ -97,8 +97,7 @@ def _grants(permission: str | None, name: Name, metadata: GoogleMetadata, creden
     if permission not in _ROLES:
         return []
     place = f"TABLE {quoted(name)}" if permission == _LIST_POLICIES else f"SCHEMA {quoted(name[:2])}"
-    sql = f'GRANT `roles/bigquery.{_ROLES[permission]}` ON {place} TO "{member_of(credentials)}"'
-    return [shlex.join(("bq", "query", f"--project_id={name[0]}", "--nouse_legacy_sql", sql))]
+    return [shlex.join(grant_in_sql(_ROLES[permission], place, name[0], member_of(credentials)))]
 
 
 def _buckets_of(name: Name, metadata: GoogleMetadata) -> list[str]:

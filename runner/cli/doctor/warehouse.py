@@ -8,11 +8,16 @@ from runner.cli.doctor import Finding, binding, member_of, problem
 from runner.cli.doctor.storage import check_bucket
 from runner.clock import Clock
 from runner.protocol import BigQueryTarget, SourceTable
-from runner.warehouse.bigquery.client import ApiError, BigQuery
+from runner.warehouse.bigquery.client import ApiError, BigQuery, quoted
+
+
+def grant_in_sql(role: str, place: str, project: str, member: str) -> tuple[str, ...]:
+    sql = f'GRANT `roles/bigquery.{role}` ON {place} TO "{member}"'
+    return "bq", "query", f"--project_id={project}", "--nouse_legacy_sql", sql
 
 
 def _sql_name(*parts: str) -> str:
-    return "`" + ".".join(parts).replace("\\", "\\\\").replace("`", "\\`") + "`"
+    return quoted((".".join(parts),))
 
 
 class WarehouseChecks:
@@ -44,8 +49,7 @@ class WarehouseChecks:
             return {}, error
 
     def _grant(self, role: str, project: str, dataset: str) -> tuple[str, ...]:
-        sql = f'GRANT `roles/bigquery.{role}` ON SCHEMA {_sql_name(project, dataset)} TO "{self._member}"'
-        return "bq", "query", f"--project_id={project}", "--nouse_legacy_sql", sql
+        return grant_in_sql(role, f"SCHEMA {_sql_name(project, dataset)}", project, self._member)
 
     def jobs(self) -> Finding:
         if not (error := self._dry_run("select 1")):

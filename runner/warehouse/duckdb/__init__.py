@@ -15,6 +15,7 @@ from runner.warehouse.base import (
     Connection,
     DatasetLabel,
     Description,
+    Kind,
     Sieve,
     Warehouse,
     digest,
@@ -30,7 +31,6 @@ _TABLE_HEAD = re.compile(r'^(?:"[^"]*"|[^"(])*')
 # Some versions of dbt-duckdb stage a snapshot in the default schema, which is production's.
 _UNPLACED_STAGING = re.compile(r'create\s+table\s+(?="\w+__dbt_tmp\w*"\s)')
 _LABEL = "_dbt_runner"
-_AMBIGUOUS = "is a name that may mean more than one thing"
 
 
 class DuckDbWarehouse(Warehouse):
@@ -55,22 +55,19 @@ class DuckDbWarehouse(Warehouse):
             return name
 
     def table(self, name: Name, count_rows: bool) -> Description:
-        if len(name) != 3:
-            return unknown("table", _AMBIGUOUS)
-        try:
-            with self._cursor() as cursor:
-                return _relation(cursor, folded(name))
-        except self._faults as error:
-            return unknown("table", unchecked(error))
+        return self._describe("table", name, _relation)
 
     def routine(self, name: Name) -> Description:
+        return self._describe("routine", name, _macro)
+
+    def _describe(self, kind: Kind, name: Name, look: Callable[[Any, Name], Description]) -> Description:
         if len(name) != 3:
-            return unknown("routine", _AMBIGUOUS)
+            return unknown(kind, "is a name that may mean more than one thing")
         try:
             with self._cursor() as cursor:
-                return _macro(cursor, folded(name))
+                return look(cursor, folded(name))
         except self._faults as error:
-            return unknown("routine", unchecked(error))
+            return unknown(kind, unchecked(error))
 
     def today(self, zone: str) -> str | None:
         sql = f"select timezone({literal(zone)}, now())::date::varchar" if zone else "select current_date::varchar"

@@ -5,13 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.sql import Action, Name, Statement, effects
+from runner.warehouse.base import Forbidden
 
 _NEEDS_TABLE = ("insert", "update", "delete", "merge", "truncate", "alter")
 _TEMPORARY_PLACES = ((), ("_session",), ("temp",), ("temp", "main"))
-
-
-class CannotSeparate(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -34,12 +31,12 @@ class Sifted:
 def sift(sql: str, dialect: str, territory: Territory) -> Sifted:
     statements = effects(sql, dialect).statements
     if statements is None:
-        raise CannotSeparate("Syntax error: a quote or a comment is not closed.")
+        raise Forbidden("Syntax error: a quote or a comment is not closed.")
     if any(each.advances_sequence for each in statements):
-        raise CannotSeparate("nextval would advance a sequence of production's, so this cannot be checked.")
+        raise Forbidden("nextval would advance a sequence of production's, so this cannot be checked.")
     kept, skipped = [], []
     for statement in statements:
-        if objection := _objection(statement, dialect, territory):
+        if objection := _objection(statement, territory):
             skipped.append(objection)
         else:
             kept.append(statement)
@@ -49,12 +46,12 @@ def sift(sql: str, dialect: str, territory: Territory) -> Sifted:
         return Sifted("\n;".join(each.text for each in kept) or "select 1", skipped)
     # The statements of a script depend on one another, so none can be taken out alone.
     if any(each.action not in (Action.NOTHING, Action.MAKES_TEMPORARY, Action.MAKES_SCHEMA) for each in kept):
-        raise CannotSeparate("This script writes the pull request's tables and may write others, so it cannot be sent.")
+        raise Forbidden("This script writes the pull request's tables and may write others, so it cannot be sent.")
     return Sifted("select 1", ["a script"])
 
 
-def _objection(statement: Statement, dialect: str, territory: Territory) -> str | None:
-    verb, action, name = statement.verb, statement.action, tuple(plain(part, dialect) for part in statement.target)
+def _objection(statement: Statement, territory: Territory) -> str | None:
+    verb, action, name = statement.verb, statement.action, tuple(map(plain, statement.target))
     if action is Action.NOTHING or (action is Action.MAKES_SCHEMA and territory.is_own_dataset(name)):
         return None
     if action in (Action.UNKNOWN, Action.MAKES_SCHEMA) or not name:
@@ -70,11 +67,11 @@ def _objection(statement: Statement, dialect: str, territory: Territory) -> str 
     if verb == "create":
         territory.tables.add((*place[-1:], table))
     if statement.renamed_to:
-        territory.tables.add((*place[-1:], plain(statement.renamed_to[-1], dialect).lower()))
+        territory.tables.add((*place[-1:], plain(statement.renamed_to[-1]).lower()))
     is_there = verb not in _NEEDS_TABLE or (*place[-1:], table) in territory.tables or "__dbt_" in table
     return None if is_there and territory.is_own_dataset(name[:-1]) else f"{verb} {'.'.join(name[-2:])}"
 
 
-def plain(name: str, dialect: str) -> str:
-    """One part of a name as `sift` sees it, in any dialect."""
+def plain(name: str) -> str:
+    """One part of a name as `sift` sees it."""
     return re.sub(r"[^\w.-]", "_", name)

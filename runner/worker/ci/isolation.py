@@ -11,7 +11,7 @@ from runner.project.plan import display_name
 from runner.project.pull_request import LIFETIME_SECONDS, PullRequest
 from runner.sql import Name
 from runner.warehouse.base import DatasetLabel, Forbidden, Sandbox
-from runner.worker.ci.guard import CannotSeparate, Territory, plain, sift
+from runner.worker.ci.guard import Territory, plain, sift
 
 
 def provide(sandbox: Sandbox, request: PullRequest, names: Collection[str]) -> None:
@@ -51,7 +51,7 @@ class WriteGuard:
         self.skipped: dict[str, list[str]] = {}
         self._sandbox = sandbox
         self._dialect = dialect
-        self._databases = "", plain(database, dialect).lower(), database
+        self._databases = "", plain(database).lower(), database
         self._current_node = current_node
         self._datasets: set[str] = set()
         self._tables: set[Name] = set()
@@ -60,7 +60,7 @@ class WriteGuard:
 
     def allow(self, datasets: Iterable[str], tables: Iterable[Name]) -> None:
         self._datasets.update(self._sandbox.fold(tuple(datasets)))
-        self._tables.update((name[-2].lower(), plain(name[-1], self._dialect).lower()) for name in tables)
+        self._tables.update((name[-2].lower(), plain(name[-1]).lower()) for name in tables)
 
     def as_sent(self, compiled: Compiled) -> Compiled:
         """A statement that is never sent is no reason to build again."""
@@ -78,10 +78,7 @@ class WriteGuard:
         node, session = self._current_node(), self._session
         if not self._sandbox.has_sessions or getattr(session, "node", None) != node:
             session.node, session.temporary = node, set()
-        try:
-            sifted = sift(sql, self._dialect, Territory(self._is_own, self._tables, session.temporary))
-        except CannotSeparate as problem:
-            raise Forbidden(str(problem)) from None
+        sifted = sift(sql, self._dialect, Territory(self._is_own, self._tables, session.temporary))
         if sifted.skipped:
             known = self.skipped.setdefault(display_name(node), [])
             known += [each for each in dict.fromkeys(sifted.skipped) if each not in known]

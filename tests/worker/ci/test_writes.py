@@ -1,6 +1,7 @@
 import pytest
 
-from runner.worker.ci.guard import CannotSeparate, Territory, sift
+from runner.warehouse.base import Forbidden
+from runner.worker.ci.guard import Territory, sift
 
 
 def sifted(sql, dialect):
@@ -79,9 +80,9 @@ def test_the_rest_of_a_script_is_sent():
         "(select",
         "commit",
     ]
-    with pytest.raises(CannotSeparate):
+    with pytest.raises(Forbidden):
         sifted("if true then call x(); end if; create table pr.t as select 1", "bigquery")
-    with pytest.raises(CannotSeparate, match="sequence"):
+    with pytest.raises(Forbidden, match="sequence"):
         sifted("create table pr.t as select nextval('ids')", "duckdb")
 
 
