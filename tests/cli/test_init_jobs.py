@@ -43,8 +43,9 @@ def proposed(job):
         for settings in proposal.jobs.values():
             terms = {key: tuple(settings.get(key, "").split()) for key in ("select", "exclude", "upstream_stop")}
             runs.update(list(make_plan(project, Selection(selector=settings.get("selector"), **terms)).parents))
-        assert {runs[node] for node in blind} <= {1}
-        assert all(display_name(node) in notes.partition("No job runs")[2] for node in manifest.nodes - runs.keys())
+        assert {runs[node] for node in blind} <= {0, 1}
+        left = {*tables, *filter(is_test, manifest.nodes)} - runs.keys()
+        assert [node for node in left if display_name(node) not in notes.partition("No job runs")[2]] == []
         return proposal.jobs, notes
 
     def proposed(models, files=(), **selectors):
@@ -110,14 +111,23 @@ def test_a_selector_of_all_else_is_a_boundary_in_terms_that_name_no_more(propose
     assert "hourly reads 4 tables (a, b, orders, snap) as last built by nightly" in notes
 
 
+def test_a_stop_can_be_one_version_of_a_model(proposed):
+    versions = {"models/v.yml": "models: [{name: v, versions: [v: 1, v: 2]}]"}
+
+    jobs, _ = proposed({"fast": model("hourly", "v"), "v_v1": model(), "v_v2": model("x")}, versions, daily="tag:x")
+
+    assert jobs["hourly"]["upstream_stop"].endswith(".v.v2,file:v_v2.sql")
+
+
 def test_each_blind_append_has_one_job_and_no_job_is_refused_for_it(proposed):
-    models = {"events": model("hourly", config=APPEND), "both": model("hourly daily", config=APPEND)}
-    models |= {"untagged": model(config=APPEND), "mart": model("daily", "events both untagged")}
+    models = {"events": model("hourly", config=APPEND), "both": model("hourly daily", "early", APPEND)}
+    models |= {"early": model("hourly", config=APPEND)}
+    models |= {"untagged": model(config=APPEND), "mart": model("daily", "events untagged")}
 
     jobs, notes = proposed(models)
 
     assert jobs["daily"] == {
-        **{"select": "tag:daily", "exclude": "both", "upstream_stop": "events untagged"},
+        **{"select": "tag:daily", "exclude": "both", "upstream_stop": "events untagged early"},
         "schedule": "15 7 * * *",
     }
     assert jobs["rest"] == {"select": "untagged", "schedule": "0 6 * * *"} and "daily excludes 1 table (both)" in notes
@@ -146,6 +156,21 @@ def test_a_test_across_two_jobs_runs_in_the_last(proposed):
 
     assert without_times(jobs)["rest"] == {"select": "across", "upstream_stop": "tag:weekly"}
     assert "No schedule reaches 1 test (across)" in notes
+
+
+def test_the_last_job_names_a_test_that_its_stop_would_take_away(proposed):
+    models = {"a": model("weekly"), "b": model("", "a"), "c": model("monthly"), "report": model("", "b c")}
+    tests = {"tests/across.sql": "select 1 from {{ ref('a') }}, {{ ref('c') }}"}
+
+    jobs, _ = proposed(models, tests)
+
+    assert jobs["rest"]["select"].split()[-1] == "across"
+
+
+def test_a_selector_that_excludes_all_it_selects_gets_no_job(proposed):
+    jobs, notes = proposed({"a": model("weekly"), "b": model("x", "a")}, hourly=all_but("tag:x", "tag:x"))
+
+    assert list(jobs) == ["weekly", "rest"] and "cannot plan hourly" in notes
 
 
 def test_what_the_default_selector_leaves_out_is_named(proposed):

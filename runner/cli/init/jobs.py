@@ -48,7 +48,7 @@ class Node(Protocol):
 @dataclass(frozen=True)
 class Graph:
     nodes: Mapping[str, Node]
-    # The models, seeds and snapshots that are stored.
+    # The models, seeds, snapshots and functions that are stored.
     tables: set[str]
     blind_appends: set[str]
     parents: Mapping[str, list[str]]
@@ -110,10 +110,13 @@ class _Proposer:
 
     def _try(self, schedule: Schedule, selection: Selection, label: str = "") -> _Job | None:
         try:
-            return _Job(schedule, selection, self._plan(selection))
+            if (job := _Job(schedule, selection, self._plan(selection))).named:
+                return job
+            cause = "All that it selects is also excluded."
         except Refused as refusal:
-            self._notes += [f"init cannot plan {label}, and proposes no job for it: {refusal}"] * bool(label)
-            return None
+            cause = str(refusal)
+        self._notes += [f"init cannot plan {label}, and proposes no job for it: {cause}"] * bool(label)
+        return None
 
     def _scheduled(self) -> dict[str, _Job]:
         """Fastest first, and with no boundary yet. A blind append goes to the first job that names it."""
@@ -129,9 +132,8 @@ class _Proposer:
             if not (job := self._try(schedule, selection, name)):
                 continue
             # A selector for the same schedule may be how a tag's nodes are built.
-            if selection.select and any(
-                each.schedule == schedule and job.named <= each.named for each in jobs.values()
-            ):
+            peers = [other for other in jobs.values() if other.schedule == schedule]
+            if selection.select and job.named <= _named(peers):
                 continue
             if taken := job.named & graph.blind_appends & _named(jobs.values()):
                 job = self._try(schedule, replace(selection, exclude=self._terms(taken, taken)), name)
@@ -149,8 +151,13 @@ class _Proposer:
         # A slower job's tags are listed even if nothing meets them yet, so that they hold for new models.
         tags = [other for other in slower if other.selection.select]
         stop = (*(term for other in tags for term in other.selection.select), *self._terms(met - _named(tags), foreign))
-        selection = replace(job.selection, upstream_stop=stop)
-        return _Job(job.schedule, selection, self._plan(selection)) if stop else job
+        job = self._stopping(job, stop)
+        # The ancestors of an excluded node are planned too, though no named node may lead to them.
+        return self._stopping(job, self._terms(_planned([job]) & foreign, foreign))
+
+    def _stopping(self, job: _Job, terms: tuple[str, ...]) -> _Job:
+        selection = replace(job.selection, upstream_stop=job.selection.upstream_stop + terms)
+        return _Job(job.schedule, selection, self._plan(selection)) if terms else job
 
     def _rest(self, left: set[str], jobs: list[_Job]) -> _Job | None:
         """An exclusion takes in new models too, but drops each test that reads an excluded one."""
@@ -167,7 +174,8 @@ class _Proposer:
             if missing := nodes - _planned([rest]):
                 select = (*(rest.selection.select if rest else ()), *self._terms(missing, left))
                 rest = self._try(_REST, Selection(select), "the nodes that have no schedule")
-        return rest and self._bounded(rest, jobs)
+                rest = rest and self._bounded(rest, jobs)
+        return rest
 
     def _terms(self, nodes: set[str], allowed: set[str]) -> tuple[str, ...]:
         """Terms for `nodes` that name no table outside `allowed`: whole tags and folders, then single nodes."""
@@ -175,19 +183,19 @@ class _Proposer:
         for unique_id, node in self._graph.nodes.items():
             # dbt matches the start of a node's path, with or without the package, and its bare name.
             paths = [".".join(node.fqn[start:end]) for start in (0, 1) for end in range(start + 1, len(node.fqn) + 1)]
-            paths = [
-                path for path in (*paths, display_name(unique_id).partition(".")[0]) if re.fullmatch(r"[\w.-]+", path)
-            ]
-            for term in (*(f"fqn:{path}" for path in paths), *(_term("tag", tag) for tag in node.tags)):
+            paths.append(display_name(unique_id).partition(".")[0])
+            folders = [f"fqn:{path}" for path in paths if re.fullmatch(r"[\w.-]+", path)]
+            for term in (*folders, *(_term("tag", tag) for tag in node.tags)):
                 groups[term].add(unique_id)
         for term, members in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])):
             if len(members & left) > 1 and members & self._graph.tables <= allowed:
                 terms.append(term)
                 left -= members
         words = Counter(word for node in self._graph.nodes.values() for word in set(node.fqn))
-        for node in map(self._graph.nodes.__getitem__, sorted(left)):
+        for unique_id in sorted(left):
+            node, name = self._graph.nodes[unique_id], display_name(unique_id)
             exact = f"{_term('fqn', '.'.join(node.fqn))},{_term('file', PurePath(node.original_file_path).name)}"
-            terms.append(node.fqn[-1] if words[node.fqn[-1]] == 1 and node.fqn[-1].isidentifier() else exact)
+            terms.append(name if words[name] == 1 and name.isidentifier() else exact)
         return tuple(terms)
 
     def _crons(self, jobs: dict[str, _Job]) -> dict[str, str]:

@@ -75,6 +75,8 @@ class _Manifest(msgspec.Struct):
     selectors: dict[str, object]
     parent_map: dict[str, list[str]]
     child_map: dict[str, list[str]]
+    # Since dbt 1.11.
+    functions: dict[str, _Node] = {}
 
 
 class _Planner(Inspection):
@@ -118,7 +120,7 @@ def survey(repository: Repository, project: str, dataset: str) -> Survey:
         blind = set(planner.ask(Selection()).blind_appends)
         manifest = msgspec.json.decode(planner.worker.take_file("target/manifest.json") or b"", type=_Manifest)
         # Another project's model, which a plugin has put here, has no file. It is read like a source.
-        nodes = {name: node for name, node in manifest.nodes.items() if node.original_file_path}
+        nodes = {name: node for name, node in (manifest.nodes | manifest.functions).items() if node.original_file_path}
         tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
         graph = Graph(nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors))
         found.proposal = propose(graph, lambda selection: planner.ask(selection).plan or Plan([]))
