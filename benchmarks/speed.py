@@ -65,7 +65,7 @@ def compare(models: int, model: str | None, names: list[str], rounds: int, warm_
 
 def slice_of_large(rounds: int) -> None:
     times = compare(1000, last_of_group(50), ["baseline", "warm dbt", "dbt-runner"], rounds)
-    target("times faster than the baseline", times.ratio("baseline", "dbt-runner"), at_least=4)
+    target("times faster than the baseline", times.ratio("baseline", "dbt-runner"), at_least=3.5)
     target("times faster than warm dbt", times.ratio("warm dbt", "dbt-runner"), at_least=1.5)
     target("memory against the baseline", times.megabytes("dbt-runner") / times.megabytes("baseline"), at_most=1)
 

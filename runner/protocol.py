@@ -322,7 +322,7 @@ class Verdict(Message):
     trouble: Literal["refused", "error", "out_of_memory"] | None = None
     message: str = ""
     # For a parse that failed at `prepare`: what the job may have that would let it succeed.
-    doubt: Literal["values", "surroundings"] | None = None
+    doubt: Literal["values", "environment"] | None = None
     plan: Plan | None = None
     survey: Survey | None = None
     has_python_models: bool = False

@@ -144,8 +144,9 @@ class Run(Context):
         except ServeFirst as first:
             self.log.info("trigger", "A model has already appended for some of them, so those are finished first.")
             return self.build(requests.setting_aside(serving, first.uris), attempts)
-        # Those that lack a feed wait for it, like any that come during a build.
-        return replace(serving, set_aside=[]) if self._triggers.missing(serving.set_aside) else serving
+        # Those that now lack a feed wait for it, like any that come during a build.
+        missing, later = self._triggers.missing, serving.set_aside
+        return replace(serving, set_aside=[]) if missing(later) and not missing(serving.triggers + later) else serving
 
     @allowing(Grace.CLEAN_UP)
     def write_next_triggers(self, served: Serving, attempts: Attempts) -> None:

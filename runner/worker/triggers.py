@@ -34,12 +34,16 @@ class TriggerFlow:
     def is_fed(self, unique_id: str) -> bool:
         """The list may reach it other than by `env_var` as it is compiled, so that it cannot be shown a shorter one."""
         specs, is_python = self._engine.specs, self._engine.project.nodes[unique_id].is_python
-        # `config()` can build a hook from the list when the project is parsed.
         return bool(self._order.triggers) and (
             self._may_reach_any_table
             or specs.holds_triggers(unique_id)
-            or (specs.may_read_triggers(unique_id) and (is_python or bool(self._engine.templates(unique_id).around)))
+            or (specs.may_read_triggers(unique_id) and (is_python or self._has_computed_hook(unique_id)))
         )
+
+    def _has_computed_hook(self, unique_id: str) -> bool:
+        """`config()` can build one from the list when the project is parsed."""
+        templates = self._engine.templates(unique_id)
+        return any(hook not in templates.sql for hook in templates.around)
 
     def with_readers(self, plan: Plan) -> Plan:
         if not self._order.triggers:

@@ -71,7 +71,7 @@ _NOT_FOUND = ("does not have a target named", "Could not find adapter type", "Co
 def diagnose(refusal: Verdict, chain: list[BaseException], order: Order) -> Verdict:
     """`chain` is the error and its causes. The verdict gets no `doubt` if no job could parse the project.
 
-    It is `values` if other values of the project's variables could help, and `surroundings` if the profile, a
+    It is `values` if other values of the project's variables could help, and `environment` if the profile, a
     plugin or a variable that the project does not name outright could.
     """
     error = chain[0]
@@ -85,7 +85,7 @@ def diagnose(refusal: Verdict, chain: list[BaseException], order: Order) -> Verd
     in_profile_or_plugin = modules & {"dbt.config.profile", "dbt.plugins.manager"}
     has_plugin = plugins.PLUGIN_MANAGER and plugins.PLUGIN_MANAGER.hooks
     lacking = in_profile_or_plugin or has_plugin or "Env var required but not provided" in str(error)
-    return replace(refusal, doubt="surroundings" if lacking else "values")
+    return replace(refusal, doubt="environment" if lacking else "values")
 
 
 def _is_computed(order: Order) -> bool:
