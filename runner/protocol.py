@@ -74,7 +74,6 @@ class BuildOrder(msgspec.Struct, frozen=True):
     caller: list[str]
     # The vars in which the run differs from its job.
     one_off_vars: list[str]
-    vars: list[str]
     request: str
     attempt: int
     first_attempt_at: float

@@ -13,6 +13,8 @@ Tokens = dict[str, list[str]]
 CALLERS = "callers"
 # The first letter of a token that stands for an earlier job's request. Unlike an upload, that can come twice.
 ANNOUNCED = "r"
+# That of a token which only says that tables were built again for such a request.
+REBUILT = "n"
 
 
 def digest(value: object) -> str:
@@ -77,7 +79,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # It was built with vars that are not its job's.
+    # It is a backfill, a sample or a stand-in, and so does not show that its job has nothing left to do.
     is_one_off: bool = False
 
 
@@ -114,7 +116,7 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     batches: Batches | None = None
     # An earlier record was damaged, and what it owed is not known.
     is_damaged: bool = False
-    # The runner made it unasked, as a sample or with borrowed vars. Its first real build must start from nothing.
+    # The runner made it unasked, as a sample or a stand-in. Its first real build must start from nothing.
     is_sample: bool = False
     # That was at a boundary, for a job's own run, and such jobs may read it until then.
     is_stand_in: bool = False

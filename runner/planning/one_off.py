@@ -16,6 +16,7 @@ _ANY = re.compile(
     r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
+_DOTTED = re.compile(r"""(\b\w++|\})[`"]?\.(?=[`"]?(\w+))""")
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
 _FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
 # What any later statement may use without naming a table.
@@ -31,30 +32,40 @@ def reached_by_vars(
     plan: Plan, names: Collection[str], code_of: Callable[[str], str], tables: Mapping[str, Name], hooks: Iterable[str]
 ) -> dict[str, set[str]]:
     """For each planned node whose rows may depend on some of these vars: which. `hooks` run before the nodes."""
-    # By a table's word, the vars that may have shaped it.
+    # By a table's word or dotted name, the vars that may have shaped it.
     carried, everywhere = defaultdict[str, set[str]](set), set[str]()
     for hook in hooks:
         read, words = vars_read(hook, names), words_in(hook)
-        everywhere |= read if words.rewrites_any or _DEFINITION.search(hook) else set()
+        # A view outside the project can hide who reads what a hook has set up.
+        if words.rewrites_any or words.written - words.inserted or _DEFINITION.search(hook):
+            everywhere |= read
         for word in words.written:
             carried[word.rpartition("__")[2]] |= read
     codes = {node.unique_id: code_of(node.unique_id) for node in plan.nodes if not is_test(node.unique_id)}
     reached = {node: vars_read(code, names) | everywhere for node, code in codes.items()}
-    words_of, has_grown = {node: words_in(code) for node, code in codes.items()}, True
+    reads, writes, parents, has_grown = {}, {}, plan.parents, True
+    for node, code in codes.items():
+        words, (*_, dataset, table) = words_in(code), ("", "", *tables.get(node, ()))
+        reads[node] = {word.rpartition("__")[2] for word in words.read} | set(
+            map(".".join, _DOTTED.findall(code.lower()))
+        )
+        writes[node] = {word.rpartition("__")[2] for word in words.written} | {
+            f"{dataset}.{table}".lower(),
+            f"}}.{table}".lower(),
+        }
     # A node that reads a table by its name can come before the one that writes it.
     while has_grown:
         before = sum(map(len, carried.values()))
-        for node, words in words_of.items():
-            reached[node].update(*(reached.get(parent, ()) for parent in plan.parents[node]))
-            reached[node].update(*(carried[word.rpartition("__")[2]] for word in words.read))
-            for word in (*words.written, *tables.get(node, ())[-1:]):
-                carried[word.lower().rpartition("__")[2]] |= reached[node]
+        for node, found in reached.items():
+            found.update(*(reached.get(each, ()) for each in parents[node]), *(carried[each] for each in reads[node]))
+            for each in writes[node]:
+                carried[each] |= found
         has_grown = sum(map(len, carried.values())) > before
     return {node: found for node, found in reached.items() if found}
 
 
 def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
-    """`existing` are the added ancestors that one-off vars reach, and that have a table or would keep the history."""
+    """`existing` are the added ancestors that one-off vars reach, and that already have a table."""
     if existing:
         tables, names = sorted(map(display_name, existing)), sorted(set().union(*existing.values()))
         raise Refused(

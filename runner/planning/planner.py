@@ -183,6 +183,8 @@ def _with_upstream(
 ) -> set[str]:
     lineage = _lineage(project, selected, stops)
     added = lineage - selected - spared - stops
+    # A table at the boundary may lag, so a test that compares an ancestor with it could fail for nothing.
+    lineage -= stops
     tests = {
         unique_id
         for unique_id, node in project.nodes.items()

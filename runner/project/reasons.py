@@ -62,6 +62,10 @@ class Why(Enum):
         "This model only appends, and has already done so for this run key with other vars. To append again, use "
         "another run key. To keep the table as it is, use the earlier vars."
     )
+    SAMPLE_IN_DOUBT = (
+        "A run was killed while it made a sample or a stand-in for this table, and a table is there now. If it is what "
+        "that run left, drop it. If its rows are real, keep them with `dbt-runner build --force --select NAME`."
+    )
     BATCHES_IN_DOUBT = (
         "The record of this model's missing batches is damaged, so days may be missing from its table. Fill them "
         "with --event-time-start and --event-time-end, or accept it with `dbt-runner build --force`."

@@ -14,17 +14,19 @@ def is_blind(
     """
 
     def statements(texts: Iterable[str]) -> list[Statement]:
-        return [each for sql in texts for each in effects(sql, dialect).statements or ()]
+        found = (each for sql in texts for each in effects(sql, dialect).statements or ())
+        return [each for each in found if not each.is_housekeeping]
 
     def filters(found: list[Statement]) -> set[Name]:
         return {whole_name(name, home, dialect) for each in found for name in each.filters}
 
     def targets(found: list[Statement], *actions: Action) -> set[Name]:
-        return {whole_name(each.target, home, dialect) for each in found if each.action in actions}
+        return {whole_name(name, home, dialect) for each in found for action, name in each.writes if action in actions}
 
     own, before, after = whole_name(table, home, dialect), statements(first), [statements([sql]) for sql in last]
-    # A post-hook may keep the watermark in another table.
-    marks = {own}.union(*(targets(hook, Action.ADDS, Action.CHANGES, Action.CLEARS) for hook in after))
+    # A post-hook may keep the watermark in another table, but not in one that a pre-hook makes anew.
+    marks = targets([each for hook in after for each in hook], Action.ADDS, Action.CHANGES, Action.CLEARS)
+    marks = {own} | (marks - targets(before, Action.CLEARS))
     if marks & filters(before) or any(each.uses_last_partition for each in before):
         return False
     # Afterwards, only a hook that compares the table with itself can be taking out doubles.

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from dataclasses import replace as amend
+from enum import Enum, auto
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -17,6 +18,15 @@ from runner.records import CALLERS, Appends, Batch, Batches, Built, TableRecord,
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide, retry_obstacle
 from runner.warehouse.base import Description
+
+
+class Leaves(Enum):
+    """What a build makes. All but a table are replaced by their own job's first build."""
+
+    TABLE = auto()
+    # Made for a job that stops at it, which goes on reading it.
+    STAND_IN = auto()
+    SAMPLE = auto()
 
 
 @dataclass(frozen=True)
@@ -33,15 +43,16 @@ class NodeState:
     parent_revisions: str
     # A `state:` term found that something else has written its table.
     is_modified: bool
-    # What this run builds of it is no real table.
-    leaves_sample: bool
-    # It is another job's, and is built only because it has no real table.
-    is_stop: bool
-    # The run has --empty or --sample.
-    is_sampled: bool
+    leaves: Leaves
+    # It gets one-off vars or a backfill's window.
+    is_one_off: bool
     # Its table as it is at the time of the call: by its stamp, and with all of its rows counted.
     describe: Callable[[], Description]
     count: Callable[[], Description]
+
+    @property
+    def leaves_sample(self) -> bool:
+        return self.leaves is not Leaves.TABLE
 
 
 class Rule:
@@ -67,7 +78,7 @@ class Rule:
         state, decision = self.state, self.judge(seen)
         if decision.reuses:
             return self._renewing(decision)
-        if state.leaves_sample or state.is_stop:
+        if state.leaves_sample:
             # Until it is whole, no one may take it for a table that its own job has built.
             return amend(decision, mark=TableRecord(is_dirty=True, is_sample=True))
         # A record that is missing or dirty already says to build.
@@ -100,22 +111,20 @@ class Rule:
             attempt=state.order.attempt,
             run_id=state.order.run_id,
             at=round(time.time(), 3),
-            is_one_off=bool(state.order.one_off_vars) or state.leaves_sample,
+            is_one_off=state.is_one_off or state.leaves_sample,
         )
 
     def paid(self, batch: Batch) -> TableRecord:
         raise NotImplementedError
 
     def failed(self, table: TableRecord, seen: Observation) -> TableRecord:
-        if not (self.state.leaves_sample or self.state.is_stop):
+        if not self.state.leaves_sample:
             return table
         # Its table may be there all the same, and only its stamp can show later that it is still the sample.
         return replace(table, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
 
     def completed(self, table: TableRecord, built: Built) -> TableRecord:
-        state = self.state
-        is_stand_in = state.leaves_sample and state.is_stop and not (state.order.one_off_vars or state.is_sampled)
-        return TableRecord(built, is_sample=state.leaves_sample, is_stand_in=is_stand_in)
+        return TableRecord(built, is_sample=self.state.leaves_sample, is_stand_in=self.state.leaves is Leaves.STAND_IN)
 
 
 class AppendRule(Rule):
@@ -204,6 +213,10 @@ class AppendRule(Rule):
 class BatchRule(Rule):
     """For a microbatch model, whose record says which batches its table is still owed."""
 
+    def __init__(self, state: NodeState, is_sampled: bool) -> None:
+        super().__init__(state)
+        self._is_sampled = is_sampled
+
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
         table, request, decision = self.state.table, self.state.request, self.judge(seen)
         if table.is_damaged and not (compiled.replaces or compiled.backfill or self.state.order.force):
@@ -215,7 +228,7 @@ class BatchRule(Rule):
         is_same_work = begun and table.batches and (begun.request, begun.mode) == (request.id, seen.mode)
         if is_same_work and table.batches:
             window.update(table.batches.window)
-        due = window if compiled.replaces or self.state.is_sampled else window | owed
+        due = window if compiled.replaces or self._is_sampled else window | owed
         if begun and is_same_work and owed and not retry_obstacle(begun, seen, request):
             due = due if self.state.describe().kind == "missing" else owed
         reason = decision.reason
@@ -223,15 +236,14 @@ class BatchRule(Rule):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         self._is_partial = not due >= window
         # A sample pays no debt.
-        self._kept = owed if self.state.is_sampled else set()
+        self._kept = owed if self._is_sampled else set()
         self._owed, self._window = due | self._kept, sorted(window | due)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
         return Decision(Action.BUILD, reason, self._record(), batches=sorted(due), keeps_rows=self._is_partial)
 
     def _record(self) -> TableRecord:
         batches = Batches(self._window, sorted(self._owed))
-        is_sample = self.state.leaves_sample or self.state.is_stop
-        return TableRecord(self._begun, is_dirty=True, batches=batches, is_sample=is_sample)
+        return TableRecord(self._begun, is_dirty=True, batches=batches, is_sample=self.state.leaves_sample)
 
     def paid(self, batch: Batch) -> TableRecord:
         self._owed -= {batch} - self._kept

@@ -120,7 +120,6 @@ class Attempt(Conversation):
             pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
             one_off_vars=list(context.settings.override.vars),
-            vars=list(context.settings.vars),
             request=self._attempts.request_id,
             attempt=state.begun,
             first_attempt_at=state.started_at,

@@ -12,7 +12,7 @@ from runner.logs import Log
 from runner.migrate.stores import Migration
 from runner.outcome import Refused
 from runner.project.fingerprint import Code
-from runner.records import ANNOUNCED, Tokens, digest, request_token
+from runner.records import ANNOUNCED, REBUILT, Tokens, digest, request_token
 from runner.run.services import Services
 from runner.settings import Settings
 from runner.settings.options import RawSettings
@@ -150,7 +150,8 @@ class Requests:
     def tokens_by_uri(self, triggers: list[Entry]) -> dict[str, list[str]]:
         """What a blind append knows each trigger by: its upload, or the requests that it announces."""
         own = ((self.triggers.uri(entry), self.triggers.token(entry)) for entry in triggers)
-        return {uri: self._announcements.get(token, [token]) for uri, token in own}
+        listed = ((uri, self._announcements.get(token, [token])) for uri, token in own)
+        return {uri: [token for token in tokens if not token.startswith(REBUILT)] for uri, tokens in listed}
 
     def tokens_of(self, triggers: list[Entry]) -> Tokens:
         tokens = [token for each in self.tokens_by_uri(triggers).values() for token in each]
@@ -162,7 +163,9 @@ class Requests:
         job = self._origin, self.setup.selection, self.setup.vars
         passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
         others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
-        return [request_token(job, each) for each in (*passed_on, others) if each]
+        heard = (token for entry in triggers for token in self._announcements.get(self.triggers.token(entry), ()))
+        rebuilt = [token for token in heard if token.startswith(REBUILT)][-1:]
+        return [*(request_token(job, each) for each in (*passed_on, others) if each), *rebuilt]
 
     @property
     def _origin(self) -> str | None:

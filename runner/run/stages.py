@@ -8,7 +8,7 @@ from runner.clock import Grace, allowing
 from runner.outcome import Busy, Ending, Held, Idle, Succeeded
 from runner.phrases import count, some
 from runner.project.plan import has_run, is_inlined, kind_of
-from runner.records import digest, request_token
+from runner.records import REBUILT, digest
 from runner.reporting.node_log import success_message
 from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
@@ -159,14 +159,18 @@ class Run(Context):
             self.log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
             return
         has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
-        self._announce(self.requests.tokens_to_announce(served.triggers), attempts, has_news)
+        # To a job with several feeds that is a new arrival, though its appends have nothing to add.
+        rebuilt = [REBUILT + record.execution.token] if has_news and served.was_complete else []
+        self._announce([*self.requests.tokens_to_announce(served.triggers), *rebuilt], attempts, has_news)
 
     def _announce(self, tokens: list[str], attempts: Attempts, has_news: bool) -> None:
         try:
             for marker in self.settings.next_triggers:
                 name = self.log.mask.seal(str(marker))
                 if has_news or not attempts.was_announced(name):
-                    self.services.next_trigger(marker).write([request_token(name, token) for token in tokens])
+                    self.services.next_trigger(marker).write(
+                        [token[0] + digest([name, token])[:15] for token in tokens]
+                    )
                     self.log.info("trigger", f"Wrote {marker} for the next job.", next_trigger=str(marker))
                 else:
                     self.log.info("trigger", f"This request has already written {marker}, and has built nothing since.")

@@ -10,6 +10,7 @@ from runner.reporting.history import listing, read_entries
 from runner.reporting.status import run_file
 from runner.run.services import Services
 from runner.settings import Settings
+from runner.settings.work import ONE_OFF
 from runner.store import Store
 from runner.store.location import Location
 
@@ -29,7 +30,8 @@ def state_arguments(settings: Settings, services: Services, give_file: Callable[
 def _latest_artifacts(store: Store, flag: str, location: Location) -> dict[str, bytes]:
     for entry in itertools.islice(listing(store), _MOST_RUNS):
         run = read_entries(store, [entry.name]).get(entry.name)
-        if run and run.outcome == "succeeded" and run.report:
+        # A run with another target has its tables elsewhere.
+        if run and run.outcome == "succeeded" and run.report and ONE_OFF not in (run.work or "").split(", "):
             found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
             if found[ARTIFACTS[0]]:
                 return {name: stored.data for name, stored in found.items() if stored}

@@ -103,7 +103,9 @@ def _text(value: object) -> object:
 
 def _has_other_profile(raw: RawSettings) -> bool:
     variables, project = RawSettings({}, raw.env), raw.get("project_dir", Path.cwd())
-    has_other_folder = raw.get("profiles_dir", project) != variables.get("profiles_dir", project)
+    # Without a whole record, the flag may well be how the job itself finds its profile.
+    folders = {each.get("profiles_dir", project) for each in (raw, variables) if "target" in raw.get("deployed", {})}
+    has_other_folder = len(folders) > 1
     return has_other_folder or value_of("--profile", raw) != value_of("--profile", variables)
 
 

@@ -9,6 +9,7 @@ from runner.settings.job import filters_of, has_other_values
 from runner.settings.options import OPTIONS, RawSettings
 from runner.settings.steps import step_alone
 
+ONE_OFF = "one-off"
 _LONGEST = 120
 _SELECTING = {each for name in ("select", "exclude", "selector", "nodes") for each in OPTIONS[name].variables}
 
@@ -44,7 +45,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     head = chosen if raw.command == "build" else ["dbt", command_of(raw), *chosen]
     parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
     parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
-    parts += ["one-off"] * is_one_off
+    parts += [ONE_OFF] * is_one_off
     parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
     text: str = mask(", ".join(parts)).encode(errors="replace").decode()
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"

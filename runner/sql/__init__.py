@@ -35,6 +35,8 @@ class Statement:
     advances_sequence: bool = False
     # It uses the variable that dbt-bigquery declares from the model's own table.
     uses_last_partition: bool = False
+    # What it is seen to write, even if `action` is not known.
+    writes: set[tuple[Action, Name]] = field(default_factory=set)
     # The tables that are seen to have a say in which rows it gives or changes.
     filters: set[Name] = field(default_factory=set)
     # The tables of which it takes more than a greatest or a least value.
@@ -78,5 +80,7 @@ def effects(sql: str, dialect: str, audit_columns: Collection[str] = (), run_val
 
 def whole_name(name: Name, home: Name, dialect: str) -> Name:
     """Equal for two spellings of one table. `home` is the database and the schema that a short name leaves out."""
+    # DuckDB looks in `main`, whatever the profile's schema is.
+    home = (home[0], "main") if dialect == "duckdb" else home
     database, *rest = (part or "" for part in (*home[: max(3 - len(name), 0)], *name))
     return (database.lower(), *(rest if dialect == "bigquery" else map(str.lower, rest)))

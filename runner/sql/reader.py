@@ -24,7 +24,7 @@ _ROUTINE_KINDS = ("FUNCTION", "MACRO")
 _FILE = re.compile(r"/|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|avro|gz|zst|db|duckdb)$", re.IGNORECASE)
 _EXPIRY = re.compile(r"expiration|staleness", re.IGNORECASE)
 _RUN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
-_READ = re.compile(rf"(?i)\b(?:(?P<clause>select|where)\b|(?:from|join|using|table|copy)\s+(?!files\s*\(){NAME})")
+_READ = re.compile(rf"(?i)[()]|\b(?:(?:from|join|using|table|copy)\s+(?!files\s*\(){NAME}|(?:select|from|where)\b)")
 _UNREADABLE = "has SQL that the runner cannot follow"
 
 # sqlglot's warnings quote the SQL, which can hold a secret.
@@ -98,6 +98,7 @@ class Reader:
 
     def _write(self, name: Name, action: Action) -> None:
         (self._inserts if action is Action.ADDS else self._rewrites).add(name)
+        self._statement.writes.add((action, name))
 
     def _read_statement(self, tokens: list[Token]) -> exp.Expr | None:
         statement, tree = self._statement, None
@@ -133,17 +134,18 @@ class Reader:
         code = code_of(text)
         is_clock = not (vocabulary.CLOCKS | {"current_date"}).isdisjoint(re.findall(r"\w+", code.lower()))
         self._causes.append(_Cause(_UNREADABLE, is_clock, is_opaque=True))
-        written, clauses = set(), []
+        written, depth, is_in_output = set(), 0, False
         for action, found in writes_in(code):
             self._write(name(found), action)
             written.add(found.start("name"))
         for found in _READ.finditer(code):
-            if found["clause"]:
-                clauses.append(found["clause"].lower())
-            elif found.start("name") not in written:
+            depth += (found[0] == "(") - (found[0] == ")")
+            if depth == 0 and found[0] != ")":
+                is_in_output = found[0].lower() == "select"
+            if found["name"] and found.start("name") not in written:
                 self._tables.add(name(found))
-                # A subquery in a condition is plain to see, and a dotted name is no common table's.
-                if clauses[-2:] == ["where", "select"] and len(name(found)) > 1:
+                # A dotted name is no common table's, and a subquery among the output columns keeps no row out.
+                if len(name(found)) > 1 and not is_in_output:
                     self._statement.filters.add(name(found))
 
     def _forgive(self, audit: AuditColumns, declared: set[str]) -> frozenset[str]:
@@ -217,7 +219,9 @@ class Reader:
             self._known_function(node)
         elif isinstance(node, exp.Property) and _EXPIRY.search(node.name):
             self._impure("sets an expiry or a staleness")
-        elif isinstance(node, exp.DataType) and node.this is exp.DataType.Type.USERDEFINED:
+        elif (isinstance(node, exp.DataType) and node.this is exp.DataType.Type.USERDEFINED) or (
+            isinstance(node.parent, exp.Pivot) and node.args.get("field")
+        ):
             self._impure("uses a type that is defined elsewhere")
 
     def _column(self, column: exp.Column) -> None:
@@ -335,5 +339,6 @@ def _only_reports(table: exp.Table) -> bool:
     if not isinstance(top, exp.Select):
         return isinstance(table.parent, exp.Clone | exp.LikeProperty | exp.Schema | exp.Reference)
     if clause is table.parent and sum(map(bool, top.args.values())) == 2:
-        return all(isinstance(item.unalias(), exp.Count) and item.find(exp.Star) for item in top.expressions)
-    return clause.arg_key == "expressions" and bool(top.args.get("from_"))
+        return all(isinstance(item, exp.Count) and item.find(exp.Star) for item in top.expressions)
+    reads_another = top.args.get("from_") or any(item.find(exp.Table) for item in top.expressions if item is not clause)
+    return clause.arg_key == "expressions" and bool(reads_another)

@@ -39,11 +39,11 @@ _VERB = _pattern(rf"\b({_ANY_VERB}) ")
 _UPSERT = _pattern(r"\bon (conflict|duplicate)\b")
 # These run SQL that is not in the text, as some of dbt's macros do. Jinja's own `{% call` does not.
 _INDIRECT = _pattern(
-    r"\b(execute immediate|import database) |(?<![%-])(?<![%-]\s)\bcall (?=[^\s(]*+\s*+\(|[{'\"`])"
+    r"\b(execute immediate|import database) |(?<![%-])(?<![%-]\s)\bcall (?=\w++\(|[\w-]++\.[\w.-]++\s*+\(|[{'\"`])"
     r"|\b(create_(table|view)_as|(drop|truncate|rename)_relation\w*|copy_table|load_dataframe|upload_file"
     r"|get_(create|replace|drop|rename|merge|delete|insert)\w*_sql)\s*+\("
 )
-_SILENT = _pattern(rf"\s*+($|({_ANY_VERB}|grant|revoke|comment|analyze)\b)")
+_SILENT = _pattern(rf"\s*+($|({_ANY_VERB}|grant|revoke|comment|analyze|begin|commit)\b)")
 _COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
 
 # Its last argument, so that `source('shop', 'orders')` is not taken for the model `orders`.
@@ -51,8 +51,11 @@ _CALL = re.compile(r"""\b(ref|source)\(\s*(?:\\*['"][\w.-]+\\*['"]\s*,\s*)?\\*['
 _NAMED = re.compile(r"""(?:\b(?:from|join)\s+|\.)[`"]?(\w+)""")
 _QUOTED = re.compile(r"""['"](\w+)\\*(?=['"])""")
 JINJA_COMMENT = re.compile(r"(?s)\{#.*?#\}")
-# A piece that Jinja joins or formats into a string.
-_JOINED = re.compile(r"""['"]\s*+[~+]\s*+([^~+,{}\n]{1,200}?)(?:[~+]\s*+['"]|(?=[,)%}]))|(?<!\{)\{\w*+\}(?!\})|%s""")
+# A piece that Jinja joins or formats into a string. One that is printed where a table stands is left whole.
+_JOINED = re.compile(
+    r"(?P<printed>\b(?:table|view|into|from|update|merge|delete|exists)\s++`?\{\{[^{}]*+\}\})"
+    r"""|['"]\s*+[~+]\s*+(?P<joined>[^~+,{}\n]{1,200}?)(?:[~+]\s*+['"]|(?=[,)%}]))|(?<!\{)\{\w*+\}(?!\})|%s"""
+)
 _THIS = re.compile(r"""\{\{-?\s*this(\.(render|include|quote|table|name|identifier)\b[^{}]*)?\s*-?\}\}[`"]?$""")
 _LAST_PART = re.compile(r"""\.[`"]?(\w+)[`"]?$|^\{\{-?\s*\.((?:ref|source)__\w+)\s*-?\}\}$""")
 _LOOKUP = re.compile(r"\b(run_query|statement|adapter\.execute|get_relation|relation\.create)\b")
@@ -67,7 +70,7 @@ class TableWords:
     quoted: frozenset[str] = frozenset()
     # Its Jinja can ask the warehouse about a table of any name.
     looks_up: bool = False
-    # The written ones that are named with their datasets: those that only gain rows, and the others.
+    # The written ones whose names are plain: those that only gain rows, and the others that have a dataset.
     inserted: frozenset[str] = frozenset()
     rewritten: frozenset[str] = frozenset()
     # It does more than add rows to a table whose name is computed, and is not `this`.
@@ -99,7 +102,7 @@ def writes_in(text: str) -> Iterator[tuple[Action, re.Match[str]]]:
 def words_in(text: str) -> TableWords:
     text = _CALL.sub(lambda call: "." + called(call[1], call[2]), JINJA_COMMENT.sub("", text)).lower()
     looks_up, quoted = bool(_LOOKUP.search(text)), frozenset(_QUOTED.findall(text))
-    named, text = Counter(_NAMED.findall(text)), _JOINED.sub(lambda part: f"{{{{ {part[1] or 'x'} }}}}", text)
+    named, text = Counter(_NAMED.findall(text)), _JOINED.sub(_as_printed, text)
     written, inserted, rewritten, rewrites_any = set(), set[str](), set[str](), bool(_INDIRECT.search(text))
     for action, found in writes_in(text):
         if action is Action.MAKES_TEMPORARY or _THIS.search(name := found["name"]):
@@ -110,11 +113,17 @@ def words_in(text: str) -> TableWords:
         if last := _LAST_PART.search(name):
             (inserted if adds else rewritten).add(last[1] or last[2])
             named[last[1] or last[2]] -= adds
-        else:
-            rewrites_any |= "{{" in name and not adds
+        elif "{{" in name:
+            rewrites_any |= not adds
+        elif adds:
+            inserted.update(re.findall(r"\w+", name)[-1:])
     return TableWords(
         frozenset(+named), frozenset(written), quoted, looks_up, frozenset(inserted), frozenset(rewritten), rewrites_any
     )
+
+
+def _as_printed(piece: re.Match[str]) -> str:
+    return piece[0] if piece["printed"] else f"{{{{ {piece['joined'] or 'x'} }}}}"
 
 
 def code_of(sql: str) -> str:
@@ -130,7 +139,7 @@ def may_write(text: str) -> bool:
 def may_have_answer(sql: str) -> bool:
     """Whether a template could go on to use rows that the SQL returns."""
     code = code_of(sql)
-    return "returning" in code.lower() or not all(map(_SILENT.match, code.split(";")))
+    return "returning" in re.findall(r"\w+", code.lower()) or not all(map(_SILENT.match, code.split(";")))
 
 
 def may_be_script(sql: str) -> bool:

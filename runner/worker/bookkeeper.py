@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from runner.project.graph import Project
 from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
-from runner.project.plan import NodeResult, Plan, is_failure, is_good, kind_of, reachable
+from runner.project.plan import NodeResult, Plan, is_failure, is_good, is_test, kind_of, reachable
 from runner.project.reasons import Explanation, Why
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Built, TableRecord
 from runner.reuse.currency import Action, Decision, Observation, RequestState, loaded
-from runner.reuse.rules import AppendRule, BatchRule, NodeState, Rule
+from runner.reuse.rules import AppendRule, BatchRule, Leaves, NodeState, Rule
 from runner.sql import Name
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
@@ -70,8 +70,10 @@ class Bookkeeper:
     is_fed_triggers: Callable[[str], bool]
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
-    # The added ancestors that get vars which are not their own job's. What it builds of them is only a sample.
-    with_borrowed_vars: Collection[str] = ()
+    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
+    with_one_off_vars: Collection[str] = ()
+    # The run has such vars, or a backfill's window.
+    is_one_off: bool = False
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
 
@@ -84,6 +86,11 @@ class Bookkeeper:
             order.request, time.time(), bool(order.triggers), self.suspects, order.was_complete
         )
         self._planned = {node.unique_id: node for node in self.plan.nodes}
+        named = (node.unique_id for node in self.plan.nodes if node.is_named and not is_test(node.unique_id))
+        own = reachable(named, lambda node: (n for n in self._planned[node].parents if not self._planned[n].is_stop))
+        stops = (node.unique_id for node in self.plan.nodes if node.is_stop)
+        # These are another job's, and are planned only because a table at the boundary is missing.
+        self._beyond = reachable(stops, lambda node: self._planned[node].parents) - own
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
@@ -130,24 +137,48 @@ class Bookkeeper:
             return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
         if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
-        was_missing = planned.is_stop or node.unique_id in self.with_borrowed_vars
+        was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
         if was_missing and not lacks_real_table(table, self.observer.own(node), self.order):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
             return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE
         return None
 
-    def holds_only_a_sample(self, node: NodeSpec) -> bool:
+    def _is_sample(self, node: NodeSpec) -> bool:
         table = self.ledger.table(node.key)
-        if self.project.is_sampled or not table.is_sample or kind_of(node.unique_id) != "model":
+        return table.is_sample and not node.is_test and table.is_still_sample(self.observer.own(node).stamp)
+
+    def _may_be_real(self, node: NodeSpec) -> bool:
+        """A sample's build was killed. Its rows may be that build's, or a history that someone has put there since."""
+        table = self.ledger.table(node.key)
+        is_unstamped = node.shape == "incremental" and not (table.batches or (table.built and table.built.stamp))
+        return is_unstamped and self._is_sample(node) and self.observer.own(node).kind != "missing"
+
+    def reason_to_fail(self, node: NodeSpec) -> Explanation | None:
+        is_accepted = self.order.force and self._planned[node.unique_id].is_named
+        return Explanation(Why.SAMPLE_IN_DOUBT) if self._may_be_real(node) and not is_accepted else None
+
+    def must_start_afresh(self, node: NodeSpec) -> bool:
+        is_backfill = self.is_one_off and self._planned[node.unique_id].is_named
+        if self.project.is_sampled or is_backfill or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
-        return table.is_still_sample(self.observer.own(node).stamp)
+        return self._is_sample(node) and not self._may_be_real(node)
+
+    def _what_it_leaves(self, node: NodeSpec) -> Leaves:
+        planned, table = self._planned[node.unique_id], self.ledger.table(node.key)
+        # Under --empty and --sample an added node is built only if it is missing.
+        is_sampled = self.project.is_sampled and (not planned.is_named or table.is_sample)
+        if (is_sampled and not node.is_test) or node.unique_id in self.with_one_off_vars:
+            return Leaves.SAMPLE
+        if node.unique_id in self._beyond and (self._is_sample(node) or self.observer.own(node).kind == "missing"):
+            return Leaves.STAND_IN
+        if self.is_one_off and planned.is_named and self._is_sample(node) and not self._may_be_real(node):
+            return Leaves.STAND_IN if table.is_stand_in else Leaves.SAMPLE
+        return Leaves.TABLE
 
     def rule_for(self, node: NodeSpec, is_batched: bool, is_refresh: bool) -> Rule:
         unique_id, table = node.unique_id, self.ledger.table(node.key)
-        planned, is_sampled = self._planned[unique_id], self.project.is_sampled
-        # Under --empty and --sample an added node is built only if it is missing.
-        is_sample = is_sampled and (not planned.is_named or table.is_sample) and not node.is_test
+        planned = self._planned[unique_id]
         named = Why.NAMED if planned.is_named else None
         state = NodeState(
             node=node,
@@ -158,14 +189,13 @@ class Bookkeeper:
             must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
             is_modified=unique_id in self.moved,
-            leaves_sample=is_sample or unique_id in self.with_borrowed_vars,
-            is_stop=planned.is_stop and not node.is_test,
-            is_sampled=is_sampled,
+            leaves=self._what_it_leaves(node),
+            is_one_off=self.is_one_off and planned.is_named,
             describe=lambda: self.observer.own(node),
             count=lambda: self.observer.warehouse.table(node.table, count_rows=True),
         )
         if is_batched:
-            return BatchRule(state)
+            return BatchRule(state, self.project.is_sampled)
         if kind_of(unique_id) == "model" and not node.starts_afresh and self.project.is_blind_append(unique_id):
             is_fed = self.is_fed_triggers(unique_id) or any(
                 self._planned[each].reads_triggers for each in planned.parents

@@ -14,7 +14,7 @@ from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, START, label_of
-from runner.project.plan import GOOD_STATUSES, Plan, kind_of
+from runner.project.plan import GOOD_STATUSES, Plan
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
@@ -83,13 +83,13 @@ class Building:
         triggers = TriggerFlow(engine, self._build, steps.hooks)
         plan = triggers.with_readers(plan)
         self._claim(plan)
-        with_borrowed_vars = self._with_borrowed_vars(plan)
+        with_one_off_vars = self._check_one_off_vars(plan)
         if first := triggers.to_serve_first(plan, self._ledger):
             return Verdict(serve_first=first)
         self._announce(plan)
         if "source_status" in methods:
             steps.warn_of_stale_sources()
-        if steps.run(BEFORE) and (not plan.nodes or self._run_nodes(plan, triggers, with_borrowed_vars)):
+        if steps.run(BEFORE) and (not plan.nodes or self._run_nodes(plan, triggers, with_one_off_vars)):
             steps.run(AFTER)
         return self._finish()
 
@@ -147,27 +147,17 @@ class Building:
             return [idle]
         raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
-    def _with_borrowed_vars(self, plan: Plan) -> set[str]:
-        """The added nodes that would get vars that are not their own job's: one-off vars, or this job's at a boundary.
-
-        They may be built with them only if there is nothing to lose.
-        """
-        specs, one_off = self._engine.specs, self._build.one_off_vars
+    def _check_one_off_vars(self, plan: Plan) -> set[str]:
+        """Give the added ancestors that they reach, which may be built with them only if there is nothing to lose."""
+        if not self._build.one_off_vars or self._engine.project.is_sampled:
+            return set()
+        specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
+        first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
+        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, specs.tables, first)
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
-        stops = {node.unique_id for node in plan.nodes if node.is_stop and kind_of(node.unique_id) == "model"}
-        hooks = (hook for hook in (*self._engine.hooks, *self._steps.hooks) if hook.phase in (START, BEFORE))
-        first = [specs.mentions.code_reached_by(hook.code) for hook in hooks] if one_off or stops else []
-
-        def reached(nodes: set[str], names: list[str]) -> dict[str, set[str]]:
-            if self._engine.project.is_sampled or not (nodes and names):
-                return {}
-            found = reached_by_vars(plan, names, specs.code_behind, specs.tables, first)
-            return {node: found[node] for node in nodes & found.keys()}
-
-        by_one_off = reached(added, one_off)
-        missing = self._missing_among({node for node in by_one_off if kind_of(node) != "snapshot"})
-        refuse_to_rewrite({node: names for node, names in by_one_off.items() if node not in missing})
-        return {*by_one_off, *reached(stops & added, self._build.vars)}
+        added &= reached.keys()
+        refuse_to_rewrite({node: reached[node] for node in added - self._missing_among(added)})
+        return added
 
     def _get_ready(self) -> None:
         if self._is_ready:
@@ -219,7 +209,7 @@ class Building:
     def _announce(self, plan: Plan) -> None:
         self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
-    def _run_nodes(self, plan: Plan, triggers: TriggerFlow, with_borrowed_vars: set[str]) -> bool:
+    def _run_nodes(self, plan: Plan, triggers: TriggerFlow, with_one_off_vars: set[str]) -> bool:
         keeper = Bookkeeper(
             order=self._build,
             plan=plan,
@@ -231,7 +221,8 @@ class Building:
             suspects=self._steps.suspects,
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_borrowed_vars=with_borrowed_vars,
+            with_one_off_vars=with_one_off_vars,
+            is_one_off=bool(self._build.one_off_vars) or self._engine.has_window,
         )
         executions = self._execute(keeper)
         # dbt gives no result for an ephemeral model that compiles.

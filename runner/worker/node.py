@@ -13,7 +13,10 @@ def run_node(keeper: Bookkeeper, task: Task) -> NodeResult:
     if reason := keeper.reason_to_leave(node):
         task.leave(str(reason))
         return {"status": "no-op", "why": str(reason)}
-    if keeper.holds_only_a_sample(node):
+    if reason := keeper.reason_to_fail(node):
+        task.fail(str(reason))
+        return {"status": "error"}
+    if keeper.must_start_afresh(node):
         task.start_afresh()
     rule = keeper.rule_for(node, task.is_batched, task.is_refresh)
     visit = Visit(rule)

@@ -7,7 +7,7 @@ import pytest
 from runner.outcome import Refused
 from tests.rig.processes import short
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import TABLES, counts, models, ref, reused, whys
+from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, whys
 
 DAILY = "{{ config(tags=['daily']) }} "
 SNAPSHOT = """{%% snapshot nightly %%}
@@ -63,15 +63,38 @@ def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
     assert counts(job, "hourly") == [0]
 
 
-def test_a_table_at_the_boundary_that_got_this_jobs_vars_serves_only_until_its_own_job_runs(job):
+def test_what_was_built_for_a_missing_table_serves_only_until_its_own_job_runs(job):
     newer = "{% if is_incremental() %} and v > (select max(v) from {{ this }}) {% endif %}"
-    limited = "select range as v from range(90) where v >= {{ var('first', 0) }} " + newer
-    job.write(models(mart="{{ config(tags=['daily'], materialized='incremental') }}" + limited))
-    job.env["DBT_EXCLUDE"] = "test_name:relationships"
-    runs = [job.run(DBT_VARS="first: 88").expect("succeeded", 0) for _ in range(2)]
+    job.write(models(stage=APPEND + "select range as v from range(90) where v >= {{ var('first', 88) }} " + newer))
+    runs = [job.run().expect("succeeded", 0) for _ in range(2)]
     assert (["mart" in run.statuses for run in runs], counts(job, "mart")) == ([True, False], [2])
-    job.run(DBT_SELECT="mart", DBT_RUNNER_UPSTREAM_STOP="").expect("succeeded", 0)
+    daily = {"DBT_SELECT": "mart", "DBT_RUNNER_UPSTREAM_STOP": "", "DBT_VARS": "first: 0"}
+    job.run("build", "--select", "stage", "--vars", "first: 89", **daily).expect("succeeded", 0)
+    assert counts(job, "stage") == [2]
+    job.run(**daily).expect("succeeded", 0)
     assert counts(job, "mart") == [90]
+
+
+def test_a_table_that_appears_after_a_kill_is_not_taken_for_the_stand_in(job):
+    kill = """
+import os
+def model(dbt, session):
+    dbt.config(materialized="incremental", unique_key="v", tags=["daily"])
+    os.environ.get("DIE") and os.kill(os.getpid(), 9)
+    return session.sql("select 10 as v")
+"""
+    job.write({"models/kept.py": kill} | models(hourly="from " + ref("kept"))).env["DBT_EXCLUDE"] = "resource_type:test"
+    job.run(DIE="1").expect("error", 3)
+    job.rows("create table kept as select range as v from range(90)")
+    job.run().expect("failed", 1)
+    job.run("build", "--force", "--select", "kept").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "hourly") == [90]
+
+
+def test_no_test_is_added_that_compares_an_ancestor_with_a_table_at_the_boundary(job):
+    job.write({"tests/agree.sql": f"select v from {ref('quick')} except select v from {ref('mart')}"})
+    assert "agree" not in job.run("plan").stdout.partition("Stops at")[0]
 
 
 def test_the_plan_shows_where_it_stops(job):

@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from runner.planning.one_off import vars_read
+from runner.planning.one_off import reached_by_vars, vars_read
+from runner.project.plan import Plan, PlannedNode
 from runner.records import Built, Recipe, TableRecord
 from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 LIMITED = "from feed where id < {{ var('most', 90) }}"
-APART = """{{ config(post_hook="insert into main.audit values (0)") }} select 'most' as word, {{ var(\n'other', 1) }}"""
+APART = """{{ config(post_hook="insert into main.audit values (0)") }}
+with direct as (select 'most' as word) select word, {{ var(\n'other', 1) }} from direct"""
 SNAPSHOT = "{% snapshot base %}{{ config(unique_key='id', strategy='check', check_cols='all') }}"
 SNAPSHOT += LIMITED + "{% endsnapshot %}"
 ONE_OFF = "build", "--vars", "most: 2"
@@ -50,7 +52,7 @@ def test_one_off_vars_rewrite_no_table_that_was_not_named(job):
         by_hook="from feed",
         by_yaml="from feed",
         by_source="from " + source("feed"),
-        by_params="select id from main.feed, main.params where id < most",
+        by_log="select id from main.feed where id < (select max(most) from main.audit)",
         below="from " + ref("direct"),
     )
     names = [name.removeprefix("models/").removesuffix(".sql") for name in readers if "inlined" not in name]
@@ -65,9 +67,7 @@ sources: [{name: raw, schema: main, tables: [{name: feed, identifier: "{{ 'feed_
 models:
   +materialized: table
   tiny: {by_hook: {+post-hook: "delete from {{ this }} where id >= {{ var('most', 90) }}"}}
-on-run-start:
-  - "create or replace table params as select {{ var('most', 90) }} as most"
-  - "insert into main.audit values ({{ var('most', 90) }})"
+on-run-start: "insert into main.audit values ({{ var('most', 90) }})"
 """
     top = " ".join(f"-- {ref(name)}" for name in [*names, "apart"]) + f"\n{LIMITED}"
     job.new_project(readers | project | models(apart=APART, top=top), settings).drop_trigger()
@@ -91,17 +91,29 @@ def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
 
 
 @pytest.mark.parametrize(
-    ("files", "settings"),
-    [
-        (models(base="from feed where id < most()"), """on-run-start: "create macro most() as {{ var('most') }}" """),
-        ({"snapshots/s.sql": SNAPSHOT}, ""),
-    ],
-    ids=["through a function", "a snapshot that is missing"],
+    "hook",
+    ["create macro most() as %s", "create or replace table s.p as select %s", "insert into {{ 'a' ~ 'b' }} select %s"],
 )
-def test_one_off_vars_are_refused(job, files, settings):
-    job.new_project(files | models(top="from " + ref("base")), TABLES + settings)
-    job.rows(f"create table {'base' if settings else 'other'} as from feed")
-    assert job.run(*ONE_OFF).expect("refused", 2).finished["message"].endswith("--exclude base")
+def test_what_a_start_hook_sets_up_with_them_may_reach_any_node(hook):
+    plan, hooks = Plan([PlannedNode("model.p.base", "upstream")]), [hook % "{{ var('most') }}"]
+    assert reached_by_vars(plan, ["most"], lambda _: "from a_view", {}, hooks) == {"model.p.base": {"most"}}
+
+
+def test_a_snapshot_that_was_first_built_with_one_off_vars_starts_again(job):
+    job.new_project({"snapshots/s.sql": SNAPSHOT} | models(top="from " + ref("base")), TABLES)
+    job.run("build", "--vars", "most: 90").expect("succeeded", 0)
+    job.rows("delete from feed where id > 0")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "base") == [1]
+
+
+def test_a_backfill_does_not_hide_new_rows_from_the_job(job):
+    fact = "{{ config(materialized='incremental', unique_key='id') }} " + LIMITED.replace("feed", source("feed"), 1)
+    job.new_project(sources("feed") | models(fact=fact), TABLES)
+    job.env |= {"DBT_SELECT": "source_status:fresher+", "DBT_RUNNER_DEPLOYED": ""}
+    job.run(*ONE_OFF, "--select", "fact").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "fact") == [90]
 
 
 def test_a_retry_does_not_cut_an_ancestor_that_was_filled_meanwhile(job):

@@ -33,7 +33,7 @@ def blind(dialect, first, last=(), project_hooks=()):
     [
         ("duckdb", '"shop"."sales"."orders"', True),
         ("duckdb", "Sales.ORDERS", True),
-        ("duckdb", "orders", True),
+        ("duckdb", "orders", False),
         ("duckdb", '"landing"."sales"."orders"', False),
         ("duckdb", '"sales.orders"', False),
         ("duckdb", "raw.orders", False),
@@ -64,6 +64,13 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         # A template that got no answer to its query may render to SQL that does not parse.
         ([f"select cast( as ) from raw where ts > (select max(ts) from {OWN})"], [], False),
         ([f"select cast( as ), (select max(batch) from {OWN}) from raw"], [], True),
+        ([f"with u as (), mark as (select max(id) id from {OWN}) select * from u, mark"], [], False),
+        ([f"with u as () select * from u left join {OWN} o using (id) where o.id is null"], [], False),
+        ([f"if case when true then true end then delete from {OWN} where true; end if", "select 1"], [], False),
+        ([f"select count(*) as n from {OWN}", "select * from raw limit 9 offset 0"], [], False),
+        ([f"select (select count(*) from {OWN}) + 1, (select sum(v) from raw)"], [], True),
+        (["select * from sales.batch"], ["alter table sales.batch set options (labels = [('a', 'b')])"], True),
+        (["create or replace table sales.s as select 1", "select * from sales.s"], ["drop table sales.s"], True),
         ([f"execute immediate 'delete {OWN} where true'", "select 1"], [], True),
     ],
 )

@@ -209,6 +209,22 @@ def test_a_marker_that_is_written_again_makes_up_no_set_with_another_feed(cloud)
     assert (cloud.run(**both).outcome, cloud.pending(NEXT), len(cloud.pending("b/"))) == ("idle", [], 1)
 
 
+def test_a_run_key_that_rebuilds_is_a_new_arrival_among_feeds_but_adds_no_rows(cloud):
+    job = CHAINED | {"trigger": None, "DBT_SELECT": "other", "DBT_RUNNER_RUN_KEY": "monday"}
+    for _ in range(2):
+        cloud.warehouse.tables.pop(OTHER, None)
+        cloud.run(**job)
+        cloud.upload("b/x.done")
+        assert cloud.run(trigger=[NEXT, "b/"], DBT_SELECT="apart").outcome == "succeeded"
+    added = []
+    cloud.run(None, DBT_SELECT="log")
+    for _ in range(2):
+        del cloud.warehouse.tables[OTHER]
+        cloud.run(**job)
+        added.append(appended_by_next_job(cloud))
+    assert added == [1, 0]
+
+
 def test_two_markers_of_one_request_are_two_triggers(cloud):
     upload(cloud)
     cloud.run(**CHAINED | {"DBT_RUNNER_NEXT_TRIGGER": f'["gs://sim/{NEXT}", "gs://sim/z/ready"]'})

@@ -103,7 +103,8 @@ AUDIT = "{{ source('raw', 'marks') }}"
         "{% set one = run_query('select 1').rows[0][0] + 0 %}" + PARAMS,
         "create table if not exists {{ target.schema }}.params (region string); "
         "insert into {{ target.schema }}.params " + STAGE,
-        "{% if selected_resources %}" + PARAMS + "{% endif %}",
+        "insert into {{ target.schema }}.marks select 'a'; {% set name = target.schema ~ '.params' %}"
+        "{% if selected_resources %}create or replace table {{ name }} as " + STAGE + "{% endif %}",
         "{% set table = api.Relation.create(database=target.project, schema=target.schema, identifier='params') %}"
         "{% set sql %}" + STAGE + "{% endset %}{{ create_table_as(false, table, sql) }}",
     ],

@@ -464,3 +464,7 @@ def test_syntax_that_duckdb_keeps_as_calls_is_no_routine():
         [(kept,)] = database.sql("select sql from duckdb_views() where view_name = 'v'").fetchall()
     reading = effects(kept.partition(" AS ")[2], "duckdb")
     assert "main." in kept and (reading.impurity, set(reading.routines)) == (None, set())
+
+
+def test_a_pivot_over_an_enum_depends_on_that_type():
+    assert effects("select * from s.t pivot (sum(v) for k in kinds)", "duckdb").impurity

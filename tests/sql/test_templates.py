@@ -54,11 +54,13 @@ def test_words_are_followed_through_macros_and_vars():
         ("delete from {{ this }}; update {{ this.schema }}.{{ this.table }} set a = 1", set(), set(), False),
         ("{# Delete s.rows. #} select 'merge request' -- update the log", set(), set(), False),
         ("insert into {{ relation }} select 1", set(), set(), False),
+        ("drop table {{ target.schema ~ '.' ~ name }}", set(), set(), True),
         ("drop table {{ this }}_old", set(), set(), True),
         ("run_query('drop table ' ~ name)", set(), set(), True),
         ("run_query('drop table {}'.format(name))", set(), set(), True),
         ("{{ create_table_as(false, relation, 'select 1') }}", set(), set(), True),
         ("call s.load_all()", set(), set(), True),
+        ("-- one row per support call (inbound only)", set(), set(), False),
     ],
 )
 def test_what_words_tell_of_a_write(text, inserted, rewritten, rewrites_any):
@@ -70,6 +72,7 @@ def test_what_words_tell_of_a_write(text, inserted, rewritten, rewrites_any):
     ("text", "writes", "answers", "is_script"),
     [
         ("select 1;", False, True, False),
+        ("update t set is_returning = true; commit", True, False, True),
         ("{% call statement() %} select 1 {% endcall %}", False, True, False),
         ("COPY feed from 'a.csv'", True, False, False),
         ("/* load */ load data into s.t from files ()", True, False, False),

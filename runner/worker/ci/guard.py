@@ -60,7 +60,8 @@ def _objection(statement: Statement, territory: Territory) -> str | None:
     if action is Action.MAKES_TEMPORARY:
         territory.temporary.add(table)
         return None
-    if table in territory.temporary and tuple(place) in _TEMPORARY_PLACES:
+    # A plain `create` makes a lasting table, even beside a temporary one of that name.
+    if table in territory.temporary and tuple(place) in _TEMPORARY_PLACES and (place or verb != "create"):
         if verb == "drop":
             territory.temporary.discard(table)
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, key_of
 from runner.project.plan import Plan, is_test, reachable
-from runner.sql import Effects, Name, effects
+from runner.sql import Action, Effects, Name, effects
 from runner.sql.templates import TableWords, called, may_write
 from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine
@@ -16,7 +16,7 @@ from runner.worker.ledger import LedgerCache
 
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
-_SETTING = re.compile(r"\b(var|env_var|target\.name)\b")
+_SETTING = re.compile(r"\b(var|env_var|target\.name|invocation_id|run_started_at|modules|flags|run_query)\b")
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
@@ -112,7 +112,7 @@ class NeedsFinder:
         return Templates(self._hooks[unique_id].code) if unique_id in self._hooks else self._engine.templates(unique_id)
 
     def _read_by(self, nodes: list[str]) -> set[Relation]:
-        """Through the project's views."""
+        """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
         def relations_in(unique_id: str) -> list[Relation]:
@@ -122,6 +122,10 @@ class NeedsFinder:
             return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
         def below(relation: Relation) -> list[Relation]:
+            *dataset, table = relation.name
+            if table.endswith("*"):
+                shards = (name for name in self._owners if list(name[:-1]) == dataset)
+                return [Relation(name) for name in shards if name[-1].startswith(table[:-1])]
             owner = self._owners.get(relation.name)
             return relations_in(owner) if owner and self._specs[owner].shape == "view" else []
 
@@ -185,7 +189,8 @@ class NeedsFinder:
                 found.rewritten.update(self._in_datasets(reading.defines if may_differ else (), is_routine=True))
             # A rehearsal has no answers and no results, so it may not have come to every statement.
             words = mentions.table_words(template)
-            is_seen = is_exact and any(reading.writes for reading in readings)
+            actions = {each.action for reading in readings for each in reading.statements or ()}
+            is_seen = is_exact and Action.UNKNOWN not in actions and any(r.writes - r.inserts for r in readings)
             found.is_foreseen &= is_seen or phase == END or not words.rewrites_any
             self._add_unrehearsed(found, words)
         self._add_unrehearsed(found, mentions.table_words(templates.materialization))

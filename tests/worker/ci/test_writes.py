@@ -97,3 +97,8 @@ def test_the_rest_of_a_script_is_sent():
 )
 def test_what_keeps_to_the_pull_request_is_sent_whole(dialect, sql):
     assert sifted(sql, dialect).sql == sql
+
+
+def test_a_temporary_table_does_not_cover_a_lasting_one_of_its_name():
+    sql = "create temp table latest as select 1; create or replace table latest as from temp.latest"
+    assert sifted(sql, "duckdb").skipped == ["create latest"]

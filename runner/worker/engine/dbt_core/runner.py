@@ -48,13 +48,16 @@ class DbtTask:
         self.unique_id: str = runner.node.unique_id
         self.is_batched = isinstance(runner, MicrobatchModelRunner)
         self.result: Any = None
+        self._drops = False
 
     @property
     def is_refresh(self) -> bool:
         own, is_table = self._node.config.get("full_refresh"), str(self._node.resource_type) in ("model", "seed")
-        return is_table and bool(self._build.args.FULL_REFRESH if own is None else own)
+        return self._drops or (is_table and bool(self._build.args.FULL_REFRESH if own is None else own))
 
     def start_afresh(self) -> None:
+        # dbt has no full refresh for a snapshot.
+        self._drops = str(self._node.resource_type) == "snapshot"
         self._build.override_refresh(self._node, True)
 
     def leave(self, why: str) -> None:
@@ -96,6 +99,8 @@ class DbtTask:
             passed = TestStatus.Warn if decision.reused and decision.reused.has_warned else TestStatus.Pass
             status = passed if str(node.resource_type) in ("test", "unit_test") else RunStatus.Success
             return without_running(node, status, f"Reused: {decision.reason}")
+        if self._drops:
+            self._drop_table()
         if self.is_batched:
             due = [tuple(map(datetime.fromisoformat, batch)) for batch in decision.batches]
             patch(self._runner, "get_batches", lambda model: dict(enumerate(due)))
@@ -121,13 +126,17 @@ class DbtTask:
     def replace_table(self, statement: str | None) -> None:
         adapter, node = self._runner.adapter, self._node
         with self._connected():
-            if earlier := adapter.get_relation(node.database, node.schema, node.identifier):
-                adapter.drop_relation(earlier)
+            self._drop_table()
             if statement:
                 adapter.execute(statement)
                 adapter.cache_added(adapter.Relation.create_from(self._runner.config, node).incorporate(type="table"))
             if adapter.connections.get_thread_connection().transaction_open:
                 adapter.commit_if_has_connection()
+
+    def _drop_table(self) -> None:
+        adapter, node = self._runner.adapter, self._node
+        if earlier := adapter.get_relation(node.database, node.schema, node.identifier):
+            adapter.drop_relation(earlier)
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[None]:
