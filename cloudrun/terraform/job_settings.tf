@@ -108,6 +108,11 @@ locals {
         upstream = try(tostring(coalesce(job.upstream)), tostring(job.env.DBT_RUNNER_UPSTREAM), null)
         # The variable's very text, so that the runner reads both alike.
         vars = try(coalesce(local.vars_text[key]), {})
+        # Like the target, these say where the tables go.
+        env = {
+          for name in ["DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET"] :
+          name => try(tostring(coalesce(merge(job.env, local.connection_env)[name])), "") if !can(local.job_secrets[key][name])
+        }
       },
       try({ upstream_stop = tostring(coalesce(job.upstream_stop, lookup(job.env, "DBT_RUNNER_UPSTREAM_STOP", null))) }, {}),
       # A secret's value is not known here. Without the key, the runner takes the variable for the job's own.

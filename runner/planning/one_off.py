@@ -29,13 +29,20 @@ def vars_read(code: str, names: Collection[str]) -> set[str]:
 
 
 def reached_by_vars(
-    plan: Plan, names: Collection[str], code_of: Callable[[str], str], tables: Mapping[str, Name], hooks: Iterable[str]
+    plan: Plan,
+    names: Collection[str],
+    code_of: Callable[[str], str],
+    tables: Mapping[str, Name],
+    hooks: Iterable[str],
+    has_window: bool = False,
 ) -> dict[str, set[str]]:
     """For each planned node whose rows may depend on some of these vars: which. `hooks` run before the nodes."""
     # By a table's word or dotted name, the vars that may have shaped it.
     carried, everywhere = defaultdict[str, set[str]](set), set[str]()
     for hook in hooks:
         read, words = vars_read(hook, names), words_in(hook)
+        # An added node does not see the window itself, but it sees what a hook has made of it.
+        read |= {"--event-time-start"} if has_window and reads_window(hook) else set()
         # A view outside the project can hide who reads what a hook has set up.
         if words.rewrites_any or words.written - words.inserted or _DEFINITION.search(hook):
             everywhere |= read
@@ -69,8 +76,8 @@ def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
     if existing:
         tables, names = sorted(map(display_name, existing)), sorted(set().union(*existing.values()))
         raise Refused(
-            f"This run changes the job's vars ({some(names)}), and would rebuild {some(tables)} with them, which "
-            f"the selection does not name. To rebuild with these vars, add `{' '.join(tables)}` to the selection. "
+            f"This run has one-off values ({some(names)}), and would rebuild {some(tables)} with them, which "
+            f"the selection does not name. To rebuild with these values, add `{' '.join(tables)}` to the selection. "
             f"To leave what is there, exclude it: --exclude {' '.join(tables)}"
         )
 

@@ -51,6 +51,8 @@ def _with_other_values(raw: RawSettings, differing: list[str]) -> Override:
     has_other_target = target is not None and target.get("target") != raw.get("target")
     differing += ["target"] if has_other_target or (_is_known(raw) and _has_other_profile(raw)) else []
     differing += ["vars"] if names else []
+    recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
+    differing += [name for name, value in recorded.items() if tidy(raw.env.get(name, "")) != tidy(value)]
     if "defer" in record or record.keys() & {"target", "vars"}:
         job_defers = boolean(record.get("defer", "false"))
     else:

@@ -134,13 +134,16 @@ def deployed(text: str) -> dict[str, str]:
         record = json.loads(text)
     except ValueError:
         record = dbt_vars(text)
-    known = (*_OF_A_JOB, "target", "vars", "defer", *FILTERS)
+    known = (*_OF_A_JOB, "target", "vars", "defer", "env", *FILTERS)
     if not isinstance(record, dict) or not record.keys() <= set(known):
         raise ValueError(f"is not a mapping of {', '.join(known)}. Write it like {_DEPLOYED}")
     if isinstance(record.get("trigger"), list):
         record["trigger"] = json.dumps(record["trigger"], default=str) if record["trigger"] else None
     if isinstance(record.get("vars"), dict):
         record["vars"] = json.dumps(record["vars"], default=str, ensure_ascii=False) if record["vars"] else ""
+    if not isinstance(env := record.pop("env", None) or {}, dict):
+        raise ValueError('has an env that is no mapping. Write it like {"DBT_BIGQUERY_DATASET": "analytics"}')
+    record |= {f"env.{name}": value or "" for name, value in env.items()}
     if record.get("defer") is not None:
         boolean(str(record["defer"]))
     return {

@@ -151,5 +151,6 @@ def _outline(tokens: list[Token]) -> str:
             elif is_string(token):
                 text = " '' "
             words.append(text if token.start == end + 1 else f" {text}")
-        end = token.end
+        # Jinja's whitespace control can leave a word right after a closing quote.
+        end = -2 if token.token_type is TokenType.IDENTIFIER else token.end
     return re.sub(r" ?\. ?", ".", " ".join("".join(words).split()))

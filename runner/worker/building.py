@@ -53,6 +53,10 @@ class Building:
         assert self._order.build
         return self._order.build
 
+    @property
+    def _is_one_off(self) -> bool:
+        return bool(self._build.one_off_vars) or self._engine.has_window
+
     @functools.cached_property
     def _steps(self) -> Steps:
         return Steps(
@@ -149,11 +153,13 @@ class Building:
 
     def _check_one_off_vars(self, plan: Plan) -> set[str]:
         """Give the added ancestors that they reach, which may be built with them only if there is nothing to lose."""
-        if not self._build.one_off_vars or self._engine.project.is_sampled:
+        if not self._is_one_off or self._engine.project.is_sampled:
             return set()
         specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
         first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
-        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, specs.tables, first)
+        reached = reached_by_vars(
+            plan, self._build.one_off_vars, specs.code_behind, specs.tables, first, self._engine.has_window
+        )
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
         added &= reached.keys()
         refuse_to_rewrite({node: reached[node] for node in added - self._missing_among(added)})
@@ -222,7 +228,7 @@ class Building:
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=with_one_off_vars,
-            is_one_off=bool(self._build.one_off_vars) or self._engine.has_window,
+            is_one_off=self._is_one_off,
         )
         executions = self._execute(keeper)
         # dbt gives no result for an ephemeral model that compiles.

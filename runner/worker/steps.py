@@ -90,7 +90,7 @@ class Steps:
         return self._alone is not None and self._steps[self._alone] is step
 
     def note_plan(self, plan: Plan) -> None:
-        above = reachable(plan.parents, lambda node: self._project.nodes[node].parents)
+        above = reachable(plan.parents, lambda node: set(self._project.nodes[node].parents).difference(plan.stops))
         self._read_by_plan |= {node for node in above if kind_of(node) == "source"}
 
     def _sources_of(self, step_id: str) -> set[str]:

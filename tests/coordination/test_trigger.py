@@ -141,6 +141,7 @@ def test_a_wildcard_that_the_runner_lacks_is_refused(job, pattern):
 
 
 DEPLOYED = '{"trigger": "gs://landing/ready", "select": "a b", "exclude": null}'
+IN_PROD = '{"trigger": "gs://landing/ready", "env": {"DATASET": "prod", "DBT_PROFILE": ""}}'
 
 
 @pytest.mark.parametrize(
@@ -154,6 +155,8 @@ DEPLOYED = '{"trigger": "gs://landing/ready", "select": "a b", "exclude": null}'
         ({"upstream": "False"}, {"DBT_SELECT": "a b"}, False),
         ({}, {"DBT_SELECT": "a b", "DBT_RUNNER_DEPLOYED": DEPLOYED}, True),
         ({}, {"DBT_SELECT": "a", "DBT_RUNNER_DEPLOYED": DEPLOYED}, False),
+        ({}, {"DATASET": "prod", "DBT_RUNNER_DEPLOYED": IN_PROD}, True),
+        ({}, {"DATASET": "scratch", "DBT_RUNNER_DEPLOYED": IN_PROD}, False),
         ({"select": "a"}, {"DBT_RUNNER_DEPLOYED": "trigger: gs://landing/ready"}, False),
         ({}, {"DBT_SELECT": "a", "DBT_RUNNER_DEPLOYED": DEPLOYED, "DBT_RUNNER_TRIGGER": "gs://landing/other"}, True),
     ],

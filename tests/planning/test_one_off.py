@@ -99,6 +99,11 @@ def test_what_a_start_hook_sets_up_with_them_may_reach_any_node(hook):
     assert reached_by_vars(plan, ["most"], lambda _: "from a_view", {}, hooks) == {"model.p.base": {"most"}}
 
 
+def test_a_window_reaches_an_ancestor_through_a_start_hook():
+    plan, hook = Plan([PlannedNode("model.p.base", "upstream")]), "update s.p set d = '{{ flags.EVENT_TIME_START }}'"
+    assert list(reached_by_vars(plan, [], lambda _: "from s.p", {}, [hook], has_window=True)) == ["model.p.base"]
+
+
 def test_a_snapshot_that_was_first_built_with_one_off_vars_starts_again(job):
     job.new_project({"snapshots/s.sql": SNAPSHOT} | models(top="from " + ref("base")), TABLES)
     job.run("build", "--vars", "most: 90").expect("succeeded", 0)

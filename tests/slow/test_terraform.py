@@ -121,7 +121,7 @@ def test_the_example_needs_only_a_project(tofu):
     assert plan.grants() == sorted(always_granted("daily") + WATCH_GRANTS + own)
     env = plan.env("daily")
     record = json.loads(env.pop("DBT_RUNNER_DEPLOYED"))
-    assert (record["target"], record["vars"]) == ("", {})
+    assert (record["target"], record["vars"], record["env"]["DBT_BIGQUERY_DATASET"]) == ("", {}, "analytics")
     assert env == {
         "DBT_BIGQUERY_PROJECT": "demo-project",
         "DBT_BIGQUERY_DATASET": "analytics",

@@ -468,3 +468,7 @@ def test_syntax_that_duckdb_keeps_as_calls_is_no_routine():
 
 def test_a_pivot_over_an_enum_depends_on_that_type():
     assert effects("select * from s.t pivot (sum(v) for k in kinds)", "duckdb").impurity
+
+
+def test_a_word_right_after_a_closing_quote_is_no_part_of_the_name():
+    assert effects('delete from "s"."events"where true', "duckdb").writes == {("s", "events")}

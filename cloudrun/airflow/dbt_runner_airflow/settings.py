@@ -151,17 +151,19 @@ def _record(
     variable = VARIABLES["deployed"]
     names = [name for name in _WHAT_IS_BUILT if is_meant or _variable(name) in sent]
     names += [name for name in ("target", "vars") if not {*sent, *overridden}.isdisjoint(_spellings(name))]
+    record = _mapping(env.get(variable, ""))
+    places = {name: env.get(name, "") for name in (record or {}).get("env") or () if name in overridden}
     # With no record, the runner takes the variables for the job's own.
-    if not names or not (is_meant or env.get(variable, "").strip()):
+    if not (names or places) or not (is_meant or env.get(variable, "").strip()):
         return {}
     texts = {name: _value(env, name) for name in names}
-    record = _mapping(env.get(variable, ""))
     if record is None or SECRET in texts.values() or (is_meant and _say_what_to_build(args, record)):
         # No record can be made to match, so the runner must judge without one.
         return {variable: ""}
 
     # A record without `target` or `vars` leaves them to the variables, and may be for an image that refuses the keys.
     record |= {name: text for name, text in texts.items() if name in record or (text and name in _WHAT_IS_BUILT)}
+    record |= {"env": record["env"] | places} if places else {}
     if record.get("vars") == "":
         record["vars"] = {}
     if is_meant and record.keys() & {"target", "vars", "defer"} and (defers := _tidy(_value(env, "defer"))):

@@ -1,5 +1,6 @@
 """Keeps a pull request's check in datasets of its own: makes them, and lets nothing write outside them."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -64,8 +65,10 @@ class WriteGuard:
 
     def as_sent(self, compiled: Compiled) -> Compiled:
         """A statement that is never sent is no reason to build again."""
+        # A temporary table that is only rehearsed must not cover for production's table of that name.
+        sendable = functools.partial(self._sifted, Territory(self._is_own, set(self._tables), set()))
         try:
-            hooks, queries = (list(map(self._sendable, part)) for part in (compiled.hooks, compiled.queries))
+            queries, hooks = (list(map(sendable, part)) for part in (compiled.queries, compiled.hooks))
         except Forbidden:
             return compiled
         return replace(compiled, hooks=hooks, queries=queries)
@@ -78,8 +81,11 @@ class WriteGuard:
         node, session = self._current_node(), self._session
         if not self._sandbox.has_sessions or getattr(session, "node", None) != node:
             session.node, session.temporary = node, set()
-        sifted = sift(sql, self._dialect, Territory(self._is_own, self._tables, session.temporary))
+        return self._sifted(Territory(self._is_own, self._tables, session.temporary), sql)
+
+    def _sifted(self, territory: Territory, sql: str) -> str:
+        sifted = sift(sql, self._dialect, territory)
         if sifted.skipped:
-            known = self.skipped.setdefault(display_name(node), [])
+            known = self.skipped.setdefault(display_name(self._current_node()), [])
             known += [each for each in dict.fromkeys(sifted.skipped) if each not in known]
         return sifted.sql

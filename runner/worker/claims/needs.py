@@ -189,9 +189,11 @@ class NeedsFinder:
                 found.rewritten.update(self._in_datasets(reading.defines if may_differ else (), is_routine=True))
             # A rehearsal has no answers and no results, so it may not have come to every statement.
             words = mentions.table_words(template)
-            actions = {each.action for reading in readings for each in reading.statements or ()}
-            is_seen = is_exact and Action.UNKNOWN not in actions and any(r.writes - r.inserts for r in readings)
-            found.is_foreseen &= is_seen or phase == END or not words.rewrites_any
+            sent = (each for reading in readings for each in reading.statements or () if not each.is_housekeeping)
+            is_unknown = any(each.action is Action.UNKNOWN for each in sent)
+            is_seen = is_exact and not is_unknown and any(each.writes - each.inserts for each in readings)
+            may_write_any = words.rewrites_any or (is_unknown and template != templates.sql)
+            found.is_foreseen &= is_seen or phase == END or not may_write_any
             self._add_unrehearsed(found, words)
         self._add_unrehearsed(found, mentions.table_words(templates.materialization))
         own = {Relation(self._specs.tables.get(unique_id, ()))}

@@ -119,6 +119,7 @@ DEPLOYED = STORE | {"DBT_RUNNER_TRIGGER": "gs://b/go", "DBT_SELECT": "a", "DBT_T
         ({"upstream_stop": "c", "trigger": "true"}, {}, OWN, OWN | {"upstream_stop": "c"}),
         ({"upstream_stop": "False", "trigger": "true"}, {}, OWN, OWN),
         ({}, {"DBT_ENGINE_TARGET": "dev", "DBT_VARS": ""}, OWN, OWN | {"target": "dev", "vars": {}}),
+        ({}, {"DBT_PROFILE": "b"}, OWN | {"env": {"DBT_PROFILE": ""}}, OWN | {"env": {"DBT_PROFILE": "b"}}),
         # A selection or a deferral in `overrides` has the trigger only if the task asks for it.
         ({}, {"DBT_SELECT": "b", "DBT_DEFER": "true"}, OWN, None),
         ({"trigger": "true"}, {"DBT_SELECT": "b", "DBT_DEFER": "Yes"}, OWN, OWN | {"select": "b", "defer": True}),

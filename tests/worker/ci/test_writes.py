@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
+from runner.project.node import Compiled
 from runner.warehouse.base import Forbidden
 from runner.worker.ci.guard import Territory, sift
+from runner.worker.ci.isolation import WriteGuard
 
 
 def sifted(sql, dialect):
@@ -102,3 +106,11 @@ def test_what_keeps_to_the_pull_request_is_sent_whole(dialect, sql):
 def test_a_temporary_table_does_not_cover_a_lasting_one_of_its_name():
     sql = "create temp table latest as select 1; create or replace table latest as from temp.latest"
     assert sifted(sql, "duckdb").skipped == ["create latest"]
+
+
+def test_a_rehearsed_temporary_table_does_not_let_a_drop_through():
+    sieves = []
+    sandbox = SimpleNamespace(guard=lambda sieve, _: sieves.append(sieve), fold=tuple, has_sessions=True)
+    hooks = ["drop table if exists rates", "create temp table rates as select 1"]
+    WriteGuard(sandbox, "duckdb", "shop", lambda: "model.shop.a").as_sent(Compiled(hooks=hooks))
+    assert list(map(sieves[0], hooks)) == ["select 1", hooks[1]]
