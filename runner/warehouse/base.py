@@ -141,6 +141,10 @@ class Warehouse(ABC):
     def begin(self, labels: Mapping[str, str | None]) -> None:  # noqa: B027
         """Before a build's first query."""
 
+    def hidden_functions(self) -> frozenset[str]:
+        """The names of built-in functions in whose place a routine of the user's may be called."""
+        return frozenset()
+
     @abstractmethod
     def resolve(self, name: Name, within: Name | None = None) -> Name:
         """The one full spelling of a name. `within` is the view or routine in whose definition it stands."""

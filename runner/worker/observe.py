@@ -1,6 +1,7 @@
 """From a node's SQL and the warehouse to what a build of it would be now."""
 
 import functools
+import re
 from collections.abc import Collection
 from datetime import UTC, date, datetime
 
@@ -31,6 +32,7 @@ class Observer:
         self._ledger = ledger
         self._owners = owners
         self._options = tuple(audit), tuple(run_values)
+        self._hidden_functions = functools.cache(warehouse.hidden_functions)
         self.stamps = StampCache(warehouse, owners, self._read)
 
     def _read(self, sql: str) -> Effects:
@@ -76,6 +78,10 @@ class Observer:
         impurities = [Explanation(Why.IMPURE, detail=each.impurity) for each in readings if each.impurity]
         if reach.impurity:
             impurities.append(Explanation(Why.IN_DOUBT, label_of(reach.impurity[0]), reach.impurity[1]))
+        if hidden := self._hidden_functions():
+            texts = [*(each.text for each in readings), *(each.sql or "" for each in reach.relations.values())]
+            called = sorted(hidden.intersection(re.findall(r"\w+", " ".join(texts).lower())))
+            impurities += [Explanation(Why.IMPURE, detail=f"may call a macro that hides {name}") for name in called]
         is_made_from_itself = is_read and node.shape == "table" and own in self.stamps.relations_in(body)
         reasons_for_never = [
             node.never and Explanation(node.never),

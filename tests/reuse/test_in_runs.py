@@ -95,3 +95,11 @@ def test_what_an_ephemeral_model_queries_is_an_input_of_each_reader(job):
     job.rows("update src set v = 2")
     job.run().expect("succeeded", 0)
     assert values(job, "one", "two") == [2, 2]
+
+
+def test_a_macro_that_hides_a_built_in_function_is_not_taken_for_it(job):
+    job.new_project(models(period="select quarter(1) as q", top="from " + ref("period")), TABLES)
+    for value in (1, 2):
+        job.rows(f"create or replace macro quarter(d) as {value}")
+        job.run(DBT_SELECT="top").expect("succeeded", 0)
+    assert job.rows("from top") == [(2,)]

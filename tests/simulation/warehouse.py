@@ -114,6 +114,9 @@ class SimulatedWarehouse:
 
     # As the ledger's catalog.
 
+    def hidden_functions(self):
+        return frozenset()
+
     def resolve(self, name, within=None):
         return name
 

@@ -1,5 +1,6 @@
 """DuckDB. It keeps no modification times, so a table's stamp hashes its rows."""
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import duckdb
 
+from runner.project.plan import reachable
 from runner.project.pull_request import DATASET_PREFIX
 from runner.sql import Name
 from runner.warehouse.base import (
@@ -15,6 +17,7 @@ from runner.warehouse.base import (
     Connection,
     DatasetLabel,
     Description,
+    Forbidden,
     Kind,
     Sieve,
     Warehouse,
@@ -30,6 +33,7 @@ _COMPUTED_DEFAULT = re.compile(r":= (?!(?:'(?:[^']|'')*'|-?[\d.]+|NULL|CAST\('[t
 _TABLE_HEAD = re.compile(r'^(?:"[^"]*"|[^"(])*')
 # Some versions of dbt-duckdb stage a snapshot in the default schema, which is production's.
 _UNPLACED_STAGING = re.compile(r'create\s+table\s+(?="\w+__dbt_tmp\w*"\s)')
+_CALLED = re.compile(r'\b(\w++)"?\s*+\(')
 _LABEL = "_dbt_runner"
 
 
@@ -43,6 +47,13 @@ class DuckDbWarehouse(Warehouse):
         self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
         self._cursor = connection.duckdb_cursor
         self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
+
+    def hidden_functions(self) -> frozenset[str]:
+        sql = "select lower(function_name) from duckdb_functions() group by all having count(distinct internal) = 2"
+        with contextlib.suppress(*self._faults), self._cursor() as cursor:
+            return frozenset(name for (name,) in cursor.execute(sql).fetchall())
+        # No stamp can be taken either, so nothing is reused.
+        return frozenset()
 
     def resolve(self, name: Name, within: Name | None = None) -> Name:
         name = folded(name)
@@ -109,7 +120,17 @@ class DuckDbSandbox:
         self._execute(f"drop schema if exists {quoted(self._database, dataset)} cascade")
 
     def guard(self, sieve: Sieve, is_own_dataset: Callable[[Name], bool]) -> None:
-        self._connection.guard_duckdb(lambda sql: sieve(_UNPLACED_STAGING.sub("create temporary table ", sql, count=1)))
+        macros = self._execute("select function_name, macro_definition from duckdb_functions() where not internal")
+        calls = {name.lower(): _CALLED.findall((body or "").lower()) for name, body in macros}
+
+        def sendable(sql: str) -> str:
+            if "nextval" in reachable(calls.keys() & _CALLED.findall(sql.lower()), lambda name: calls.get(name, ())):
+                raise Forbidden(
+                    "A macro's nextval would advance a sequence of production's, so this cannot be checked."
+                )
+            return sieve(_UNPLACED_STAGING.sub("create temporary table ", sql, count=1))
+
+        self._connection.guard_duckdb(sendable)
 
     def fold(self, name: Name) -> Name:
         return tuple(part.lower() for part in name)

@@ -84,6 +84,7 @@ def test_what_would_break_production_fails_and_what_cannot_be_checked_is_listed(
         parent="select 1 as v",
         reader=f"select v from {source('parent')}",
         strict=APPEND + "select 1 as v",
+        numbered="select 0 as id",
         audited="{{ config(post_hook='insert into {{ this.schema }}.audit values (1)') }} select 1 as v",
         eu="{{ config(enabled=var('eu', false)) }} select 1 as v",
     )
@@ -92,12 +93,15 @@ def test_what_would_break_production_fails_and_what_cannot_be_checked_is_listed(
         "models/strict.yml": f"models: [{{name: strict, {contract}, columns: [{column}]}}]",
     }
     job.rows("create table audit (v int); create table parent as select 1 as v")
+    job.rows("create sequence ids; create macro next_id() as nextval('ids'); create macro id() as next_id()")
     job.new_project(files | sources("parent"), TABLES).run(DBT_VARS="eu: true").expect("succeeded", 0)
     changes = models(parent="select 1 as w", strict=APPEND + "select null::int as v", after=f"from {ref('snake')}")
+    changes |= models(numbered="select id() as id")
     job.write(changes | models(audited=files["models/audited.sql"] + " -- edited") | {"seeds/codes.csv": "a,b\n1,2\n"})
     run = check(job.write({"models/snake.py": "def model(dbt, session):\n    return session.sql('select 1')"}))
-    errors = dict.fromkeys(["reader", "strict", "codes"], "error")
+    errors = dict.fromkeys(["reader", "strict", "codes", "numbered"], "error")
     assert run.expect("failed", 1).statuses == {"parent": "success", "audited": "success", **errors}
+    assert job.rows("select id()") == [(1,)]
     for said in (
         "`unknown column v`",
         "`eu`: `production builds it",
