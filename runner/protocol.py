@@ -74,6 +74,7 @@ class BuildOrder(msgspec.Struct, frozen=True):
     caller: list[str]
     # The vars in which the run differs from its job.
     one_off_vars: list[str]
+    is_override: bool
     request: str
     attempt: int
     first_attempt_at: float

@@ -79,8 +79,10 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # It is a backfill, a sample or a stand-in, and so does not show that its job has nothing left to do.
+    # It is a backfill, a sample or a stand-in.
     is_one_off: bool = False
+    # Its code or its inputs were new to it then, so its own job has yet to build it with them.
+    is_behind: bool = False
 
 
 class Append(msgspec.Struct, frozen=True):

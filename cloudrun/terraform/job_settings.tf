@@ -108,10 +108,10 @@ locals {
         upstream = try(tostring(coalesce(job.upstream)), tostring(job.env.DBT_RUNNER_UPSTREAM), null)
         # The variable's very text, so that the runner reads both alike.
         vars = try(coalesce(local.vars_text[key]), {})
-        # Like the target, these say where the tables go.
+        # Like the target, these say where the tables go. One that is not set here may be set in the image.
         env = {
           for name in ["DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET"] :
-          name => try(tostring(coalesce(merge(job.env, local.connection_env)[name])), "") if !can(local.job_secrets[key][name])
+          name => try(tostring(merge(job.env, local.connection_env)[name]), "") if can(coalesce(merge(job.env, local.connection_env)[name]))
         }
       },
       try({ upstream_stop = tostring(coalesce(job.upstream_stop, lookup(job.env, "DBT_RUNNER_UPSTREAM_STOP", null))) }, {}),

@@ -16,7 +16,7 @@ _ANY = re.compile(
     r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
-_DOTTED = re.compile(r"""(\b\w++|\})[`"]?\.(?=[`"]?(\w+))""")
+_DOTTED = re.compile(r"""\b(\w++)(?:\s*+-?\}\})?[`"]?\.(?=[`"]?(\w+))""")
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
 _FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
 # What any later statement may use without naming a table.
@@ -56,10 +56,9 @@ def reached_by_vars(
         reads[node] = {word.rpartition("__")[2] for word in words.read} | set(
             map(".".join, _DOTTED.findall(code.lower()))
         )
-        writes[node] = {word.rpartition("__")[2] for word in words.written} | {
-            f"{dataset}.{table}".lower(),
-            f"}}.{table}".lower(),
-        }
+        # As in `{{ target.schema }}.orders`.
+        own = {f"{place}.{table}".lower() for place in (dataset, "schema", "dataset")}
+        writes[node] = own | {word.rpartition("__")[2] for word in words.written}
     # A node that reads a table by its name can come before the one that writes it.
     while has_grown:
         before = sum(map(len, carried.values()))

@@ -80,6 +80,7 @@ class NodeSpec:
     is_opaque: bool = False
     reads_clock: bool = False
     stands_for: float = 0
+    forbids_refresh: bool = False
     # No build of it begins with what the last one left.
     starts_afresh: bool = False
     # Where a test keeps its failures.

@@ -26,7 +26,7 @@ def is_blind(
     own, before, after = whole_name(table, home, dialect), statements(first), [statements([sql]) for sql in last]
     # A post-hook may keep the watermark in another table, but not in one that a pre-hook makes anew.
     marks = targets([each for hook in after for each in hook], Action.ADDS, Action.CHANGES, Action.CLEARS)
-    marks = {own} | (marks - targets(before, Action.CLEARS))
+    marks = {own} | (marks - targets([each for each in before if each.verb not in ("delete", "merge")], Action.CLEARS))
     if marks & filters(before) or any(each.uses_last_partition for each in before):
         return False
     # Afterwards, only a hook that compares the table with itself can be taking out doubles.

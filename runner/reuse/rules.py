@@ -14,7 +14,7 @@ from runner.phrases import count
 from runner.project.node import Compiled, NodeSpec
 from runner.project.reasons import Explanation, Why
 from runner.protocol import BuildOrder
-from runner.records import CALLERS, Appends, Batch, Batches, Built, TableRecord, Tokens
+from runner.records import CALLERS, Appends, Batch, Batches, Built, Recipe, TableRecord, Tokens
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide, retry_obstacle
 from runner.warehouse.base import Description
@@ -60,6 +60,7 @@ class Rule:
 
     def __init__(self, state: NodeState) -> None:
         self.state = state
+        self._can_be_made_again = False
 
     def unserved_triggers(self) -> list[str]:
         """If there are any, it sees only these in DBT_RUN_TRIGGERS."""
@@ -72,6 +73,8 @@ class Rule:
         return seen.reads_itself or bool(may_reuse and (seen.input_columns or self.judge(seen).reuses))
 
     def judge(self, seen: Observation) -> Decision:
+        # A hook may have moved a watermark that is kept in another table.
+        self._can_be_made_again = not (self.state.node.forbids_refresh or seen.writes)
         return decide(self.state.earlier, seen, self.state.request, self.state.must_build)
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
@@ -91,6 +94,8 @@ class Rule:
         state, earlier = self.state, decision.reused
         assert earlier
         follows = replace(earlier, recipe=state.node.recipe, parent_revisions=state.parent_revisions)
+        if decision.reason.why is Why.CURRENT and not (state.is_one_off or state.leaves_sample):
+            follows = replace(follows, is_one_off=False, is_behind=False)
         if follows != earlier and (decision.reason.why is Why.CURRENT or earlier.request == state.request.id):
             return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex))
         return decision
@@ -98,9 +103,12 @@ class Rule:
     def begun(self, seen: Observation) -> Built:
         state, earlier = self.state, self.state.earlier
         is_same = earlier and (earlier.recipe, earlier.parent_revisions) == (seen.recipe, state.parent_revisions)
+        inputs = {key: found.stamp for key, found in seen.inputs.items()}
+        is_one_off = state.is_one_off or state.leaves_sample
+        was_current = earlier and not earlier.is_behind and earlier.inputs == inputs
         return Built(
             recipe=seen.recipe,
-            inputs={key: found.stamp for key, found in seen.inputs.items()},
+            inputs=inputs,
             loads={key: found.load for key, found in seen.inputs.items() if found.load},
             input_columns=seen.input_columns,
             mode=seen.mode,
@@ -111,7 +119,8 @@ class Rule:
             attempt=state.order.attempt,
             run_id=state.order.run_id,
             at=round(time.time(), 3),
-            is_one_off=state.is_one_off or state.leaves_sample,
+            is_one_off=is_one_off,
+            is_behind=is_one_off and not (was_current and earlier and _same_code(earlier.recipe, seen.recipe)),
         )
 
     def paid(self, batch: Batch) -> TableRecord:
@@ -124,7 +133,12 @@ class Rule:
         return replace(table, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
 
     def completed(self, table: TableRecord, built: Built) -> TableRecord:
-        return TableRecord(built, is_sample=self.state.leaves_sample, is_stand_in=self.state.leaves is Leaves.STAND_IN)
+        is_stand_in = self.state.leaves is Leaves.STAND_IN and self._can_be_made_again
+        return TableRecord(built, is_sample=is_stand_in or self.state.leaves is Leaves.SAMPLE, is_stand_in=is_stand_in)
+
+
+def _same_code(one: Recipe, other: Recipe) -> bool:
+    return replace(one, given="") == replace(other, given="")
 
 
 class AppendRule(Rule):

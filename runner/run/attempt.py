@@ -120,6 +120,7 @@ class Attempt(Conversation):
             pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
             one_off_vars=list(context.settings.override.vars),
+            is_override=bool(context.settings.override),
             request=self._attempts.request_id,
             attempt=state.begun,
             first_attempt_at=state.started_at,

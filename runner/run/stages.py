@@ -160,7 +160,8 @@ class Run(Context):
             return
         has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
         # To a job with several feeds that is a new arrival, though its appends have nothing to add.
-        rebuilt = [REBUILT + record.execution.token] if has_news and served.was_complete else []
+        is_rebuilt = served.was_complete and (has_news or attempts.state.last_failure)
+        rebuilt = [REBUILT + record.execution.token] if is_rebuilt else []
         self._announce([*self.requests.tokens_to_announce(served.triggers), *rebuilt], attempts, has_news)
 
     def _announce(self, tokens: list[str], attempts: Attempts, has_news: bool) -> None:

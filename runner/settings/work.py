@@ -45,10 +45,10 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     head = chosen if raw.command == "build" else ["dbt", command_of(raw), *chosen]
     parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
     parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
-    parts += [ONE_OFF] * is_one_off
     parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
     text: str = mask(", ".join(parts)).encode(errors="replace").decode()
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"
+    text = text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"
+    return f"{text}, {ONE_OFF}" if is_one_off else text
 
 
 def command_of(raw: RawSettings) -> str:

@@ -1,6 +1,6 @@
 """The one reader of SQL: what some SQL reads, writes and depends on besides its tables."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -78,9 +78,13 @@ def effects(sql: str, dialect: str, audit_columns: Collection[str] = (), run_val
     return Reader(sql, dialect, run_values).read(audit_columns)
 
 
+def default_schema(profiles: str, settings: Mapping[str, object], dialect: str) -> str:
+    """Where a short name is looked for. DuckDB goes by its own settings, whatever the profile's schema is."""
+    path = str(settings.get("search_path") or settings.get("schema") or "main")
+    return path.split(",")[0].strip(" \"'").rpartition(".")[2] if dialect == "duckdb" else profiles
+
+
 def whole_name(name: Name, home: Name, dialect: str) -> Name:
     """Equal for two spellings of one table. `home` is the database and the schema that a short name leaves out."""
-    # DuckDB looks in `main`, whatever the profile's schema is.
-    home = (home[0], "main") if dialect == "duckdb" else home
     database, *rest = (part or "" for part in (*home[: max(3 - len(name), 0)], *name))
     return (database.lower(), *(rest if dialect == "bigquery" else map(str.lower, rest)))

@@ -72,8 +72,7 @@ class Bookkeeper:
     moved: Collection[str] = ()
     # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
     with_one_off_vars: Collection[str] = ()
-    # The run has such vars, or a backfill's window.
-    is_one_off: bool = False
+    has_window: bool = False
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
 
@@ -159,21 +158,21 @@ class Bookkeeper:
         return Explanation(Why.SAMPLE_IN_DOUBT) if self._may_be_real(node) and not is_accepted else None
 
     def must_start_afresh(self, node: NodeSpec) -> bool:
-        is_backfill = self.is_one_off and self._planned[node.unique_id].is_named
-        if self.project.is_sampled or is_backfill or kind_of(node.unique_id) not in ("model", "snapshot"):
+        if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
-        return self._is_sample(node) and not self._may_be_real(node)
+        # A backfill loads only a part. It adds to what is there, and the table is real from then on.
+        has_vars = bool(self.order.one_off_vars) and self.ledger.table(node.key).is_stand_in
+        is_partial = has_vars or (self.has_window and self.project.nodes[node.unique_id].is_batched)
+        is_backfill = is_partial and self._planned[node.unique_id].is_named
+        return not is_backfill and self._is_sample(node) and not self._may_be_real(node)
 
     def _what_it_leaves(self, node: NodeSpec) -> Leaves:
-        planned, table = self._planned[node.unique_id], self.ledger.table(node.key)
         # Under --empty and --sample an added node is built only if it is missing.
-        is_sampled = self.project.is_sampled and (not planned.is_named or table.is_sample)
+        is_sampled = self.project.is_sampled and (not self._planned[node.unique_id].is_named or self._is_sample(node))
         if (is_sampled and not node.is_test) or node.unique_id in self.with_one_off_vars:
             return Leaves.SAMPLE
         if node.unique_id in self._beyond and (self._is_sample(node) or self.observer.own(node).kind == "missing"):
             return Leaves.STAND_IN
-        if self.is_one_off and planned.is_named and self._is_sample(node) and not self._may_be_real(node):
-            return Leaves.STAND_IN if table.is_stand_in else Leaves.SAMPLE
         return Leaves.TABLE
 
     def rule_for(self, node: NodeSpec, is_batched: bool, is_refresh: bool) -> Rule:
@@ -190,7 +189,7 @@ class Bookkeeper:
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
             is_modified=unique_id in self.moved,
             leaves=self._what_it_leaves(node),
-            is_one_off=self.is_one_off and planned.is_named,
+            is_one_off=planned.is_named and (self.has_window or bool(self.order.one_off_vars)),
             describe=lambda: self.observer.own(node),
             count=lambda: self.observer.warehouse.table(node.table, count_rows=True),
         )

@@ -53,10 +53,6 @@ class Building:
         assert self._order.build
         return self._order.build
 
-    @property
-    def _is_one_off(self) -> bool:
-        return bool(self._build.one_off_vars) or self._engine.has_window
-
     @functools.cached_property
     def _steps(self) -> Steps:
         return Steps(
@@ -153,7 +149,8 @@ class Building:
 
     def _check_one_off_vars(self, plan: Plan) -> set[str]:
         """Give the added ancestors that they reach, which may be built with them only if there is nothing to lose."""
-        if not self._is_one_off or self._engine.project.is_sampled:
+        has_window = self._engine.has_window and self._build.is_override
+        if not (self._build.one_off_vars or has_window) or self._engine.project.is_sampled:
             return set()
         specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
         first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
@@ -228,7 +225,7 @@ class Building:
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=with_one_off_vars,
-            is_one_off=self._is_one_off,
+            has_window=self._engine.has_window,
         )
         executions = self._execute(keeper)
         # dbt gives no result for an ephemeral model that compiles.

@@ -149,7 +149,7 @@ class LedgerComparison:
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
 
         return self._moved | {
-            node for node, built in self._builds.items() if not built or built.is_one_off or differs(node, built)
+            node for node, built in self._builds.items() if not built or built.is_behind or differs(node, built)
         }
 
     @cached_property
@@ -176,7 +176,7 @@ class LedgerComparison:
         stamps = {nodes[n].key: built.stamp for n, built in self._builds.items() if built and not nodes[n].is_test}
         readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
         return self._new() | {
-            n for n, b in readers.items() if b.is_one_off or any(stamps.get(k, s) != s for k, s in b.inputs.items())
+            n for n, b in readers.items() if b.is_behind or any(stamps.get(k, s) != s for k, s in b.inputs.items())
         }
 
     @cached_property
@@ -187,7 +187,7 @@ class LedgerComparison:
         observer, recorded = self._observer(), dict[str, set[str | None]]()
         for unique_id, built in self._builds.items():
             inputs: dict[str, str | None] = dict.fromkeys(map(key_of, self._specs[unique_id].declared))
-            for key, stamp in (inputs | (built.inputs if built and not built.is_one_off else {})).items():
+            for key, stamp in (inputs | (built.inputs if built else {})).items():
                 recorded.setdefault(key, set()).add(stamp)
         read = {source: name for source, name in self._specs.sources.items() if key_of(name) in recorded}
         observer.stamps.ask_for(map(Relation, read.values()))

@@ -69,10 +69,24 @@ def test_what_was_built_for_a_missing_table_serves_only_until_its_own_job_runs(j
     runs = [job.run().expect("succeeded", 0) for _ in range(2)]
     assert (["mart" in run.statuses for run in runs], counts(job, "mart")) == ([True, False], [2])
     daily = {"DBT_SELECT": "mart", "DBT_RUNNER_UPSTREAM_STOP": "", "DBT_VARS": "first: 0"}
-    job.run("build", "--select", "stage", "--vars", "first: 89", **daily).expect("succeeded", 0)
-    assert counts(job, "stage") == [2]
     job.run(**daily).expect("succeeded", 0)
     assert counts(job, "mart") == [90]
+
+
+@pytest.mark.parametrize(
+    ("config", "backfills"),
+    [("", True), ("full_refresh=false", False), ("post_hook='update main.feed set v = 0'", False)],
+    ids=["it was backfilled", "it forbids that", "its hook writes elsewhere"],
+)
+def test_a_stand_in_is_not_replaced_if_rows_could_be_lost(job, config, backfills):
+    kept = f"{{{{ config(materialized='incremental', unique_key='v', tags=['daily'], {config}) }}}}"
+    job.write(models(kept=kept + "select {{ var('v', 1) }} as v", hourly="from " + ref("kept")))
+    job.env["DBT_EXCLUDE"] = "resource_type:test"
+    job.run(DBT_VARS="v: 2").expect("succeeded", 0)
+    if backfills:
+        job.run("build", "--select", "kept", "--vars", "v: 3").expect("succeeded", 0)
+    job.run(DBT_SELECT="kept").expect("succeeded", 0)
+    assert counts(job, "kept") == [2 + backfills]
 
 
 def test_a_table_that_appears_after_a_kill_is_not_taken_for_the_stand_in(job):

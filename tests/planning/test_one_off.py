@@ -119,6 +119,8 @@ def test_a_backfill_does_not_hide_new_rows_from_the_job(job):
     job.run(*ONE_OFF, "--select", "fact").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
     assert counts(job, "fact") == [90]
+    job.run(*ONE_OFF, "--select", "fact").expect("succeeded", 0)
+    assert job.run().expect("succeeded", 0).statuses == {}
 
 
 def test_a_retry_does_not_cut_an_ancestor_that_was_filled_meanwhile(job):

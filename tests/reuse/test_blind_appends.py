@@ -1,6 +1,7 @@
 import pytest
 
 from runner.reuse.blind_appends import is_blind, reads_only_watermark
+from runner.sql import default_schema
 
 OWN = "`shop`.`sales`.`orders`"
 
@@ -33,7 +34,7 @@ def blind(dialect, first, last=(), project_hooks=()):
     [
         ("duckdb", '"shop"."sales"."orders"', True),
         ("duckdb", "Sales.ORDERS", True),
-        ("duckdb", "orders", False),
+        ("duckdb", "orders", True),
         ("duckdb", '"landing"."sales"."orders"', False),
         ("duckdb", '"sales.orders"', False),
         ("duckdb", "raw.orders", False),
@@ -71,8 +72,17 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         ([f"select (select count(*) from {OWN}) + 1, (select sum(v) from raw)"], [], True),
         (["select * from sales.batch"], ["alter table sales.batch set options (labels = [('a', 'b')])"], True),
         (["create or replace table sales.s as select 1", "select * from sales.s"], ["drop table sales.s"], True),
+        (["delete sales.s where old", "select * from raw join sales.s using (f)"], ["insert sales.s select 1"], False),
         ([f"execute immediate 'delete {OWN} where true'", "select 1"], [], True),
     ],
 )
 def test_an_append_is_blind_unless_it_is_seen_not_to_be(first, last, expected):
     assert blind("bigquery", first, last) is expected
+
+
+@pytest.mark.parametrize(
+    ("dialect", "settings", "schema"),
+    [("duckdb", {}, "main"), ("duckdb", {"search_path": "prod,main"}, "prod"), ("postgres", {}, "sales")],
+)
+def test_where_a_short_name_is_looked_for(dialect, settings, schema):
+    assert default_schema("sales", settings, dialect) == schema

@@ -59,6 +59,7 @@ def test_words_are_followed_through_macros_and_vars():
         ("run_query('drop table ' ~ name)", set(), set(), True),
         ("run_query('drop table {}'.format(name))", set(), set(), True),
         ("{{ create_table_as(false, relation, 'select 1') }}", set(), set(), True),
+        ("call ops_{{ env }}.load_all()", set(), set(), True),
         ("call s.load_all()", set(), set(), True),
         ("-- one row per support call (inbound only)", set(), set(), False),
     ],

@@ -61,7 +61,8 @@ def _objection(statement: Statement, territory: Territory) -> str | None:
         territory.temporary.add(table)
         return None
     # A plain `create` makes a lasting table, even beside a temporary one of that name.
-    if table in territory.temporary and tuple(place) in _TEMPORARY_PLACES and (place or verb != "create"):
+    is_lasting = verb == "create" and not place and action is not Action.DEFINES
+    if table in territory.temporary and tuple(place) in _TEMPORARY_PLACES and not is_lasting:
         if verb == "drop":
             territory.temporary.discard(table)
         return None

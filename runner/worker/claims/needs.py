@@ -19,6 +19,7 @@ _WHOLE_RUN = "the run"
 _SETTING = re.compile(r"\b(var|env_var|target\.name|invocation_id|run_started_at|modules|flags|run_query)\b")
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
+_POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -190,9 +191,9 @@ class NeedsFinder:
             # A rehearsal has no answers and no results, so it may not have come to every statement.
             words = mentions.table_words(template)
             sent = (each for reading in readings for each in reading.statements or () if not each.is_housekeeping)
-            is_unknown = any(each.action is Action.UNKNOWN for each in sent)
+            is_unknown = any(each.action is Action.UNKNOWN and not _POLICY.search(each.text) for each in sent)
             is_seen = is_exact and not is_unknown and any(each.writes - each.inserts for each in readings)
-            may_write_any = words.rewrites_any or (is_unknown and template != templates.sql)
+            may_write_any = words.rewrites_any or (is_unknown and (hook or template != templates.sql))
             found.is_foreseen &= is_seen or phase == END or not may_write_any
             self._add_unrehearsed(found, words)
         self._add_unrehearsed(found, mentions.table_words(templates.materialization))

@@ -20,6 +20,7 @@ from dbt_common.exceptions import DbtBaseException
 from runner.project.graph import Comparison, Expression, Group, Node, Term
 from runner.project.plan import kind_of
 from runner.reuse.blind_appends import is_blind
+from runner.sql import default_schema
 from runner.worker.engine.dbt_core.patches import patch
 from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_of
 
@@ -87,7 +88,8 @@ class DbtProject:
             self._rehearse(model, [code.sql, code.header, *code.pre_hooks]),
             self._rehearse(model, code.post_hooks),
         )
-        table, home = (model.database, model.schema, model.identifier), (target.database, target.schema)
+        schema = default_schema(target.schema, getattr(target, "settings", None) or {}, target.type)
+        table, home = (model.database, model.schema, model.identifier), (target.database, schema)
         return is_blind(table, home, first, last, self._project_hooks, target.type)
 
     @functools.cached_property

@@ -167,6 +167,7 @@ class DbtSpecs:
             never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             reads_clock=is_python or bool(signals & _CLOCKS),
+            forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
         )
 
