@@ -39,7 +39,8 @@ _VERB = _pattern(rf"\b({_ANY_VERB}) ")
 _UPSERT = _pattern(r"\bon (conflict|duplicate)\b")
 # These run SQL that is not in the text, as some of dbt's macros do. Jinja's own `{% call` does not.
 _INDIRECT = _pattern(
-    r"\b(execute immediate|import database) |(?<![%-])(?<![%-]\s)\bcall (?=\w++\(|[\w-]++\.[\w.-]++\s*+\(|[\w.-]*+\{|['\"`])"
+    r"\b(execute immediate|import database) "
+    r"|(?<![%-])(?<![%-]\s)\bcall (?=\w++\(|[\w-]++\.[\w.-]++\s*+\(|[\w.-]*+\{|['\"`])"
     r"|\b(create_(table|view)_as|(drop|truncate|rename)_relation\w*|copy_table|load_dataframe|upload_file"
     r"|get_(create|replace|drop|rename|merge|delete|insert)\w*_sql)\s*+\("
 )

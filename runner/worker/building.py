@@ -154,9 +154,7 @@ class Building:
             return set()
         specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
         first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
-        reached = reached_by_vars(
-            plan, self._build.one_off_vars, specs.code_behind, specs.tables, first, self._engine.has_window
-        )
+        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, specs.tables, first, has_window)
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
         added &= reached.keys()
         refuse_to_rewrite({node: reached[node] for node in added - self._missing_among(added)})
