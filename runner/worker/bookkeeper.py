@@ -55,6 +55,12 @@ def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder)
     return table.kind == "missing" or is_sample or bool(is_own and not order.was_complete)
 
 
+def holds_a_load(node: NodeSpec, record: TableRecord, order: BuildOrder) -> bool:
+    """An incremental sample that an earlier request made of real rows, and to which a backfill must add."""
+    built = None if record.is_dirty or node.shape != "incremental" else record.built
+    return bool(built and built.request != order.request and built.recipe.values == node.recipe.values)
+
+
 @dataclass(kw_only=True)
 class Bookkeeper:
     order: BuildOrder
@@ -161,7 +167,7 @@ class Bookkeeper:
         if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
         # A backfill loads only a part. It adds to what is there, and the table is real from then on.
-        has_vars = bool(self.order.one_off_vars) and self.ledger.table(node.key).is_stand_in
+        has_vars = bool(self.order.one_off_vars) and holds_a_load(node, self.ledger.table(node.key), self.order)
         is_partial = has_vars or (self.has_window and self.project.nodes[node.unique_id].is_batched)
         is_backfill = is_partial and self._planned[node.unique_id].is_named
         return not is_backfill and self._is_sample(node) and not self._may_be_real(node)

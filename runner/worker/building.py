@@ -18,7 +18,7 @@ from runner.project.plan import GOOD_STATUSES, Plan
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
-from runner.worker.bookkeeper import Bookkeeper, lacks_real_table
+from runner.worker.bookkeeper import Bookkeeper, holds_a_load, lacks_real_table
 from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
@@ -157,7 +157,14 @@ class Building:
         reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, specs.tables, first, has_window)
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
         added &= reached.keys()
-        refuse_to_rewrite({node: reached[node] for node in added - self._missing_among(added)})
+        missing = (specs[node] for node in self._missing_among(added))
+        free = {
+            node.unique_id
+            for node in missing
+            if self._observer.own(node).kind == "missing"
+            or not holds_a_load(node, self._ledger.table(node.key), self._build)
+        }
+        refuse_to_rewrite({node: reached[node] for node in added - free})
         return added
 
     def _get_ready(self) -> None:

@@ -83,9 +83,10 @@ on-run-start: "insert into main.audit values ({{ var('most', 90) }})"
 def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
     newer = " {% if is_incremental() %} and id < (select min(id) from {{ this }}) {% endif %}"
     job.new_project(models(base=APPEND + LIMITED + newer, top="from " + ref("base")), TABLES)
-    for _ in range(2):
-        job.run(*ONE_OFF).expect("succeeded", 0)
-        assert counts(job, "base", "top") == [2, 2]
+    job.run(*ONE_OFF).expect("succeeded", 0)
+    # The next part of a backfill must not replace the first.
+    job.run("build", "--vars", "most: 3").expect("refused", 2)
+    assert counts(job, "base", "top") == [2, 2]
     job.run().expect("succeeded", 0)
     assert counts(job, "base", "top") == [90, 90]
 
