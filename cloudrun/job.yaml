@@ -46,6 +46,7 @@ spec:
                 #   value: gs://PROJECT_ID-dbt-runner-triggers/ready
                 # Repeat the job's selection, target, vars and trigger here. A run that differs is a one-off run,
                 # which leaves the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
+                # With "env": {"DBT_BIGQUERY_DATASET": "analytics"}, a run in another dataset is a one-off run too.
                 - name: DBT_RUNNER_DEPLOYED
                   value: '{"target": "", "vars": {}}'
                   # With all five of the settings above:

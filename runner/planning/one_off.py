@@ -56,8 +56,10 @@ def reached_by_vars(
         reads[node] = {word.rpartition("__")[2] for word in words.read} | set(
             map(".".join, _DOTTED.findall(code.lower()))
         )
-        # As in `{{ target.schema }}.orders`.
-        own = {f"{place}.{table}".lower() for place in (dataset, "schema", "dataset")}
+        reads[node] |= {f"?.{word}" for word in words.quoted if words.looks_up}
+        # As in `{{ target.schema }}.orders`, `{{ target.schema }}_marts.orders` and a lookup in Jinja.
+        endings = (dataset[at:] for at, letter in enumerate(dataset) if letter == "_")
+        own = {f"{place}.{table}".lower() for place in (dataset, "schema", "dataset", *endings, "?")}
         writes[node] = own | {word.rpartition("__")[2] for word in words.written}
     # A node that reads a table by its name can come before the one that writes it.
     while has_grown:

@@ -24,7 +24,9 @@ _ROUTINE_KINDS = ("FUNCTION", "MACRO")
 _FILE = re.compile(r"/|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|avro|gz|zst|db|duckdb)$", re.IGNORECASE)
 _EXPIRY = re.compile(r"expiration|staleness", re.IGNORECASE)
 _RUN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
-_READ = re.compile(rf"(?i)[()]|\b(?:(?:from|join|using|table|copy)\s+(?!files\s*\(){NAME}|(?:select|from|where)\b)")
+_READ = re.compile(
+    rf"(?i)[()]|(?:(?:,\s*+|\b(?:from|join|using|table|copy)\s+)(?!files\s*\(){NAME}|\b(?:select|from|where)\b)"
+)
 _UNREADABLE = "has SQL that the runner cannot follow"
 
 # sqlglot's warnings quote the SQL, which can hold a secret.
@@ -140,12 +142,13 @@ class Reader:
             written.add(found.start("name"))
         for found in _READ.finditer(code):
             depth += (found[0] == "(") - (found[0] == ")")
-            if depth == 0 and found[0] != ")":
+            if depth == 0 and found[0][0] not in "),":
                 is_in_output = found[0].lower() == "select"
             if found["name"] and found.start("name") not in written:
-                self._tables.add(name(found))
+                # What follows a comma is more often a column.
+                self._tables.update([] if found[0][0] == "," else [name(found)])
                 # A dotted name is no common table's, and a subquery among the output columns keeps no row out.
-                if len(name(found)) > 1 and not is_in_output:
+                if len(name(found)) > 1 and not is_in_output and not found[0].lower().startswith("copy"):
                     self._statement.filters.add(name(found))
 
     def _forgive(self, audit: AuditColumns, declared: set[str]) -> frozenset[str]:

@@ -156,7 +156,7 @@ class Bookkeeper:
     def _may_be_real(self, node: NodeSpec) -> bool:
         """A sample's build was killed. Its rows may be that build's, or a history that someone has put there since."""
         table = self.ledger.table(node.key)
-        is_unstamped = node.shape == "incremental" and not (table.batches or (table.built and table.built.stamp))
+        is_unstamped = node.shape == "incremental" and not (table.built and table.built.stamp)
         return is_unstamped and self._is_sample(node) and self.observer.own(node).kind != "missing"
 
     def reason_to_fail(self, node: NodeSpec) -> Explanation | None:

@@ -95,7 +95,7 @@ class Building:
 
     def plan(self) -> Plan:
         comparison = self._comparison = self._compare(may_query=bool(self._order.build))
-        plan = make_plan(self._engine.project, self._order.selection, comparison, missing_among=self._missing_among)
+        plan = make_plan(self._engine.project, self._order.selection, comparison, missing_among=self._missing_stops)
         self._matched = comparison.matched
         self._steps.note_plan(plan)
         return replace(plan, steps=self._steps.ids, warnings=plan.warnings + self._check_window(plan))
@@ -123,6 +123,12 @@ class Building:
             comparison = LedgerComparison(self._engine, self._ledger, observer if may_query else None, self._matched)
         self._engine.project.answer_states_with(comparison)
         return comparison
+
+    def _missing_stops(self, nodes: set[str]) -> set[str]:
+        """Their own job may be building them just now, so a missing one is looked for again once it is done."""
+        if self._missing_among(nodes):
+            self._have_warehouse_alone()
+        return self._missing_among(nodes)
 
     def _missing_among(self, nodes: set[str]) -> set[str]:
         if not (self._order.build and nodes):

@@ -47,6 +47,7 @@ def test_one_off_vars_rewrite_no_table_that_was_not_named(job):
         direct=LIMITED,
         by_macro="{{\n\tlimited()\n}}",
         by_name="from main.direct",
+        by_lookup="from {{ adapter.get_relation(target.database, 'main', 'direct') }}",
         inlined="{{ config(materialized='ephemeral') }} " + LIMITED,
         by_ephemeral="from " + ref("inlined"),
         by_hook="from feed",

@@ -73,6 +73,8 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         (["select * from sales.batch"], ["alter table sales.batch set options (labels = [('a', 'b')])"], True),
         (["create or replace table sales.s as select 1", "select * from sales.s"], ["drop table sales.s"], True),
         (["delete sales.s where old", "select * from raw join sales.s using (f)"], ["insert sales.s select 1"], False),
+        ([f"with u as () select u.id from u, {OWN} t group by u.id having u.id > max(t.id)"], [], False),
+        ([f"copy {OWN} to 'backup.parquet'", "select 1"], [], True),
         ([f"execute immediate 'delete {OWN} where true'", "select 1"], [], True),
     ],
 )

@@ -8,7 +8,11 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.rig.processes import wait_for
+
+pytestmark = pytest.mark.cold
 
 SLEEPER = """
 import os, pathlib, time
@@ -69,8 +73,6 @@ def test_a_process_that_a_python_model_leaves_behind_is_ended(job):
     model = """
 import builtins, os
 from concurrent.futures import ProcessPoolExecutor
-
-pytestmark = pytest.mark.cold
 def model(dbt, session):
     builtins.pool = pool = ProcessPoolExecutor(1)
     return session.sql(f"select {pool.submit(os.getpid).result()} as pid")

@@ -165,7 +165,9 @@ class Check(Building):
     def _is_current(self, keeper: Bookkeeper, task: Task) -> bool:
         """It is compiled on the side, since its Jinja must see the table that it will really start from."""
         node = keeper.specs[task.unique_id]
-        if not (keeper.ledger.built(node) and (compiled := task.preview())):
+        compiled = task.preview() if keeper.ledger.built(node) else None
+        self._guard.end_session()
+        if not compiled:
             return False
         rule = keeper.rule_for(node, is_batched=False, is_refresh=compiled.is_refresh)
         return rule.judge(keeper.observe(rule, compiled)).reuses

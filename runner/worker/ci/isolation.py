@@ -63,6 +63,10 @@ class WriteGuard:
         self._datasets.update(self._sandbox.fold(tuple(datasets)))
         self._tables.update((name[-2].lower(), plain(name[-1]).lower()) for name in tables)
 
+    def end_session(self) -> None:
+        """This thread's connection has closed, and its temporary tables are gone."""
+        self._session.node = None
+
     def as_sent(self, compiled: Compiled) -> Compiled:
         """A statement that is never sent is no reason to build again."""
         # A temporary table that is only rehearsed must not cover for production's table of that name.

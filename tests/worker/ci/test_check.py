@@ -137,3 +137,13 @@ def test_a_developer_defers_to_productions_store(job, gcs):
     job.rows("update parent set v = 10")
     assert job.run(*deferring).expect("succeeded", 0).statuses == {"child": "success"}
     assert job.rows("from dev.child") == [(11,)]
+
+
+def test_a_temporary_table_of_a_compilation_on_the_side_does_not_cover_productions(job):
+    orders = "{{ config(materialized='incremental', unique_key='v') }} %s select * from rates"
+    stage = "{%% do run_query('drop table if exists rates; create temp table rates as select %s as v') %%}"
+    job.rows("create table rates as select 1 as v")
+    job.new_project(models(orders=orders % ""), TABLES).run().expect("succeeded", 0)
+    for value in (2, 3):
+        check(job.write(models(orders=orders % (stage % value)))).expect("succeeded", 0)
+    assert job.rows("from rates") == [(1,)]
