@@ -167,6 +167,9 @@ def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, j
     image = images.tag_of("packages")
     job.env = {entry["name"]: entry["value"] for entry in container["env"]} | job.env
     job.env |= {"DBT_RUNNER_TRIGGER": f"gs://{BUCKET}/inbox/ready", "DBT_VARS": "{region: north}", "AREA": "a & b"}
+    # As job.yaml says, its record repeats the job's settings.
+    own = {"select": "words", "vars": {"region": "north"}, "trigger": job.env["DBT_RUNNER_TRIGGER"]}
+    job.env["DBT_RUNNER_DEPLOYED"] = json.dumps(json.loads(job.env["DBT_RUNNER_DEPLOYED"]) | own)
     gcs.put("inbox/ready")
     store = f"gs://{BUCKET}/store/"
     with images.Container(job, image, DBT_SELECT="words", DBT_RUNNER_STORE=store, ONLY_THE_JOB_HAS_THIS="1") as run:
