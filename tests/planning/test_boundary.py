@@ -73,6 +73,7 @@ def test_what_was_built_for_a_missing_table_serves_only_until_its_own_job_runs(j
     assert counts(job, "mart") == [90]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("config", "backfills"),
     [("", True), ("full_refresh=false", False), ("post_hook='update main.feed set v = 0'", False)],
@@ -89,6 +90,7 @@ def test_a_stand_in_is_not_replaced_if_rows_could_be_lost(job, config, backfills
     assert counts(job, "kept") == [2 + backfills]
 
 
+@pytest.mark.thorough
 def test_a_table_that_appears_after_a_kill_is_not_taken_for_the_stand_in(job):
     kill = """
 import os

@@ -114,6 +114,7 @@ def test_a_snapshot_that_was_first_built_with_one_off_vars_starts_again(job):
     assert counts(job, "base") == [1]
 
 
+@pytest.mark.thorough
 def test_a_backfill_does_not_hide_new_rows_from_the_job(job):
     fact = "{{ config(materialized='incremental', unique_key='id') }} " + LIMITED.replace("feed", source("feed"), 1)
     job.new_project(sources("feed") | models(fact=fact), TABLES)

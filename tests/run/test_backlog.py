@@ -65,6 +65,7 @@ def test_a_secret_in_a_triggers_name_is_not_stored_and_comes_back_for_a_complete
     assert (job.rows("from files"), [text for text in job.stored_texts() if "tenant55" in text.lower()]) == (first, [])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["config", "source"])
 def test_an_append_that_gets_the_list_when_it_is_parsed_adds_each_trigger_once(job, way):
     files = f"fromjson({LIST}) | map('replace', '.done', '.csv') | list"
@@ -88,6 +89,7 @@ def test_an_append_that_gets_the_list_when_it_is_parsed_adds_each_trigger_once(j
     assert counts(job, "log") == [2]
 
 
+@pytest.mark.thorough
 def test_a_trigger_that_is_set_aside_waits_for_the_other_feed(job):
     folder = job.trigger.parent
     bodies = models(files=FILES, log=APPEND + "from " + ref("files"), last=f"from {ref('log')}, gate")

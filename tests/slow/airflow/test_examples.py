@@ -34,7 +34,7 @@ def test_one_task_waits_for_a_file_builds_and_deletes_it(shop):
     [execution] = shop.executions
     summary = run.xcom("build")
     assert (summary["execution"], summary["outcome"]) == (execution.name, "succeeded")
-    assert summary["counts"] == execution.run.finished["counts"]
+    assert summary["counts"] == execution.run.wait().finished["counts"]
 
 
 def test_tags_replace_the_jobs_selection_and_leave_its_trigger(shop):

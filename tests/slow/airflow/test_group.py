@@ -196,5 +196,5 @@ def test_a_secret_in_a_nodes_id_does_not_hide_its_result(site):
     site.plan()
     site.job.env |= {"DBT_ENV_SECRET_A": "north", "DBT_ENV_SECRET_B": "south"}
     run = site.test("group()")
-    assert site.executions[0].run.finished["failed"][0].startswith("model.tiny.*****")
+    assert site.executions[0].run.wait().finished["failed"][0].startswith("model.tiny.*****")
     assert run.states == states(start="success", north="success", south="failed", finish="upstream_failed")

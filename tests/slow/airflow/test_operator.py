@@ -91,7 +91,7 @@ def test_a_stopped_build_fails(gated, how):
     gated.settle()
 
     assert run.states == {"build": "failed"}
-    assert [(each.cancelled, each.run.outcome) for each in gated.executions] == [(True, "stopped")]
+    assert [(each.cancelled, each.run.wait().outcome) for each in gated.executions] == [(True, "stopped")]
     assert gated.tables == {"early"}
 
 
@@ -202,7 +202,7 @@ def test_busy_fails(gated):
     wait_for(gated.reached.exists)
     run = gated.test('dbt(task_id="build")')
 
-    assert (gated.executions[1].run.outcome, gated.executions[1].run.code) == ("busy", 0)
+    assert (gated.executions[1].run.wait().outcome, gated.executions[1].run.code) == ("busy", 0)
     assert run.states == {"build": "failed"}
     assert run.xcom("build", "summary")["outcome"] == "busy"
 

@@ -139,6 +139,7 @@ def test_a_developer_defers_to_productions_store(job, gcs):
     assert job.rows("from dev.child") == [(11,)]
 
 
+@pytest.mark.thorough
 def test_a_temporary_table_of_a_compilation_on_the_side_does_not_cover_productions(job):
     orders = "{{ config(materialized='incremental', unique_key='v') }} %s select * from rates"
     stage = "{%% do run_query('drop table if exists rates; create temp table rates as select %s as v') %%}"
