@@ -43,6 +43,10 @@ class Recipe(msgspec.Struct, frozen=True):
     # The vars and variables that the run was given.
     given: str = ""
 
+    def has_code_of(self, other: "Recipe") -> bool:
+        """Whatever vars and variables their runs were given."""
+        return msgspec.structs.replace(self, given=other.given) == other
+
     @property
     def spelled(self) -> str:
         """Stored digests are made from this text, so it must not follow a change of the class."""

@@ -14,7 +14,7 @@ from runner.phrases import count
 from runner.project.node import Compiled, NodeSpec
 from runner.project.reasons import Explanation, Why
 from runner.protocol import BuildOrder
-from runner.records import CALLERS, Appends, Batch, Batches, Built, Recipe, TableRecord, Tokens
+from runner.records import CALLERS, Appends, Batch, Batches, Built, TableRecord, Tokens
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide, retry_obstacle
 from runner.warehouse.base import Description
@@ -120,7 +120,7 @@ class Rule:
             run_id=state.order.run_id,
             at=round(time.time(), 3),
             is_one_off=is_one_off,
-            is_behind=is_one_off and not (was_current and earlier and _same_code(earlier.recipe, seen.recipe)),
+            is_behind=is_one_off and not (was_current and earlier and earlier.recipe.has_code_of(seen.recipe)),
         )
 
     def paid(self, batch: Batch) -> TableRecord:
@@ -135,10 +135,6 @@ class Rule:
     def completed(self, table: TableRecord, built: Built) -> TableRecord:
         is_stand_in = self.state.leaves is Leaves.STAND_IN and self._can_be_made_again
         return TableRecord(built, is_sample=is_stand_in or self.state.leaves is Leaves.SAMPLE, is_stand_in=is_stand_in)
-
-
-def _same_code(one: Recipe, other: Recipe) -> bool:
-    return replace(one, given="") == replace(other, given="")
 
 
 class AppendRule(Rule):

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from runner.project.graph import Node
 from runner.project.node import NodeSpec
 from runner.project.plan import children_of, is_test, kind_of, reachable
@@ -44,7 +42,7 @@ def find_changes(
         if (built := production_build(node, records)) is None:
             return NEW
         # What a job's own vars and variables were is no change of the pull request's.
-        return CHANGED if replace(node.recipe, given="") != replace(built.recipe, given="") else None
+        return None if node.recipe.has_code_of(built.recipe) else CHANGED
 
     differing = {node: why for node in scope if node in specs and (why := difference(specs[node]))}
     children = children_of({unique_id: node.parents for unique_id, node in nodes.items()})
