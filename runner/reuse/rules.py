@@ -74,7 +74,7 @@ class Rule:
 
     def judge(self, seen: Observation) -> Decision:
         # A hook may have moved a watermark that is kept in another table.
-        self._can_be_made_again = not (self.state.node.forbids_refresh or seen.writes)
+        self._can_be_made_again = not self.state.node.forbids_refresh and seen.writes == frozenset()
         return decide(self.state.earlier, seen, self.state.request, self.state.must_build)
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:

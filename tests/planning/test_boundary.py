@@ -76,8 +76,13 @@ def test_what_was_built_for_a_missing_table_serves_only_until_its_own_job_runs(j
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("config", "backfills"),
-    [("", True), ("full_refresh=false", False), ("post_hook='update main.feed set v = 0'", False)],
-    ids=["it was backfilled", "it forbids that", "its hook writes elsewhere"],
+    [
+        ("", True),
+        ("full_refresh=false", False),
+        ("post_hook='update main.feed set v = 0'", False),
+        ("post_hook='update main.feed set v = {{ run_query(\"select 0\")[0][0] if execute }}'", False),
+    ],
+    ids=["it was backfilled", "it forbids that", "its hook writes elsewhere", "its hook may write anywhere"],
 )
 def test_a_stand_in_is_not_replaced_if_rows_could_be_lost(job, config, backfills):
     kept = f"{{{{ config(materialized='incremental', unique_key='v', tags=['daily'], {config}) }}}}"
