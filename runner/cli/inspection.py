@@ -43,7 +43,7 @@ class Inspection(Conversation):
 
     def run(self) -> Verdict:
         with contextlib.closing(self.worker):
-            states = state_arguments(self._settings, self._services, self.worker.give_file)
+            states = state_arguments(self._settings, self._services, self.worker, self._log.mask)
             self.worker.send(order_for(self._command, self._settings, None, states))
             while self.exit_code is None:
                 if isinstance(message := self.worker.receive(1), Question):

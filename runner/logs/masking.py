@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, get_args
 from urllib.parse import quote
 
@@ -12,12 +12,15 @@ import msgspec
 
 from runner.project.names import SECRET_PREFIX
 from runner.project.plan import Reason
+from runner.records import digest
 
 T = TypeVar("T")
 
 _MASK = "*****"
 # Programs read these fields, and the kind in a node's id. They hold only our own words, and so give no secret away.
 _OWN_FIELDS = ("outcome", "status", "counts", "started_at", "finished_at", "run_id", "reused_from")
+# dbt reads no artifact without these, and they are its own words.
+_VERSIONS = ("dbt_schema_version", "dbt_version")
 _NODE = re.compile(
     r"(?P<kind>model|seed|snapshot|function|test|unit_test|source|exposure|saved_query|operation|step)\.\w+\..+"
 )
@@ -98,14 +101,20 @@ class Mask:
         return masked
 
     def in_json(self, data: bytes) -> bytes:
-        """For JSON that is not ours, in which any key may hold a secret."""
+        """For dbt's artifacts, in which any key may hold a secret. Each mask is tagged, for `restore_json`."""
 
         def mask(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: mask(item) for key, item in self.keys(value).items()}
-            return list(map(mask, value)) if isinstance(value, list) else self(value)
+                return dict((key, item) if key in _VERSIONS else (mask(key), mask(item)) for key, item in value.items())
+            if isinstance(value, str):
+                return self._text(value, _tagged)
+            return list(map(mask, value)) if isinstance(value, list) else value
 
         return json.dumps(mask(json.loads(data))).encode() if self.occurs_in(data) else data
+
+    def restore_json(self, data: bytes) -> bytes:
+        """Puts back the secrets that this run has too. Any other stays masked."""
+        return _respell(data.decode(), {_tagged(each): json.dumps(each)[1:-1] for each in self._spellings}).encode()
 
     def in_bytes(self, data: bytes) -> bytes:
         return self._text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -113,21 +122,25 @@ class Mask:
     def occurs_in(self, data: bytes) -> bool:
         return any(spelling.encode(errors="surrogateescape") in data for spelling in self._spellings)
 
-    def _text(self, text: str, kept: int = 0) -> str:
-        """A secret that lies wholly within the first `kept` characters stays."""
+    def _text(self, text: str, stand_in: Callable[[str], str] = lambda _: _MASK) -> str:
         if self._pattern is None:
             return text
-        return self._pattern.sub(lambda found: _MASK if found.end() > kept else found[0], text)
+        kept = node.end("kind") if (node := _NODE.fullmatch(text)) else 0
+        return self._pattern.sub(lambda found: stand_in(found[0]) if found.end() > kept else found[0], text)
 
     def _name(self, name: str) -> str:
         """Names that mask alike are numbered, and each keeps its number in all that this run writes."""
-        node = _NODE.fullmatch(name)
-        if (masked := self._text(name, node.end("kind") if node else 0)) == name:
+        if (masked := self._text(name)) == name:
             return name
         with self._numbering:
             alike = self._alike.setdefault(masked, {})
             number = alike.setdefault(name, len(alike) + 1)
         return masked if number == 1 else f"{masked}#{number}"
+
+
+def _tagged(secret: str) -> str:
+    """The tag is long enough to tell a run's few secrets apart, and too short to single one out among all texts."""
+    return f"{_MASK}{digest(secret)[:4]}*"
 
 
 def _respell(text: str, spellings: Mapping[str, str]) -> str:

@@ -98,7 +98,7 @@ class Attempt(Conversation):
         """Return only when every planned node and hook has a good status."""
         lease = self._lease
         with contextlib.closing(self.worker):
-            states = state_arguments(self._settings, self._context.services, self.worker.give_file)
+            states = state_arguments(self._settings, self._context.services, self.worker, self._log.mask)
             self.worker.send(order_for("build", self._settings, self._order(), states))
             lease.on_renewal = lambda: self.worker.send(Renewal(lease.hard_stop))
             try:

@@ -1,14 +1,14 @@
 """Lets `--state` and `--defer-state` name a store: dbt is given the artifacts of its latest successful run."""
 
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 
+from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.project.names import ARTIFACTS, SOURCES_FILE
 from runner.reporting.history import listing, read_entries
 from runner.reporting.status import run_file
-from runner.run.services import Services
+from runner.run.services import Services, Worker
 from runner.settings import Settings
 from runner.settings.work import ONE_OFF
 from runner.store import Store
@@ -17,13 +17,14 @@ from runner.store.location import Location
 _MOST_RUNS = 1000
 
 
-def state_arguments(settings: Settings, services: Services, give_file: Callable[[str, bytes], str]) -> list[str]:
+def state_arguments(settings: Settings, services: Services, worker: Worker, mask: Mask) -> list[str]:
     """They follow the user's own, and so take their place."""
     arguments = []
     for flag, location in settings.stored_states.items():
         files = _latest_artifacts(services.store(location), flag, location)
-        paths = [give_file(f"{flag.lstrip('-')}/{name}", data) for name, data in files.items()]
-        arguments += [flag, str(Path(paths[0]).parent)]
+        for name, data in files.items():
+            path = worker.give_file(f"{flag.lstrip('-')}/{name}", mask.restore_json(data))
+        arguments += [flag, str(Path(path).parent)]
     return arguments
 
 

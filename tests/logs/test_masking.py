@@ -24,10 +24,31 @@ def test_keys_that_mask_alike_keep_their_values_and_what_refers_to_them():
         "columns": {"id_north": 1, "id_south": 2, "id_*****": 3},
         "nodes": {"model.p.north": [], "model.p.south": ["model.p.north"], "model.p.all": ["model.p.south"]},
     }
-    assert json.loads(mask_of("north", "south").in_json(json.dumps(document).encode())) == {
-        "columns": {"id_******": 1, "id_*****#2": 2, "id_*****": 3},
-        "nodes": {"model.p.*****": [], "model.p.*****#2": ["model.p.*****"], "model.p.all": ["model.p.*****#2"]},
-    }
+    mask = mask_of("north", "south")
+    assert mask.keys(document["columns"]) == {"id_******": 1, "id_*****#2": 2, "id_*****": 3}
+    stored = mask.in_json(json.dumps(document).encode())
+    nodes = json.loads(stored)["nodes"]
+    north, south, _ = nodes
+    assert (nodes[south], nodes["model.p.all"], b"north" in stored, b"south" in stored) == (
+        [north],
+        [south],
+        False,
+        False,
+    )
+    assert json.loads(mask.restore_json(stored)) == document
+    assert mask_of("east").restore_json(stored) == stored
+
+
+def test_a_secret_that_is_a_common_word_leaves_the_store_fit_to_defer_to(job):
+    job.new_project({"models/of_dbt.sql": "select 1 as id", "models/b.sql": "select * from {{ ref('of_dbt') }}"})
+    job.run(DBT_ENV_SECRET_USER="dbt").expect("succeeded", 0)
+    (manifest,) = job.store.glob("runs/*/manifest.json")
+    assert b"of_dbt" not in manifest.read_bytes()
+    state = ("--defer", "--state", str(job.store))
+    own = {"DBT_RUNNER_STORE": "none"}
+    run = job.run("build", "--select", "state:modified", *state, DBT_ENV_SECRET_USER="dbt", **own)
+    assert run.expect("succeeded", 0).statuses == {}
+    job.run("build", "--select", "b", *state, DBT_ENV_SECRET_USER="ann", **own).expect("succeeded", 0)
 
 
 @pytest.mark.parametrize("secret", ["3", "status", "e", "test", "reason", "key", "success"])
