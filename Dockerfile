@@ -68,3 +68,5 @@ WORKDIR /app/${PROJECT_DIR}
 USER 10001:10001
 ENTRYPOINT ["dbt-runner"]
 CMD ["build"]
+# Keep this below every ENV line. By it the runner tells the image's own variables from those of a one-off run.
+RUN env -0 | grep -ziv '^[a-z]*_proxy=' > .dbt-runner-prepared/image.env

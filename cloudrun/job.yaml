@@ -26,6 +26,7 @@ spec:
               env:
                 - name: DBT_BIGQUERY_PROJECT
                   value: PROJECT_ID
+                # DBT_RUNNER_DEPLOYED below repeats the dataset.
                 - name: DBT_BIGQUERY_DATASET
                   value: analytics
                 - name: DBT_BIGQUERY_LOCATION
@@ -44,14 +45,16 @@ spec:
                 #   value: '{"days": 3}'
                 # - name: DBT_RUNNER_TRIGGER
                 #   value: gs://PROJECT_ID-dbt-runner-triggers/ready
-                # Repeat the job's selection, target, vars and trigger here. A run that differs is a one-off run,
+                # Repeat the job's selection, target, vars and trigger here, and under "env" each variable that says
+                # where its tables go, with "" for one that it does not set. A run that differs is a one-off run,
                 # which leaves the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
-                # With "env": {"DBT_BIGQUERY_DATASET": "analytics"}, a run in another dataset is a one-off run too.
                 - name: DBT_RUNNER_DEPLOYED
-                  value: '{"target": "", "vars": {}}'
-                  # With all five of the settings above:
-                  # value: >-
-                  #   {"select": "tag:hourly", "upstream_stop": "tag:daily", "target": "cloudrun", "vars": {"days": 3},
+                  value: >-
+                    {"env": {"DBT_BIGQUERY_PROJECT": "PROJECT_ID", "DBT_BIGQUERY_DATASET": "analytics",
+                    "DBT_PROFILE": "", "DBT_ENGINE_PROFILE": ""},
+                    "target": "", "vars": {}}
+                  # With all five of the settings above, its last line becomes:
+                  #   "select": "tag:hourly", "upstream_stop": "tag:daily", "target": "cloudrun", "vars": {"days": 3},
                   #   "trigger": "gs://PROJECT_ID-dbt-runner-triggers/ready"}
                 # - name: DBT_RUNNER_MAX_BYTES_BILLED
                 #   value: 500GB

@@ -84,11 +84,22 @@ def plan() -> None:
     from runner.project.fingerprint import scan
 
     root = Path(os.environ["DBT_PROJECT_DIR"])
+    check_env_lines(root, Path(os.environ["DBT_PROFILES_DIR"]))
     if not prepared(root, "parsed"):
         print("The selection is not checked, since the project parses only with the job's own variables.")
         return
     code = scan(root, Path(os.environ["DBT_PROFILES_DIR"]))
     run("dbt-runner", "plan", env=stand_ins(code.required_env_names) | job_environment())
+
+
+def check_env_lines(root: Path, profiles: Path) -> None:
+    """A variable that chooses the tables, and is not on the image's record, would make every run a one-off run."""
+    record = root / ".dbt-runner-prepared" / "image.env"
+    # The build gives this step the job's own DBT_BIGQUERY_* variables.
+    read = re.findall(r"""env_var\(\s*['"](?!DBT_BIGQUERY_)(\w+)""", (profiles / "profiles.yml").read_text("utf-8"))
+    for name in sorted({"DBT_PROFILE", "DBT_ENGINE_PROFILE", *read} & os.environ.keys()) if record.exists() else ():
+        if os.fsencode(f"{name}={os.environ[name]}") not in record.read_bytes().split(b"\0"):
+            sys.exit(f"The Dockerfile sets {name} below the RUN line that writes image.env. Move that line to the end.")
 
 
 def run_with_job_env(*arguments: str) -> None:

@@ -108,10 +108,10 @@ locals {
         upstream = try(tostring(coalesce(job.upstream)), tostring(job.env.DBT_RUNNER_UPSTREAM), null)
         # The variable's very text, so that the runner reads both alike.
         vars = try(coalesce(local.vars_text[key]), {})
-        # Like the target, these say where the tables go. One that is not set here may be set in the image.
+        # A blank stands for whatever the image sets.
         env = {
-          for name in ["DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET"] :
-          name => try(tostring(merge(job.env, local.connection_env)[name]), "") if can(coalesce(merge(job.env, local.connection_env)[name]))
+          for name in local.place_variables :
+          name => try(coalesce(tostring(merge(job.env, local.connection_env)[name])), "") if !can(local.job_secrets[key][name])
         }
       },
       try({ upstream_stop = tostring(coalesce(job.upstream_stop, lookup(job.env, "DBT_RUNNER_UPSTREAM_STOP", null))) }, {}),
@@ -125,6 +125,14 @@ locals {
       },
     ))
   }
+  # Like the target, these say where the tables go. The last are those that profiles.yml reads for that.
+  place_variables = distinct(flatten([
+    "DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET",
+    [
+      for line in regexall("(?m)^\\s*(?:target|project|database|dataset|schema):.*", try(file("${path.module}/../profiles.yml"), "")) :
+      [for read in regexall("env_var\\(\\s*['\"](\\w+)", line) : read if length(regexall("^DBT_(ENV_SECRET|(ENGINE_)?TARGET$)", read[0])) == 0]
+    ],
+  ]))
   filters = ["resource_types", "exclude_resource_types", "event_time_start"]
   # dbt reads each under two names, and prefers the first.
   spellings = {

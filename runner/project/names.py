@@ -7,6 +7,8 @@ PER_RUN_VARIABLES = frozenset(
     {TRIGGERS_VARIABLE, "CLOUD_RUN_EXECUTION", "CLOUD_RUN_TASK_ATTEMPT", "CLOUD_RUN_TASK_INDEX", "HOSTNAME"}
 )
 PREPARED_FOLDER = ".dbt-runner-prepared"
+# In that folder: the variables that the image sets, as `env -0` prints them.
+IMAGE_VARIABLES = "image.env"
 CACHE_FILE = "partial_parse.msgpack"
 ARTIFACTS = ("manifest.json", "run_results.json")
 SOURCES_FILE = "sources.json"

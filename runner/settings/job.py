@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.outcome import Refused
+from runner.project.names import IMAGE_VARIABLES, PREPARED_FOLDER
 from runner.project.plan import Selection
 from runner.settings.options import RawSettings, dbt_spellings
 from runner.settings.states import defers, defers_to_store, value_of
@@ -52,12 +54,24 @@ def _with_other_values(raw: RawSettings, differing: list[str]) -> Override:
     differing += ["target"] if has_other_target or (_is_known(raw) and _has_other_profile(raw)) else []
     differing += ["vars"] if names else []
     recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
-    differing += [name for name, value in recorded.items() if tidy(raw.env.get(name, "")) != tidy(value)]
+    differing += [name for name, value in recorded.items() if not _is_as_recorded(raw, name, tidy(value))]
     if "defer" in record or record.keys() & {"target", "vars"}:
         job_defers = boolean(record.get("defer", "false"))
     else:
         job_defers = defers(variables if _is_known(raw) else raw)
     return Override((*differing, *["deferral"] * (defers(raw) != job_defers)), names)
+
+
+def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
+    """A blank says that the job does not set the variable. Its image may, unless the image says otherwise."""
+    value = tidy(raw.env.get(name, ""))
+    if recorded or not value:
+        return value == recorded
+    try:
+        of_image = (raw.get("project_dir", Path.cwd()) / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()
+    except OSError:
+        return True
+    return os.fsencode(f"{name}={raw.env[name]}") in of_image.split(b"\0")
 
 
 def _is_known(raw: RawSettings) -> bool:

@@ -1,8 +1,12 @@
 """Settings as people type them, and the refusals that need no dbt."""
 
 import json
+import os
+import runpy
+import subprocess
 
 import pytest
+import yaml
 
 from runner import settings
 from runner.cli.arguments import normalise
@@ -11,6 +15,7 @@ from runner.outcome import Refused
 from runner.settings.options import RawSettings
 from runner.settings.triggers import TriggerSet
 from runner.store.location import Location
+from tests.rig.processes import ROOT
 
 
 @pytest.fixture
@@ -157,6 +162,48 @@ def test_a_run_with_other_values_than_the_job_is_an_override(load, record, flags
     loaded = load(flags, args, DBT_RUNNER_DEPLOYED=deployed, **job, **env)
     assert (loaded.override.settings, loaded.override.vars) == (differs, changed)
     assert (bool(loaded.trigger), bool(loaded.next_triggers)) == (not differs, not differs)
+
+
+def finish_image(project, env):
+    """The Dockerfile's last line, after ENV lines that set `env`."""
+    (project / ".dbt-runner-prepared").mkdir()
+    command = (ROOT / "Dockerfile").read_text().splitlines()[-1].removeprefix("RUN ")
+    subprocess.run(["sh", "-c", command], cwd=project, env={"PATH": os.defpath, **env}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("of_image", "of_run", "serves"),
+    [
+        ({}, {}, True),
+        ({}, {"DBT_BIGQUERY_THREADS": "2"}, True),
+        ({}, {"DBT_BIGQUERY_DATASET": "scratch"}, False),
+        ({}, {"DBT_BIGQUERY_PROJECT": "scratch"}, False),
+        ({}, {"DBT_PROFILE": "scratch"}, False),
+        ({}, {"DBT_ENGINE_PROFILE": "scratch"}, False),
+        ({"DBT_PROFILE": "prod"}, {}, True),
+        ({"DBT_PROFILE": "prod"}, {"DBT_PROFILE": "scratch"}, False),
+        # An image that keeps no record of its variables may have set it.
+        (None, {"DBT_PROFILE": "prod"}, True),
+    ],
+)
+def test_job_yaml_as_it_comes_tells_a_run_with_other_tables(load, job, of_image, of_run, serves):
+    spec = yaml.safe_load((ROOT / "cloudrun/job.yaml").read_text().replace("PROJECT_ID", "my-project"))
+    (container,) = spec["spec"]["template"]["spec"]["template"]["spec"]["containers"]
+    if of_image is not None:
+        finish_image(job.project, of_image)
+    env = (of_image or {}) | {entry["name"]: entry["value"] for entry in container["env"]} | of_run
+    assert bool(load(DBT_RUNNER_TRIGGER="gs://bucket/ready", **env).trigger) == serves
+
+
+def test_the_build_refuses_a_profile_that_is_not_on_the_images_record(load, job, monkeypatch):
+    finish_image(job.project, {"DBT_PROFILE": "prod", "https_proxy": "http://user:password@proxy"})
+    assert b"password" not in (job.project / ".dbt-runner-prepared/image.env").read_bytes()
+    check = runpy.run_path(str(ROOT / "cloudrun/image/steps.py"))["check_env_lines"]
+    monkeypatch.setattr(os, "environ", {"DBT_PROFILE": "prod"})
+    check(job.project, job.project)
+    os.environ["DBT_PROFILE"] = "later"
+    with pytest.raises(SystemExit, match="sets DBT_PROFILE below"):
+        check(job.project, job.project)
 
 
 def test_a_job_that_is_all_in_its_arguments_serves_its_trigger(load):

@@ -33,7 +33,7 @@ def deployed(tmp_path_factory):
     (repository / "cloudrun").mkdir(parents=True)
     for name in ("cloudbuild.yaml", ".gcloudignore"):
         shutil.copy(ROOT / name, repository)
-    job = re.sub(r"# (?=- name|  )|value: .*\n +# With all.*\n +# ", "", (ROOT / "cloudrun/job.yaml").read_text())
+    job = re.sub(r'# (?=- name|  )|"target".*\n +# With all.*\n +# +', "", (ROOT / "cloudrun/job.yaml").read_text())
     for name, text in {"cloudrun/job.yaml": job, "once.yaml": blocks("yaml")[0], ".env": "secret"}.items():
         (repository / name).write_text(text)
     with GoogleCloud(folder) as google:
@@ -91,7 +91,10 @@ def test_the_job_arrives_with_settings_that_the_runner_accepts(deployed):
     assert (checked.target, checked.vars, checked.selection.upstream_stop) == ("cloudrun", {"days": 3}, ("tag:daily",))
 
 
-@pytest.mark.parametrize("once", [{"DBT_VARS": "days: 1"}, {"DBT_TARGET": "dev"}, {"DBT_RUNNER_UPSTREAM_STOP": "a"}])
+@pytest.mark.parametrize(
+    "once",
+    [{"DBT_VARS": "days: 1"}, {"DBT_TARGET": "dev"}, {"DBT_RUNNER_UPSTREAM_STOP": "a"}, {"DBT_BIGQUERY_DATASET": "a"}],
+)
 def test_the_job_tells_a_one_off_run_as_it_comes_and_with_every_option(deployed, once):
     plain = yaml.safe_load((ROOT / "cloudrun/job.yaml").read_text().replace("PROJECT_ID", "my-project"))
     for job in (plain, deployed.jobs["dbt-runner"]):

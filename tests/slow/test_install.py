@@ -169,6 +169,7 @@ def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, j
     job.env |= {"DBT_RUNNER_TRIGGER": f"gs://{BUCKET}/inbox/ready", "DBT_VARS": "{region: north}", "AREA": "a & b"}
     # As job.yaml says, its record repeats the job's settings.
     own = {"select": "words", "vars": {"region": "north"}, "trigger": job.env["DBT_RUNNER_TRIGGER"]}
+    own["env"] = {"DBT_BIGQUERY_DATASET": bigquery.dataset, "DBT_PROFILE": ""}
     job.env["DBT_RUNNER_DEPLOYED"] = json.dumps(json.loads(job.env["DBT_RUNNER_DEPLOYED"]) | own)
     gcs.put("inbox/ready")
     store = f"gs://{BUCKET}/store/"

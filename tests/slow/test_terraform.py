@@ -382,6 +382,19 @@ def test_every_job_tells_its_own_run_from_a_one_off_run(tofu):
     assert deferring == {"defers", "defers-to-store"}
 
 
+def test_the_variables_that_choose_the_tables_are_recorded(tofu):
+    profiles = tofu.folder.parent / "profiles.yml"
+    names = {"project": "PLACE", "dataset": "SCHEMA", "schema": "HIDDEN", "target": "DBT_TARGET", "threads": "THREADS"}
+    profiles.write_text("".join(f"  {key}: \"{{{{ env_var('{name}') }}}}\"\n" for key, name in names.items()))
+    try:
+        given = BASE | {"env": {"SCHEMA": "dwh", "THREADS": 4}, "secrets": {"HIDDEN": "hidden"}}
+        recorded = tofu.evaluate("jsondecode(local.deployed.daily).env", given)
+    finally:
+        profiles.unlink()
+    own = {"DBT_BIGQUERY_PROJECT": "demo-project", "DBT_BIGQUERY_DATASET": "analytics", "SCHEMA": "dwh"}
+    assert recorded == own | {"DBT_PROFILE": "", "DBT_ENGINE_PROFILE": "", "PLACE": ""}
+
+
 def test_a_target_from_a_secret_is_not_recorded(tofu):
     given = BASE | {"secrets": {"DBT_TARGET": "target"}}
     record, problems = tofu.evaluate("[jsondecode(local.deployed.daily), local.problems]", given)
