@@ -2,15 +2,16 @@
 
 import contextlib
 import contextvars
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
-from typing import Generic, Protocol, TypeVar
+from threading import Event, Thread
+from typing import Generic, TypeVar
 
 from runner.outcome import Stopped
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # A signal handler only sets a flag, so waits look at it this often.
 TICK = 0.2
@@ -37,12 +38,6 @@ def allowing(grace: Grace) -> Iterator[None]:
         _grace.reset(token)
 
 
-class Event(Protocol):
-    def set(self) -> None: ...
-    def clear(self) -> None: ...
-    def wait(self, timeout: float) -> bool: ...
-
-
 class Clock:
     """A simulation replaces `now`, `wall`, `event` and `spawn`."""
 
@@ -56,11 +51,11 @@ class Clock:
         return time.time()
 
     def event(self) -> Event:
-        return threading.Event()
+        return Event()
 
     def spawn(self, work: Callable[[], None]) -> None:
         # A daemon, so that a call which hangs cannot hold up the exit.
-        threading.Thread(target=work, daemon=True).start()
+        Thread(target=work, daemon=True).start()
 
     def request_stop(self, signal_number: int, reason: str | None = None) -> None:
         self._stop = self._stop or (signal_number, self.now(), reason)
@@ -92,23 +87,24 @@ class Clock:
                 return False
         return True
 
-    def each(self, work: Callable[[T], object], items: Iterable[T], at_once: int = 8) -> None:
-        """Do `work` for all items, a few at a time. The first error is raised."""
-        waiting = list(items)
+    def each(self, work: Callable[[T], R], items: Iterable[T], at_once: int = 8) -> list[R]:
+        """Do `work` for all items, a few at a time, and give the results in order. The first error is raised."""
+        waiting, results = list(enumerate(items)), dict[int, R]()
 
         def drain() -> None:
             while True:
                 try:
-                    item = waiting.pop()
+                    place, item = waiting.pop()
                 except IndexError:
                     return
-                work(item)
+                results[place] = work(item)
 
         try:
             for task in [Task(self, drain) for _ in range(min(at_once, len(waiting)))]:
                 task.result()
         finally:
             waiting.clear()
+        return [results[place] for place in sorted(results)]
 
 
 class Task(Generic[T]):

@@ -7,7 +7,6 @@ import msgspec
 
 from runner import settings
 from runner.cli.console import columns, mask_for, say
-from runner.coordination.liveness import is_going
 from runner.execution import Execution
 from runner.outcome import Refused, RunError
 from runner.phrases import at_most, count, dollars, duration, size, some, suggest
@@ -33,11 +32,11 @@ def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> Non
         for fields, run in zip(listed, runs, strict=True):
             for private in ("lease", "written_at"):
                 fields.pop(private, None)
-            fields |= {"killed": True} if outcome_of(run, store, is_going) == KILLED else {}
+            fields |= {"killed": True} if outcome_of(run, store) == KILLED else {}
         say(json.dumps(mask(listed), indent=1))
     elif runs:
         heads = ["STARTED (UTC)", "JOB", "RUN", "OUTCOME", "DURATION", "NODES", "BILLED", "SAVED", "FAILED"]
-        say(mask("\n".join(columns([heads, *(_row(run, outcome_of(run, store, is_going)) for run in runs)]))))
+        say(mask("\n".join(columns([heads, *(_row(run, outcome_of(run, store)) for run in runs)]))))
     else:
         say(mask(f"No runs are recorded in {store.uri()}."))
 
@@ -95,7 +94,7 @@ def report(raw: RawSettings, run_id: str | None, output: Path) -> None:
 
 def overview(raw: RawSettings, output: Path) -> None:
     store, mask = _store(raw), mask_for(raw)
-    found = Reader(store, is_going, mask).read_whole()
+    found = Reader(store, mask).read_whole()
     if not found.jobs:
         raise Refused(f"No runs are recorded in {store.uri()}. Set DBT_RUNNER_STORE to the job's store.")
     _write(output, render_overview(found, store.uri(), store.clock.wall(), mask).encode(errors="replace"))

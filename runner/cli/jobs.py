@@ -2,7 +2,7 @@
 
 from runner.cli.console import columns
 from runner.coordination.lease import Holder
-from runner.coordination.liveness import is_going, live_holders
+from runner.coordination.liveness import live_holders
 from runner.coordination.lock import WAITING
 from runner.coordination.tickets import LEASES
 from runner.logs.masking import Mask
@@ -13,7 +13,7 @@ from runner.store import Store
 
 
 def describe_jobs(store: Store, mask: Mask) -> list[str]:
-    overview = Reader(store, is_going, mask, wants_tables=False).read_whole()
+    overview = Reader(store, mask, wants_tables=False).read_whole()
     now, rows = store.clock.wall(), overview.rows
     # A superseded row stays for as long as it may hold its job's last success.
     proven = {row.job.cloud_run_job for row in rows if row.last_success}

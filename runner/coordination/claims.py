@@ -9,7 +9,7 @@ from runner.clock import Task
 from runner.coordination.lease import Lease
 from runner.coordination.lock import POLL_SECONDS, Lock
 from runner.coordination.orphans import WarehouseJobs
-from runner.coordination.tickets import Ticket, holder_of
+from runner.coordination.tickets import Ticket
 from runner.logs import Log
 from runner.outcome import RunError
 from runner.protocol import EVERYTHING, Awaiting, Claims, ClaimsChanged, Others, Turn
@@ -31,25 +31,18 @@ class _Earlier:
     looked_at: float = float("-inf")
 
 
+@dataclass
 class OwnTurn:
-    """`settle` returns once the records of some tables are in the store. `tell` reaches the worker."""
+    _store: Store
+    _lock: Lock
+    _jobs: WarehouseJobs
+    _log: Log
+    # It returns once the records of some tables are in the store.
+    _settle: Callable[[Collection[str]], None]
+    _tell_worker: Callable[[Others], None]
 
-    def __init__(
-        self,
-        store: Store,
-        lock: Lock,
-        jobs: WarehouseJobs,
-        log: Log,
-        settle: Callable[[Collection[str]], None],
-        tell: Callable[[Others], None],
-    ) -> None:
-        self._store = store
-        self._clock = store.clock
-        self._lock = lock
-        self._jobs = jobs
-        self._log = log
-        self._settle = settle
-        self._tell = tell
+    def __post_init__(self) -> None:
+        self._clock = self._store.clock
         self._number = 0
         self._is_exclusive = False
         self._writes: set[str] = set()
@@ -150,7 +143,7 @@ class OwnTurn:
         if holder and holder.turn == other.ticket.turn and holder.ticket <= self._number:
             other.run_id, other.claims = holder.run_id, holder.claims or Claims()
         elif not seen.document.damaged:
-            self._forget(other)
+            self._earlier.remove(other)
             return
         # Writing its lease fences a holder that is only paused.
         if seen.is_free and other.lease.acquire(seen):
@@ -165,20 +158,13 @@ class OwnTurn:
             self._log.warning("cancel", f"Run {other.run_id} has died, and its jobs may be running. {trouble}")
         finally:
             other.lease.release()
-        self._forget(other)
-
-    def _forget(self, other: _Earlier) -> None:
         self._earlier.remove(other)
 
     def _look_behind(self) -> None:
         """At the later tickets, to learn which of our tables they are waiting for."""
         board = self._lock.tickets.read()
         later = [ticket for ticket in board.tickets if ticket.number > self._number] if board else list(self._later)
-        holders = {
-            ticket: holder_of(self._store, ticket) for ticket in later if not self._lock.tickets.has_ended(ticket)
-        }
-        self._lock.tickets.note_ended(ticket for ticket, holder in holders.items() if holder is None)
-        self._later = {ticket: list(holder.awaiting) for ticket, holder in holders.items() if holder}
+        self._later = {ticket: list(holder.awaiting) for ticket, holder in self._lock.tickets.holders(later).items()}
 
     def _others(self) -> Others:
         claims = [other.claims for other in self._earlier]
@@ -193,7 +179,7 @@ class OwnTurn:
     def _pass_on_news(self) -> None:
         if (others := self._others()) != self._told:
             self._told = others
-            self._tell(others)
+            self._tell_worker(others)
         self._note_waits()
 
     def _note_waits(self) -> None:

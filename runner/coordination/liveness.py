@@ -4,15 +4,14 @@ from datetime import datetime
 
 from runner.coordination.lease import Holder
 from runner.store import Store
-from runner.store.base import MissingFolder
-from runner.store.documents import load
+from runner.store.documents import load, load_all
 
-# For a lease that does not say when it was renewed. Cloud Run ends a task after a week.
-_LONGEST_RUN = 7 * 86400
+# For a run that names no lease, or a lease that does not say when it was renewed. Cloud Run ends a task after a week.
+LONGEST_RUN = 7 * 86400
 
 
 def has_lapsed(holder: Holder, now: float) -> bool:
-    since, allowed = (holder.renewed_at, holder.ttl) if holder.renewed_at else (holder.acquired_at, _LONGEST_RUN)
+    since, allowed = (holder.renewed_at, holder.ttl) if holder.renewed_at else (holder.acquired_at, LONGEST_RUN)
     return bool(since) and now - datetime.fromisoformat(since).timestamp() > allowed
 
 
@@ -25,11 +24,6 @@ def is_going(store: Store, lease: str, run_id: str, task_attempt: int) -> bool:
 
 
 def live_holders(store: Store, folder: str) -> list[Holder]:
-    try:
-        names = [entry.name for entry in store.list(folder)]
-    except MissingFolder:
-        return []
-    found: list[Holder | None] = []
-    store.clock.each(lambda name: found.append(load(store, name, Holder).body), names)
-    live = [each for each in found if each and not each.released and not has_lapsed(each, store.clock.wall())]
+    found = load_all(store, (entry.name for entry in store.list_own(folder)), Holder).values()
+    live = [each for each in found if not each.released and not has_lapsed(each, store.clock.wall())]
     return sorted(live, key=lambda holder: holder.acquired_at)

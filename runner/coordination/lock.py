@@ -1,9 +1,11 @@
-"""One job's executions take turns, and at most one of them waits on a trigger."""
+"""One job's executions take turns, and at most one of them waits on a trigger. All runs take turns at hooks."""
 
 import contextlib
 from collections.abc import Callable
 
+from runner.clock import Clock, Task
 from runner.coordination.lease import Holder, Lease, Sighting
+from runner.coordination.orphans import WarehouseJobs
 from runner.coordination.tickets import LEASES, Tickets
 from runner.coordination.waits import Waits
 from runner.execution import Execution
@@ -11,6 +13,7 @@ from runner.outcome import Busy, Ending, RunError
 from runner.records import digest
 from runner.settings import Settings
 from runner.store import Store
+from runner.warehouse.base import Invocation
 
 POLL_SECONDS = 1.0
 WAITING = "waiting/"
@@ -18,6 +21,7 @@ WAITING = "waiting/"
 _NO_ONE_ELSE_TTL = 365 * 86400
 # A lock that is free but cannot be written is a fault of storage, however long the run may wait for its turn.
 _MOST_FAILED_GRABS = 30
+_HOOKS = "hooks.json"
 
 
 def lease_name(settings: Settings) -> str:
@@ -100,3 +104,42 @@ class Lock:
 
 def _name(seen: Sighting) -> str:
     return f"Run {seen.holder.run_id}" if seen.holder else "An unknown run"
+
+
+class HooksLock:
+    """Project hooks run one run at a time. Their holder waits for nothing, so it needs no place in ticket order."""
+
+    def __init__(self, lock: Lock, clock: Clock) -> None:
+        self._lock = lock
+        self._own: list[Invocation] = []
+        self._clock = clock
+        self._lease = lock.lease_on(_HOOKS)
+        self._is_in_use = False
+        self._releasing: Task[None] | None = None
+
+    def acquire(self, jobs: WarehouseJobs) -> None:
+        lease, own = self._lease, self._lock.lease.holder.jobs
+        self.finish()
+        self._own = own
+        while not ((seen := lease.look()).is_free and lease.acquire(seen, own)):
+            self._lock.wait_for("the project's hooks", seen.holder)
+        self._is_in_use = True
+        self._lock.waits.update("lease", {})
+        jobs.cancel_orphans(lease, own)
+
+    def check(self) -> None:
+        if self._is_in_use:
+            self._lease.check()
+
+    def release(self, have_jobs_ended: bool) -> None:
+        """In the background, since storage may not take another write for a second."""
+        if self._is_in_use:
+            self._is_in_use = False
+            if have_jobs_ended:
+                self._lease.note_later(jobs=[job for job in self._lease.holder.jobs if job not in self._own])
+            self._releasing = Task(self._clock, self._lease.release)
+
+    def finish(self) -> None:
+        if releasing := self._releasing:
+            self._releasing = None
+            releasing.result()

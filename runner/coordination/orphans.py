@@ -1,6 +1,8 @@
 """Keeps BigQuery jobs from outliving their build: a lease names them, and whoever can, cancels them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from runner.clock import Clock
 from runner.coordination.lease import Lease
@@ -10,25 +12,24 @@ from runner.protocol import BigQueryTarget
 from runner.warehouse.base import Invocation, Jobs
 
 
+@dataclass
 class WarehouseJobs:
-    def __init__(self, lease: Lease, connect: Callable[[BigQueryTarget, Clock], Jobs], clock: Clock, log: Log) -> None:
-        self._lease = lease
-        self._connect = connect
-        self._clock = clock
-        self._log = log
-        self._target: BigQueryTarget = {}
-        self._warehouse: Jobs | None = None
-        self._own: Invocation | None = None
+    _lease: Lease
+    _connect: Callable[[BigQueryTarget, Clock], Jobs]
+    _clock: Clock
+    _log: Log
+    _target: BigQueryTarget = field(default_factory=BigQueryTarget)
+    _own: Invocation | None = None
 
-    def _open(self) -> Jobs:
-        self._warehouse = self._warehouse or self._connect(self._target, self._clock)
-        return self._warehouse
+    @cached_property
+    def _warehouse(self) -> Jobs:
+        return self._connect(self._target, self._clock)
 
     def take_over(self, target: BigQueryTarget | None, invocation_id: str) -> None:
         """End what the lease's last holder left running. Our own jobs go on record with the lease's next write."""
         self._target = target or {}
         # Missing credentials end the run here, with a better message than dbt's.
-        account = self._open().account if target else None
+        account = self._warehouse.account if target else None
         self.cancel_orphans(self._lease)
         if target:
             project, now = target["project"], self._clock.wall()
@@ -41,19 +42,17 @@ class WarehouseJobs:
         """For a lease that has just been taken over. The claims of its last holder end with that holder's jobs."""
         # Their run is over, so it started no job later than this.
         now = self._clock.wall()
-        orphans = [job | {"until": job.get("until", now)} for job in lease.holder.jobs if not self.is_own(job)]
+        own_id = self._own and self._own["id"]
+        orphans = [job | {"until": job.get("until", now)} for job in lease.holder.jobs if job["id"] != own_id]
         lease.note_later(jobs=[*orphans, *spared])
         for orphan in orphans:
             placed = orphan | {"project": orphan["project"] or self._target.get("project")}
-            if cancelled := self._open().cancel_orphans(placed, lambda doubt: self._log.warning("cancel", doubt)):
+            if cancelled := self._warehouse.cancel_orphans(placed, lambda doubt: self._log.warning("cancel", doubt)):
                 self._log.warning("cancel", f"Cancelled {count(cancelled, 'BigQuery job')} of an earlier run.")
         lease.note_later(jobs=list(spared), turn=None, claims=None)
 
-    def is_own(self, job: Invocation) -> bool:
-        return bool(self._own and job["id"] == self._own["id"])
-
     def cancel(self) -> None:
-        if self._own and (cancelled := self._open().cancel_jobs(self._own)):
+        if self._own and (cancelled := self._warehouse.cancel_jobs(self._own)):
             self._log.info("cancel", f"Cancelled {count(cancelled, 'BigQuery job')}.")
 
     def all_ended(self) -> None:

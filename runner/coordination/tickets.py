@@ -10,8 +10,8 @@ from runner.coordination.lease import Holder, Sighting
 from runner.outcome import RunError
 from runner.protocol import Claims
 from runner.store import Store
-from runner.store.base import ABSENT, Conflict, Entry, MissingFolder, Unavailable
-from runner.store.documents import load, save
+from runner.store.base import ABSENT, Conflict, Unavailable
+from runner.store.documents import load, load_all, save
 
 BOARD = "lock.json"
 LEASES = "leases/"
@@ -74,7 +74,7 @@ class Tickets:
     def look_around(self) -> None:
         """Before reading the ledger, so that `take` can say whether anyone may have written it since."""
         board = self.read() or self._from_leases()
-        self._number_when_alone = None if self._standing(board) else board.next_number
+        self._number_when_alone = None if self.holders(board.tickets) else board.next_number
 
     def take(self, lease: str, turn: str, wait_for: Callable[[Holder | None], None]) -> tuple[int, list[Ticket], bool]:
         """Give the number, the earlier tickets, and whether no other run has been about since `look_around`."""
@@ -88,38 +88,22 @@ class Tickets:
                 return own.number, [ticket for ticket in board.tickets if ticket.number < own.number], False
             number = board.next_number
             is_alone = number == self._number_when_alone
-            earlier = [ticket for ticket in ([] if is_alone else self._standing(board)) if ticket.turn != turn]
+            earlier = [ticket for ticket in ([] if is_alone else self.holders(board.tickets)) if ticket.turn != turn]
             if self._write(Board(number + 1, [*earlier, Ticket(number, lease, turn)])):
                 return number, earlier, is_alone
 
-    def has_ended(self, ticket: Ticket) -> bool:
-        return ticket.turn in self._finished
-
-    def note_ended(self, tickets: Iterable[Ticket]) -> None:
-        self._finished.update(ticket.turn for ticket in tickets)
-
-    def _standing(self, board: Board) -> list[Ticket]:
-        def check(ticket: Ticket) -> None:
-            if holder_of(self._store, ticket) is None:
-                self._finished.add(ticket.turn)
-
-        self._clock.each(check, (ticket for ticket in board.tickets if ticket.turn not in self._finished))
-        return [ticket for ticket in board.tickets if ticket.turn not in self._finished]
+    def holders(self, tickets: Iterable[Ticket]) -> dict[Ticket, Holder]:
+        """Of the tickets that still stand. One that has ended is never looked at again."""
+        unsure = [ticket for ticket in tickets if ticket.turn not in self._finished]
+        found = dict(self._clock.each(lambda ticket: (ticket, holder_of(self._store, ticket)), unsure))
+        self._finished.update(ticket.turn for ticket, holder in found.items() if holder is None)
+        return {ticket: holder for ticket, holder in found.items() if holder}
 
     def _from_leases(self) -> Board:
         """For a store whose board is new, damaged or deleted, while runs may be going."""
-        holders = {entry.name: load(self._store, entry.name, Holder).body for entry in self._leases()}
-        tickets = [
-            Ticket(holder.ticket, name, holder.turn) for name, holder in holders.items() if holder and holder.turn
-        ]
+        holders = load_all(self._store, (entry.name for entry in self._store.list_own(LEASES)), Holder)
+        tickets = [Ticket(holder.ticket, name, holder.turn) for name, holder in holders.items() if holder.turn]
         return Board(max((ticket.number + _GAP_AFTER_LOSS for ticket in tickets), default=1), tickets)
-
-    def _leases(self) -> list[Entry]:
-        try:
-            return list(self._store.list(LEASES))
-        except MissingFolder:
-            # A local store is made by its first write.
-            return []
 
     def _write(self, board: Board) -> bool:
         # Storage takes one write a second, and the last one was no later than when we first saw it.

@@ -11,19 +11,16 @@ from runner.phrases import duration
 from runner.project.plan import Wait
 
 
-@dataclass(frozen=True)
-class _Open:
-    wait: Wait
-    since: float
-
-
+@dataclass
 class Waits:
-    def __init__(self, clock: Clock, most_seconds: float, log: Log, tell: Callable[[list[Wait]], None]) -> None:
-        self._clock = clock
-        self._most_seconds = most_seconds
-        self._log = log
-        self._tell = tell
-        self._open: dict[tuple[str, str, str], _Open] = {}
+    _clock: Clock
+    _most_seconds: float
+    _log: Log
+    _tell: Callable[[list[Wait]], None]
+
+    def __post_init__(self) -> None:
+        # By kind, thing and run: the wait, and the monotonic time at which it began.
+        self._open: dict[tuple[str, str, str], tuple[Wait, float]] = {}
         self._mutex = threading.Lock()
         self._ended: list[Wait] = []
         self._since: dict[tuple[str, str], float] = {}
@@ -31,23 +28,19 @@ class Waits:
     def update(self, kind: str, awaited: Mapping[str, str]) -> None:
         """Replace the waits of one kind. `awaited` gives, for each thing, the run that has it."""
         with self._mutex:
-            self._update(kind, awaited)
-
-    def _update(self, kind: str, awaited: Mapping[str, str]) -> None:
-        now, wanted = self._clock.now(), {(kind, self._log.mask(what), run) for what, run in awaited.items()}
-        ended = [key for key in self._open if key[0] == kind and key not in wanted]
-        begun = sorted(wanted - self._open.keys())
-        still_open = {key: each for key, each in self._open.items() if key not in ended}
-        self._ended += [self._open[key].wait | {"seconds": round(now - self._open[key].since, 3)} for key in ended]
-        for key in begun:
-            _, what, run = key
-            self._log.info("lock", f"Waiting for {what}. Run {run} has it.", awaited=what, held_by=run)
-            still_open[key] = _Open(Wait(what=what, run_id=run, started_at=round(self._clock.wall(), 3)), now)
-        # A wait goes on, and its limit with it, when the thing passes to another run that is ahead of this one.
-        self._since = {key[:2]: self._since.get(key[:2], now) for key in still_open}
-        self._open = still_open
-        if ended or begun:
-            self._tell([*self._ended, *(each.wait for each in still_open.values())])
+            now, wanted = self._clock.now(), {(kind, self._log.mask(what), run) for what, run in awaited.items()}
+            still_open = self._open.copy()
+            ended = [still_open.pop(key) for key in self._open if key[0] == kind and key not in wanted]
+            begun = sorted(wanted - self._open.keys())
+            self._ended += [wait | {"seconds": round(now - began, 3)} for wait, began in ended]
+            for _, what, run in begun:
+                self._log.info("lock", f"Waiting for {what}. Run {run} has it.", awaited=what, held_by=run)
+                still_open[kind, what, run] = Wait(what=what, run_id=run, started_at=round(self._clock.wall(), 3)), now
+            # A wait goes on, and its limit with it, when the thing passes to another run that is ahead of this one.
+            self._since = {key[:2]: self._since.get(key[:2], now) for key in still_open}
+            self._open = still_open
+            if ended or begun:
+                self._tell([*self._ended, *(wait for wait, _ in still_open.values())])
 
     def check(self) -> None:
         for kind, what, run in self._open:

@@ -20,6 +20,7 @@ from runner.logs import Log
 from runner.project.plan import NodeResult
 from runner.protocol import BaselineOffer, Claims, Writer
 from runner.records import CALLERS, Appends, Batch, Batches, Record, Tokens, digest, trigger_token
+from runner.reporting.archive import TriggerCopies
 from runner.reuse.appends import taken_as_served
 from runner.settings import Settings
 from runner.state import attempts, request
@@ -86,15 +87,6 @@ class Touched(msgspec.Struct):
     nodes: list[str]
 
 
-class _Copy(msgspec.Struct):
-    uri: str
-    generation: str
-
-
-class _Copies(msgspec.Struct):
-    triggers: list[_Copy]
-
-
 class Migration:
     """For one job's request, whose documents are in `folder`. `origin` names its triggers, if it has any."""
 
@@ -148,8 +140,8 @@ class Migration:
         if state := self._progress():
             name = f"triggers/{digest(msgspec.to_builtins(state.request))}.json"
             runs = [*state.attempts, *{result["reused_from"] for result in state.finished.values()}]
-            copies = (load(self._store, f"runs/{run}/{name}", _Copies).body for run in runs if self._origin)
-            found = next(filter(None, copies), _Copies([])).triggers
+            copies = (load(self._store, f"runs/{run}/{name}", TriggerCopies).body for run in runs if self._origin)
+            found = next(filter(None, copies), TriggerCopies([])).triggers
             served |= dict.fromkeys(
                 state.ever_finished, self._tokens(trigger_token(c.uri, c.generation) for c in found)
             )

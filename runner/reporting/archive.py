@@ -1,11 +1,11 @@
 """The files that a run leaves beside its status: its plan, dbt's artifacts and the report."""
 
-import base64
 import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+
+import msgspec
 
 from runner.logs.masking import Mask
 from runner.outcome import RunError
@@ -13,11 +13,22 @@ from runner.project.pull_request import Findings
 from runner.reporting.record import RunRecord
 from runner.reporting.status import DOCS_PAGE, PLAN, REPORT, run_file
 from runner.store import Store
-from runner.store.base import ABSENT, Conflict
+from runner.store.base import ABSENT, Conflict, Entry
 from runner.store.documents import load, save
 
 _FINDINGS = "findings.json"
 _DATA_PLACE = re.compile(rb'"(MANIFEST|CATALOG)\.JSON INLINE DATA"')
+
+
+class TriggerCopy(msgspec.Struct):
+    uri: str
+    generation: str
+    # It is stored in base64.
+    content: bytes | None
+
+
+class TriggerCopies(msgspec.Struct):
+    triggers: list[TriggerCopy]
 
 
 class Archive:
@@ -35,12 +46,12 @@ class Archive:
         self._findings_generation = found.generation
         return found.body or Findings()
 
-    def keep_triggers(self, request: str, copies: Mapping[str, Any]) -> None:
-        def masked(copy: Mapping[str, Any]) -> dict[str, Any]:
-            content = copy["content"] and base64.b64encode(self._mask.in_bytes(base64.b64decode(copy["content"])))
-            return {**copy, "uri": self._mask(copy["uri"]), "content": content and content.decode()}
-
-        self._keep(f"triggers/{request}.json", {"triggers": list(map(masked, copies["triggers"]))})
+    def keep_triggers(self, request: str, contents: Mapping[Entry, bytes | None], uri: Callable[[Entry], str]) -> None:
+        copies = [
+            TriggerCopy(self._mask(uri(entry)), entry.generation, content and self._mask.in_bytes(content))
+            for entry, content in contents.items()
+        ]
+        self._keep(f"triggers/{request}.json", TriggerCopies(copies))
 
     def add_artifacts(self, files: Mapping[str, bytes]) -> None:
         """dbt's own files, by name. They are stored at the end, with the report."""

@@ -1,6 +1,5 @@
 """The history: one small entry for each run, under a name that says when it started and of which job it is."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -10,8 +9,8 @@ from runner.migrate.history import cloud_run_job_of
 from runner.records import digest
 from runner.reporting.status import HISTORY, RunSummary
 from runner.store import Store
-from runner.store.base import Entry, MissingFolder
-from runner.store.documents import load
+from runner.store.base import Entry
+from runner.store.documents import load_all
 
 PAGE = 1000
 _NAME = re.compile(r"\d+-(?P<run_id>.*?)(\.(?P<key>[0-9a-f]{12}))?\.json")
@@ -74,16 +73,11 @@ def job_key_in(name: str) -> str:
 
 def listing(store: Store, most: int | None = None) -> Iterator[Entry]:
     """Newest first. Each try of a Cloud Run task has its own entry."""
-    # A local store is made by its first run.
-    with contextlib.suppress(MissingFolder):
-        yield from itertools.islice(store.list(HISTORY, min(most or PAGE, PAGE)), most)
+    return itertools.islice(store.list_own(HISTORY, min(most or PAGE, PAGE)), most)
 
 
 def read_entries(store: Store, names: Iterable[str]) -> dict[str, HistoryEntry]:
-    """In the same order, without those that are damaged or gone."""
-    found: dict[str, HistoryEntry | None] = dict.fromkeys(names)
-    store.clock.each(lambda name: found.update({name: load(store, name, HistoryEntry).body}), found)
-    return {name: entry for name, entry in found.items() if entry}
+    return load_all(store, names, HistoryEntry)
 
 
 def latest_runs(store: Store, limit: int) -> list[HistoryEntry]:

@@ -8,8 +8,7 @@ from typing import assert_never
 from runner import protocol
 from runner.clock import TICK, Grace, Task, allowing
 from runner.coordination.claims import OwnTurn
-from runner.coordination.hooks import HooksLock
-from runner.coordination.lock import Lock
+from runner.coordination.lock import HooksLock, Lock
 from runner.coordination.orphans import WarehouseJobs
 from runner.coordination.tickets import Tickets
 from runner.coordination.waits import Waits

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Protocol
 
 from runner.clock import Clock
-from runner.coordination.next_trigger import NextTrigger
-from runner.coordination.trigger import Triggers
+from runner.coordination.trigger import NextTrigger, Triggers
 from runner.project import fingerprint
 from runner.protocol import BigQueryTarget, FromWorker, ToWorker
 from runner.run.worker_process import WorkerProcess
 from runner.settings import Settings
 from runner.store import Store, backend_for
-from runner.store.base import Backend
+from runner.store.base import Backend, Nowhere
 from runner.store.location import Location
-from runner.store.nowhere import Nowhere
 from runner.warehouse.base import Jobs
 
 
@@ -57,7 +55,7 @@ class Services:
         return Triggers(settings.trigger, self.store, settings.store)
 
     def next_trigger(self, marker: Location) -> NextTrigger:
-        return NextTrigger(marker, self.store(marker.split()[0]))
+        return NextTrigger(marker, self.store)
 
 
 class Workers:

@@ -134,7 +134,8 @@ class Run(Context):
         if self._has_triggers:
             message = f"Serving {count(len(uris), 'trigger')}: {some(uris, 3)}"
             self.log.info("trigger", message, triggers=uris[:_MOST_LOGGED], request=serving.request.id)
-            self.archive.keep_triggers(requests.of(serving.triggers).id, self._triggers.copies(serving.triggers))
+            contents = self._triggers.contents(serving.triggers)
+            self.archive.keep_triggers(requests.of(serving.triggers).id, contents, self._triggers.uri)
         if serving.keeps_rows and settings.full_refresh:
             self.log.warning("trigger", "This build leaves out the full refresh, which the one before it has done.")
             settings = replace(settings, full_refresh=False)

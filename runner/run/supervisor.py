@@ -86,10 +86,9 @@ def _ways_to_tell(
         alert(raw.get("webhook"), ending, record, raw, store, log.mask)
 
     def add_to_overview() -> None:
-        from runner.coordination.liveness import is_going
         from runner.reporting.overview.keeping import keep_overview
 
-        keep_overview(store, record, is_going, log.mask)
+        keep_overview(store, record, log.mask)
 
     # An idle poll leaves nothing behind, unless a caller may come looking for its status.
     is_news = ending.outcome not in (Outcome.IDLE, Outcome.BUSY)

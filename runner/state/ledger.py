@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from runner.clock import Event, Grace, Task, allowing
+from runner.clock import Grace, Task, allowing
 from runner.outcome import RunError
 from runner.records import Built, Record, TableRecord
 from runner.store import Store
@@ -26,7 +26,7 @@ class _Entry:
     record: Record
     stored: Record
     is_being_written: bool = False
-    waiting: list[Event] = field(default_factory=list)
+    waiting: list[threading.Event] = field(default_factory=list)
 
 
 class Ledger:
@@ -97,7 +97,7 @@ class Ledger:
         """A write that came after the lock was released would spoil the next run's."""
         self._fatal = self._fatal or RunError("The ledger is closed.")
 
-    def _write_soon(self, entry: _Entry, done: Event | None = None) -> None:
+    def _write_soon(self, entry: _Entry, done: threading.Event | None = None) -> None:
         with self._mutex:
             entry.waiting += [done] if done else []
             was_being_written, entry.is_being_written = entry.is_being_written, True

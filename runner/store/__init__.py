@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from runner.clock import Clock, Task
-from runner.store.base import ABSENT, Backend, Conflict, Entry, MissingFolder, Stored, Unavailable
+from runner.store.base import ABSENT, Backend, Conflict, Entry, MissingFolder, Nowhere, Stored, Unavailable
 from runner.store.location import Location
-from runner.store.nowhere import Nowhere
 
 T = TypeVar("T")
 
@@ -48,13 +47,16 @@ class Store:
     def read(self, name: str) -> Stored | None:
         return self._call(name, lambda: self.backend.read(name))
 
+    def find(self, name: str) -> Entry | None:
+        """Without reading the object. A listing also tells a missing bucket or folder from a missing object."""
+        first = next(self.list(name, page_size=1, recursive=False), None)
+        return first if first and first.name == name else None
+
     def generation_of(self, name: str) -> str:
-        """Without reading the object."""
-        try:
-            first = next(self.list(name, page_size=1, recursive=False), None)
-        except MissingFolder:
-            return ABSENT
-        return first.generation if first and first.name == name else ABSENT
+        with contextlib.suppress(MissingFolder):
+            if found := self.find(name):
+                return found.generation
+        return ABSENT
 
     def write(self, name: str, data: bytes, if_generation: str | None) -> str:
         """Only a run's own files, which no other run writes, go without a generation.
@@ -83,6 +85,11 @@ class Store:
             yield from page.entries
             if not (token := page.next_token):
                 return
+
+    def list_own(self, prefix: str, page_size: int = 1000) -> Iterator[Entry]:
+        """For what runs have written. A local store is made by its first write, and is empty until then."""
+        with contextlib.suppress(MissingFolder):
+            yield from self.list(prefix, page_size)
 
     def _call(self, name: str, call: Callable[[], T], size: int = 0) -> T:
         deadline = self.clock.now() + self.patience

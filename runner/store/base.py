@@ -1,6 +1,5 @@
 """Objects with conditional writes: all that the runner asks of storage."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from runner.outcome import RunError
@@ -16,14 +15,12 @@ class Entry(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     data: bytes
     generation: str
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     entries: list[Entry]
     next_token: str | None = None
 
@@ -60,3 +57,22 @@ class Backend(Protocol):
 
     def page(self, prefix: str, token: str | None, size: int, recursive: bool) -> Page:
         """Entries in name order. A missing bucket or folder is an error, never an empty page."""
+
+
+class Nowhere:
+    """Stands in for the store of a run that has none: it takes every write, and remembers nothing."""
+
+    location = Location(None, "")
+    write_interval = 0.0
+
+    def read(self, name: str) -> Stored | None:
+        return None
+
+    def write(self, name: str, data: bytes, if_generation: str | None) -> str:
+        return "1"
+
+    def delete(self, name: str, if_generation: str) -> None:
+        pass
+
+    def page(self, prefix: str, token: str | None, size: int, recursive: bool) -> Page:
+        return Page([])

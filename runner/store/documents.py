@@ -1,6 +1,7 @@
 """The JSON documents in the store. Each has a type, and a field that the type does not know is passed over."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -67,6 +68,12 @@ def load(store: Store, name: str, kind: type[T]) -> Document[T]:
     return Document(None, stored.generation)
 
 
+def load_all(store: Store, names: Iterable[str], kind: type[T]) -> dict[str, T]:
+    """In the same order, without those that are damaged or gone."""
+    found = store.clock.each(lambda name: (name, load(store, name, kind).body), names)
+    return {name: body for name, body in found if body is not None}
+
+
 def save(store: Store, name: str, body: object, if_generation: str | None) -> None:
     store.write(name, _encode(body), if_generation)
 
@@ -75,15 +82,15 @@ class TakenOver(RunError):
     """Another run has written a document that this one owned."""
 
 
+@dataclass
 class OwnedDocument:
     """A document with one writer at a time. Each write requires that no one else has written since."""
 
-    def __init__(self, store: Store, name: str, owner: str, generation: str) -> None:
-        self.store = store
-        self.name = name
-        self._owner = owner
-        self._generation = generation
-        self._writes = 0
+    store: Store
+    name: str
+    _owner: str
+    _generation: str
+    _writes: int = 0
 
     def follow(self, generation: str) -> None:
         """Carry on from another run's write, once that has been read and allowed for."""

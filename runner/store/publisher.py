@@ -1,6 +1,7 @@
 """Keeps a stored document current from the background, so that a build never waits on storage."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from runner.clock import Grace, allowing
 from runner.store.base import Unavailable
@@ -10,6 +11,7 @@ _FLUSH_SECONDS = 40
 _RETRY_SECONDS = 0.25
 
 
+@dataclass
 class Publisher:
     """Changes that come faster than storage takes writes are saved together.
 
@@ -18,20 +20,14 @@ class Publisher:
     that one which is waited for seldom has to queue behind them.
     """
 
-    def __init__(
-        self,
-        document: OwnedDocument,
-        snapshot: Callable[[], object],
-        every: float | None = None,
-        on_saved: Callable[[float, float], None] = lambda *_: None,
-        rest: float = 0,
-    ) -> None:
-        self._document = document
-        self._snapshot = snapshot
-        self._every = every
-        self._on_saved = on_saved
-        self._rest = rest
-        self._clock = document.store.clock
+    document: OwnedDocument
+    snapshot: Callable[[], object]
+    every: float | None = None
+    on_saved: Callable[[float, float], None] = lambda *_: None
+    rest: float = 0
+
+    def __post_init__(self) -> None:
+        self._clock = self.document.store.clock
         self._wake = self._clock.event()
         self._settled = self._clock.event()
         self._awaited = self._clock.event()
@@ -64,7 +60,7 @@ class Publisher:
             if self._saved_version >= wanted:
                 return
             if not self._clock.wait(self._settled, deadline - self._clock.now()):
-                uri = self._document.store.uri(self._document.name)
+                uri = self.document.store.uri(self.document.name)
                 raise self._trouble or Unavailable(f"Could not write {uri}: no answer.")
 
     def finish(self) -> None:
@@ -81,28 +77,28 @@ class Publisher:
     @allowing(Grace.FAREWELL)
     def _publish(self) -> None:
         while not self._closed and not self._fatal:
-            woken = self._wake.wait(self._every or 3600)
+            woken = self._wake.wait(self.every or 3600)
             self._wake.clear()
-            due = self._saved_version < self._version or (self._every and not woken)
+            due = self._saved_version < self._version or (self.every and not woken)
             while due and not self._closed and not self._fatal and not self._try_to_save():
                 self._clock.event().wait(_RETRY_SECONDS)
             self._settled.set()
-            if self._rest:
-                self._awaited.wait(self._rest)
+            if self.rest:
+                self._awaited.wait(self.rest)
 
     def _try_to_save(self) -> bool:
         try:
-            self._document.store.await_turn(self._document.name)
+            self.document.store.await_turn(self.document.name)
             if self._closed:
                 return False
             version, began = self._version, (self._clock.now(), self._clock.wall())
-            self._document.save(self._snapshot())
+            self.document.save(self.snapshot())
         except Unavailable as trouble:
             self._trouble = trouble
         except Exception as fatal:
             self._fatal = fatal
         else:
-            self._on_saved(*began)
+            self.on_saved(*began)
             self._saved_version = version
             return True
         return False

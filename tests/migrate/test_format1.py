@@ -5,9 +5,9 @@ import json
 import pytest
 
 from runner.coordination.lease import Holder
-from runner.coordination.trigger import TriggerCopies
 from runner.migrate import stores as format1
 from runner.project.plan import Plan
+from runner.reporting.archive import TriggerCopies
 from runner.reporting.status import RunStatus, RunSummary
 from runner.reporting.trends import Samples
 from runner.state.completion import Completion

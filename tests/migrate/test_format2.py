@@ -8,10 +8,10 @@ import pytest
 from runner.coordination.lease import Holder
 from runner.coordination.pushes import Newest
 from runner.coordination.tickets import Board
-from runner.coordination.trigger import TriggerCopies
 from runner.project.plan import Plan
 from runner.project.pull_request import Findings
 from runner.records import Record
+from runner.reporting.archive import TriggerCopies
 from runner.reporting.history import HistoryEntry
 from runner.reporting.overview.document import Overview
 from runner.reporting.status import RunStatus

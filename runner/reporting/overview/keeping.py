@@ -1,11 +1,11 @@
 """Brings the overview up to date from the history, which has what a killed or unlucky run could not add."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
 
 from runner.clock import Task
+from runner.coordination.liveness import LONGEST_RUN, is_going
 from runner.logs.masking import Mask
 from runner.reporting import history
 from runner.reporting.history import HistoryEntry
@@ -17,9 +17,6 @@ from runner.store import Store
 from runner.store.base import ABSENT, Conflict, Entry, Unavailable
 from runner.store.documents import load, save
 
-# Given a lease's name, a run's id and its task attempt.
-IsGoing = Callable[[Store, str, str, int], bool]
-
 MOST_LISTED, MOST_READ, MOST_TRIES = 20_000, 32, 6
 # No try begins later than this. The next run adds what this one could not.
 _SECONDS = 10
@@ -27,18 +24,16 @@ _CALL_SECONDS = 5
 _LATEST_LISTED = 200
 # Of each job's runs, a rebuild takes tables from this many, and from the last success. A status may be large.
 _RUNS_WITH_TABLES = 3
-# Cloud Run ends a task after a week.
-_LONGEST_RUN = 7 * 86400
 
 
-def keep_overview(store: Store, record: RunRecord, is_going: IsGoing, mask: Mask) -> None:
+def keep_overview(store: Store, record: RunRecord, mask: Mask) -> None:
     """Adds a run that has ended to the overview in the store, and writes the page again."""
     store = replace(store, patience=0, timeout=_CALL_SECONDS)
     clock, name, entry = store.clock, record.history_name, record.history_entry()
     deadline, chance = clock.now() + _SECONDS, Random(name)
 
     def add_run() -> None:
-        overview, generation = Reader(store, is_going, mask, MOST_LISTED, MOST_READ).read(own_entry=name)
+        overview, generation = Reader(store, mask, MOST_LISTED, MOST_READ).read(own_entry=name)
         # In a crowd, whoever wins has read the others from the history.
         if overview.seen.get(name) != "":
             status = record.status()
@@ -68,18 +63,17 @@ def keep_overview(store: Store, record: RunRecord, is_going: IsGoing, mask: Mask
                 clock.pause(store.backend.write_interval + chance.uniform(0, 0.1 + store.backend.write_interval))
 
 
-def outcome_of(entry: HistoryEntry, store: Store, is_going: IsGoing) -> str:
+def outcome_of(entry: HistoryEntry, store: Store) -> str:
     if entry.outcome != "running":
         return entry.outcome
     if entry.lease:
         return "running" if is_going(store, entry.lease, entry.run_id, entry.task_attempt) else KILLED
-    return KILLED if store.clock.wall() - seconds_of(entry.started_at) > _LONGEST_RUN else UNKNOWN
+    return KILLED if store.clock.wall() - seconds_of(entry.started_at) > LONGEST_RUN else UNKNOWN
 
 
 @dataclass(frozen=True)
 class Reader:
     store: Store
-    is_going: IsGoing
     mask: Mask
     # With these limits, what is left over waits for the next reader.
     most_listed: int | None = None
@@ -106,12 +100,8 @@ class Reader:
         # Each job's latest run comes first, so that a frequent job does not crowd out a rare one.
         in_order = sorted((due | going) - {own_entry}, key=lambda name: (places.get(name, 0), name not in due, name))
         names, left_over = in_order[: self.most_read], in_order[self.most_read or len(in_order) :]
-        entries, outcomes = history.read_entries(self.store, names), dict[str, str]()
-
-        def judge(name: str) -> None:
-            outcomes[name] = outcome_of(entries[name], self.store, self.is_going)
-
-        self.store.clock.each(judge, entries)
+        entries = history.read_entries(self.store, names)
+        outcomes = dict(self.store.clock.each(lambda name: (name, outcome_of(entries[name], self.store)), entries))
         for name, entry in entries.items():
             overview.add_run(name, entry, outcomes[name])
         for row in overview.jobs.values():
