@@ -1,5 +1,6 @@
 """The steps that build and check the image. In Python, not shell, so that a checkout with CRLF line ends works."""
 
+import contextlib
 import io
 import json
 import os
@@ -22,6 +23,8 @@ PYTHON_MODELS_LOCK = Path("/opt/python-models.txt")
 GIT_TOKEN = Path("/run/secrets/git_token")
 
 LAUNCHER = f"#!{VENV}/bin/python\nimport sys\n\nfrom runner.cli.main import main\n\nsys.exit(main())\n"
+STORE_MARK = ".dbt-runner-folder"
+SUMMARY_MARK = b"<!-- dbt-runner ci -->"
 PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\\[rn]|\s)+[A-Za-z0-9+/]{40}")
 
 
@@ -43,6 +46,7 @@ def project(project_dir: str, profiles_dir: str, adapter: str, python_models: st
     check_choice("PYTHON_MODELS", python_models, ["auto", "true", "false"])
     root = folder_with("dbt_project.yml", "PROJECT_DIR", project_dir)
     profiles = folder_with("profiles.yml", "PROFILES_DIR", profiles_dir)
+    remove_own_output(APP)
     for path in files(APP):
         if PRIVATE_KEY.search(path.read_bytes()):
             sys.exit(
@@ -58,6 +62,22 @@ def project(project_dir: str, profiles_dir: str, adapter: str, python_models: st
 
     wanted = prepared(root, "python_models") if python_models == "auto" else python_models == "true"
     PYTHON_MODELS_LOCK.write_text((LOCKS / f"{adapter}-python.txt").read_text() if wanted else "")
+
+
+def remove_own_output(context: Path) -> None:
+    """No ignore file can name a store or a check's summary, since the user does. Each is known by its mark."""
+    stores = [mark.parent for mark in context.rglob(STORE_MARK)]
+    own = [path for path in files(context) if path.read_bytes().startswith(SUMMARY_MARK)]
+    for store in stores:
+        # The ignore files have kept its records out, and any file but these two is the user's.
+        own.append(store / STORE_MARK)
+        own += [path for path in store.glob(".gitignore") if path.read_bytes().strip() == b"*"]
+    for path in own:
+        path.unlink()
+    for folder in [*(path.parent for path in own), *(path for store in stores for path in store.rglob("*"))]:
+        # It removes only folders that are empty.
+        with contextlib.suppress(OSError):
+            os.removedirs(folder)
 
 
 def unpack_wheel(source: Path) -> None:

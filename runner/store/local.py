@@ -13,6 +13,8 @@ from runner.store.location import Location
 
 _OWN_FILES = ".dbt-runner-"
 _GIT_IGNORE = ".gitignore"
+# By this the image's build knows the folder, under any name.
+_MARK = f"{_OWN_FILES}folder"
 
 
 class LocalFolder:
@@ -55,6 +57,7 @@ class LocalFolder:
         with contextlib.suppress(FileExistsError):
             self._root.mkdir(parents=True)
             (self._root / _GIT_IGNORE).write_text("*\n")
+        (self._root / _MARK).open("a").close()
 
     def delete(self, name: str, if_generation: str) -> None:
         path = self._root / name

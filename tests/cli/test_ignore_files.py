@@ -1,7 +1,10 @@
 """What .dockerignore and .gcloudignore let through. tests/slow/test_context.py asks the real tools too."""
 
+import runpy
+import shutil
+
 from tests.rig.processes import ROOT
-from tests.rig.repository import uploaded
+from tests.rig.repository import snapshot, uploaded, write
 
 KEPT_OUT = [
     f"{folder}{name}"
@@ -65,6 +68,7 @@ LET_THROUGH = [
         for name in (
             "dbt_project.yml",
             "package-lock.yml",
+            "own-store/.dbt-runner-folder",
             "models/keys.sql",
             "models/logs/requests.sql",
             "models/retail/target/stores.sql",
@@ -100,3 +104,23 @@ def test_all_of_the_runner_goes_in():
     paths = [path for path in (ROOT / "runner").rglob("*") if path.is_file() and path.suffix != ".pyc"]
     names = [path.relative_to(ROOT).as_posix() for path in paths]
     assert let_through(names) == set(names)
+
+
+def test_nothing_that_the_runner_writes_stays_in_the_image_under_any_name(job, tmp_path):
+    own = {"models/a.sql": "select 1 as id", "mixed/notes.md": "# Ours", "mixed/.gitignore": "*.json"}
+    project = job.new_project(own).project
+    (project / "empty").mkdir()
+    before = {path.relative_to(project) for path in project.rglob("*")}
+    job.run("build", "--after", "docs generate", DBT_RUNNER_STORE=project / "state").expect("succeeded", 0)
+    # A refused check is recorded too, in a folder that was there before.
+    stores = {"DBT_RUNNER_PRODUCTION_STORE": project / "state", "DBT_RUNNER_STORE": project / "mixed"}
+    job.run("ci", "--pr", "7", "--summary", str(project / "out/check.md"), DBT_VARS="[", **stores).expect("refused", 2)
+    written = snapshot(project)
+    assert {"out/check.md", "state/overview.html", "mixed/pull-requests/7/overview.html"} <= written.keys()
+
+    # Docker copies every folder that no pattern names, even if none of its files goes in.
+    image = shutil.copytree(project, tmp_path / "app", copy_function=lambda source, target: None)
+    write(image, {name: written[name] for name in let_through(written)})
+    runpy.run_path(ROOT / "cloudrun/image/steps.py")["remove_own_output"](image)
+
+    assert {path.relative_to(image) for path in image.rglob("*")} == before
