@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
@@ -12,9 +12,6 @@ from runner.project.plan import NODE_COMMANDS, STEP_COMMANDS
 from runner.settings import values
 from runner.settings.options import OPTIONS, RawSettings
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-PROJECT_SETTINGS = ("project_dir", "profiles_dir", "target", "vars")
 RUN_COMMANDS = (*NODE_COMMANDS, *STEP_COMMANDS)
 _TRIGGER_LISTS = ("trigger", "next_trigger")
 _STEP_LISTS = ("before", "after")
@@ -26,7 +23,7 @@ _LIST_FLAGS = {flag for name in _LISTS for flag in (OPTIONS[name].flag, *OPTIONS
 _SELECTION_FLAGS = _LIST_FLAGS | {"--selector"}
 
 
-def _command_first(words: list[str]) -> list[str]:
+def command_first(words: list[str]) -> list[str]:
     """A command of two words becomes one."""
     for at, word in enumerate(words):
         name = " ".join(words[at : at + 2]) if word in ("source", "docs") else word
@@ -39,13 +36,9 @@ def _command_first(words: list[str]) -> list[str]:
     return words
 
 
-def command_of(argv: Sequence[str]) -> str | None:
-    return next(iter(_command_first(list(argv))), None)
-
-
 def normalise(argv: Sequence[str]) -> list[str]:
     """Join the words of `--select a b`, and move flags that come before the command to after it."""
-    words = _command_first(list(argv))
+    words = command_first(list(argv))
     if "--" in words:
         cut = words.index("--")
         if late := [word for word in words[cut:] if word.partition("=")[0] in _SELECTION_FLAGS]:
@@ -62,20 +55,12 @@ def normalise(argv: Sequence[str]) -> list[str]:
     return joined
 
 
-def setting_flags(*names: str) -> Callable[[F], F]:
-    """Add the flags of these settings, or of all."""
-
-    def decorate(command: F) -> F:
-        for name in reversed(names or OPTIONS):
-            option = OPTIONS[name]
-            is_switch = option.parse is values.boolean
-            flag = f"{option.flag}/--no-{option.flag[2:]}" if is_switch else option.flag
-            extra: dict[str, Any] = {"default": None} if is_switch else {"multiple": True}
-            text = f"{option.help} [{option.variable}]"
-            command = click.option(name, flag, *option.aliases, help=text, **extra)(command)
-        return command
-
-    return decorate
+def flag_of(name: str) -> click.Option:
+    option = OPTIONS[name]
+    text = f"{option.help} [{option.variable}]"
+    if option.parse is values.boolean:
+        return click.Option([name, f"{option.flag}/--no-{option.flag[2:]}", *option.aliases], help=text, default=None)
+    return click.Option([name, option.flag, *option.aliases], help=text, multiple=True)
 
 
 def raw_settings(flags: Mapping[str, Any], dbt_args: Sequence[str] = (), command: str = "build") -> RawSettings:

@@ -5,24 +5,22 @@ from pathlib import Path
 from typing import NoReturn
 
 from runner import settings
-from runner.cli.build import Process
+from runner.cli.process import Process
 from runner.coordination.pushes import Push
 from runner.outcome import Ending, Refused, RunError
 from runner.project.pull_request import Findings
 from runner.reporting.pull_request_summary import summary
 from runner.reporting.status import RunStatus
 from runner.run.services import Services
-from runner.run.supervisor import supervise
 from runner.settings.options import RawSettings
 from runner.settings.pull_request import for_pull_request, production_store
 from runner.state.ledger import LEDGER
 from runner.store.base import MissingBucket, MissingFolder
 
 
-def ci(raw: RawSettings, typed_id: str, cleans: bool, output: Path | None, force: bool) -> NoReturn:
-    process = Process(raw)
+def ci(process: Process, typed_id: str, cleans: bool, output: Path | None, force: bool) -> NoReturn:
     process.apply_log_format()
-    services, execution, log = process.services, process.execution, process.log
+    raw, services, execution = process.raw, process.services, process.execution
     try:
         _write(output, None)
         own = for_pull_request(raw, typed_id, cleans, execution)
@@ -33,15 +31,15 @@ def ci(raw: RawSettings, typed_id: str, cleans: bool, output: Path | None, force
         push.supersede_others()
     except Ending as ending:
         with contextlib.suppress(Ending):
-            _write(output, summary(ending, None, Findings(), log.mask))
-        process.end_before_start(ending)
+            _write(output, summary(ending, None, Findings(), process.mask))
+        raise
 
     def summarise(ending: Ending, status: RunStatus, findings: Findings) -> None:
         push.look()
         if not push.is_superseded:
-            _write(output, summary(ending, status, findings, log.mask))
+            _write(output, summary(ending, status, findings, process.mask))
 
-    process.exit(supervise(own, execution, services, log, force, summarise))
+    process.run(own, force, summarise)
 
 
 def _require_build(raw: RawSettings, services: Services) -> None:

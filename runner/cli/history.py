@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
+import click
 import msgspec
 
-from runner import settings
-from runner.cli.console import columns, mask_for, say
-from runner.execution import Execution
+from runner.cli.console import Console, columns
 from runner.outcome import Refused, RunError
 from runner.phrases import at_most, count, dollars, duration, size, some, suggest
 from runner.project.plan import Plan, display_name
@@ -17,15 +16,13 @@ from runner.reporting.overview.keeping import Reader, outcome_of
 from runner.reporting.pages import render_overview, render_report
 from runner.reporting.status import PLAN, REPORT, STATUS, RunStatus, run_file
 from runner.reporting.trends import Trends
-from runner.run.services import Services
-from runner.settings.options import RawSettings
 from runner.settings.values import tidy
 from runner.store import Store
 from runner.store.documents import FORMAT, load
 
 
-def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> None:
-    store, mask = _store(raw), mask_for(raw)
+def history(console: Console, limit: int, as_json: bool, job: str | None) -> None:
+    store, mask = console.store(), console.mask
     runs = latest_runs(store, limit) if job is None else _runs_of(store, mask(tidy(job)), limit)
     if as_json:
         listed = [{"format": FORMAT, **msgspec.to_builtins(run)} for run in runs]
@@ -33,12 +30,12 @@ def history(raw: RawSettings, limit: int, as_json: bool, job: str | None) -> Non
             for private in ("lease", "written_at"):
                 fields.pop(private, None)
             fields |= {"killed": True} if outcome_of(run, store) == KILLED else {}
-        say(json.dumps(mask(listed), indent=1))
+        click.echo(json.dumps(mask(listed), indent=1))
     elif runs:
         heads = ["STARTED (UTC)", "JOB", "RUN", "OUTCOME", "DURATION", "NODES", "BILLED", "SAVED", "FAILED"]
-        say(mask("\n".join(columns([heads, *(_row(run, outcome_of(run, store)) for run in runs)]))))
+        console.say(*columns([heads, *(_row(run, outcome_of(run, store)) for run in runs)]))
     else:
-        say(mask(f"No runs are recorded in {store.uri()}."))
+        console.say(f"No runs are recorded in {store.uri()}.")
 
 
 def _runs_of(store: Store, typed: str, limit: int) -> list[HistoryEntry]:
@@ -77,8 +74,8 @@ def _row(run: HistoryEntry, outcome: str) -> list[str]:
     ]
 
 
-def report(raw: RawSettings, run_id: str | None, output: Path) -> None:
-    store = _store(raw)
+def report(console: Console, run_id: str | None, output: Path) -> None:
+    store = console.store()
     # Cloud Run's API gives an execution's name as a path.
     run_id = run_id.strip().rpartition("/")[2] if run_id else next((run.run_id for run in latest_runs(store, 1)), None)
     if not run_id:
@@ -89,16 +86,16 @@ def report(raw: RawSettings, run_id: str | None, output: Path) -> None:
     # The saved page compares with the runs before it. One from an earlier try of the task is out of date.
     page = store.read(run_file(run_id, REPORT)) if status.report and status.seconds is not None else None
     _write(output, page.data if page else _render_now(store, status))
-    say(f"Wrote the report of run {run_id} ({status.outcome}) to {output}")
+    console.say(f"Wrote the report of run {run_id} ({status.outcome}) to {output}")
 
 
-def overview(raw: RawSettings, output: Path) -> None:
-    store, mask = _store(raw), mask_for(raw)
+def overview(console: Console, output: Path) -> None:
+    store, mask = console.store(), console.mask
     found = Reader(store, mask).read_whole()
     if not found.jobs:
         raise Refused(f"No runs are recorded in {store.uri()}. Set DBT_RUNNER_STORE to the job's store.")
     _write(output, render_overview(found, store.uri(), store.clock.wall(), mask).encode(errors="replace"))
-    say(f"Wrote the overview of {count(len(found.rows), 'job')} to {output}")
+    console.say(f"Wrote the overview of {count(len(found.rows), 'job')} to {output}")
 
 
 def _write(output: Path, page: bytes) -> None:
@@ -111,10 +108,3 @@ def _write(output: Path, page: bytes) -> None:
 def _render_now(store: Store, status: RunStatus) -> bytes:
     plan = load(store, run_file(status.run_id, PLAN), Plan).body or Plan([])
     return render_report(status, plan.parents, Trends(store, status).usual()).encode(errors="replace")
-
-
-def _store(raw: RawSettings) -> Store:
-    location = settings.store_location(raw, Execution.from_environment(raw.env))
-    if location is None:
-        raise Refused(f"{raw.label('store')} keeps no records. Give the store that the job uses.")
-    return Services().store(location)

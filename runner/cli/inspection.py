@@ -1,19 +1,18 @@
 """Runs a worker for a command that builds nothing."""
 
 import contextlib
+from dataclasses import replace
 from functools import cached_property
 
 from runner import protocol
-from runner.execution import Execution
-from runner.logs import Log
+from runner.cli.console import Console
 from runner.migrate import stores as migrate
-from runner.outcome import Refused
 from runner.project import fingerprint
 from runner.project.names import CACHE_FILE
+from runner.project.plan import Selection
 from runner.protocol import AnyQuestion, CacheOffer, Command, News, Question, Verdict
 from runner.run.conversation import Conversation
 from runner.run.orders import order_for
-from runner.run.services import Services
 from runner.run.stored_state import state_arguments
 from runner.settings import Settings
 from runner.state.ledger import Ledger
@@ -21,38 +20,33 @@ from runner.state.parse_cache import cache_key, find_prepared
 from runner.state.request import Setup, setup_of
 
 
-class Unparsed(Refused):
-    """A parse failed, and not for its syntax. `doubt` says what else could make the job's own parse succeed."""
-
-    def __init__(self, message: str, doubt: str) -> None:
-        super().__init__(message)
-        self.doubt = doubt
-
-
 class Inspection(Conversation):
-    def __init__(self, command: Command, settings: Settings, log: Log) -> None:
-        self._services = Services()
-        self._store = self._services.store(settings.store)
-        self._execution = Execution.from_environment(settings.env)
-        super().__init__(self._services.launch(settings), Ledger(self._store, self._execution.token), log)
+    def __init__(self, command: Command, settings: Settings, console: Console) -> None:
+        self._store = console.services.store(settings.store)
+        super().__init__(console.services.launch(settings), Ledger(self._store, console.execution.token), console.log)
         self._command = command
         self._settings = settings
+        self._console = console
         # For `prepare`: the new parse cache, or why there is none.
         self.cache: bytes | None = None
         self.obstacle: str | None = None
 
     def run(self) -> Verdict:
         with contextlib.closing(self.worker):
-            states = state_arguments(self._settings, self._services, self.worker, self._log.mask)
-            self.worker.send(order_for(self._command, self._settings, None, states))
-            while self.exit_code is None:
-                if isinstance(message := self.worker.receive(1), Question):
-                    self.answer(message)
-                elif message:
-                    self.hear(message)
+            return self.ask(self._settings.selection)
+
+    def ask(self, selection: Selection) -> Verdict:
+        """The worker of `init` stays, to plan further selections on the same parse. Any other is heard to its end."""
+        states = state_arguments(self._settings, self._console.services, self.worker, self._console.mask)
+        self.verdict = None
+        self.worker.send(order_for(self._command, replace(self._settings, selection=selection), None, states))
+        while self.exit_code is None and not (self.verdict and self._command == "init"):
+            if isinstance(message := self.worker.receive(1), Question):
+                self.answer(message)
+            elif message:
+                self.hear(message)
         if trouble := self.trouble:
-            text, doubt = self._log.mask(str(trouble)), self.verdict and self.verdict.doubt
-            raise Unparsed(text, doubt) if doubt else type(trouble)(text)
+            raise trouble
         assert self.verdict
         return self.verdict
 
@@ -64,6 +58,8 @@ class Inspection(Conversation):
         match news:
             case protocol.Parsed():
                 self.cache, self.obstacle = self.worker.take_file(CACHE_FILE), news.obstacle
+            case protocol.LogLine() if self._command == "init":
+                pass
             case protocol.LogLine(severity="INFO") if news.dbt_event and self._command != "deps":
                 pass
             case _:
@@ -78,6 +74,6 @@ class Inspection(Conversation):
                 return CacheOffer(str(path) if path else None, keep=False)
             case protocol.WantBaseline():
                 return migrate.baseline(
-                    self._store, self._execution.job, self._settings, self._setup, self.worker.give_file
+                    self._store, self._console.execution.job, self._settings, self._setup, self.worker.give_file
                 )
         return super().reply_to(question)

@@ -2,35 +2,37 @@
 
 import json
 
+import click
 import msgspec
 
 from runner import settings
-from runner.cli.console import say, side_log
+from runner.cli.console import Console
 from runner.cli.inspection import Inspection
-from runner.execution import Execution
 from runner.phrases import some
 from runner.project import fingerprint
-from runner.project.plan import Plan, PlannedNode, children_of, display_name, is_test, kind_of
+from runner.project.plan import Plan, PlannedNode, children_of, display_name, id_sha256, is_test, kind_of
 from runner.reporting.node_log import plan_headline
-from runner.settings.options import RawSettings
 from runner.store.documents import FORMAT
 
 _PRIVATE = ("sources", "command")
 
 
-def plan(raw: RawSettings, as_json: bool) -> None:
-    checked, log = settings.load_for_plan(raw, Execution.from_environment(raw.env)), side_log(raw)
+def plan(console: Console, as_json: bool) -> None:
+    checked, mask = settings.load_for_plan(console.raw, console.execution), console.mask
     code = fingerprint.scan(checked.project_dir, checked.profiles_dir)
-    planned = Inspection("plan", checked, log).run().plan
+    planned = Inspection("plan", checked, console).run().plan
     assert planned
     for warning in planned.warnings:
-        log.warning("selection", warning)
-    if as_json:
-        public = msgspec.to_builtins(planned)
-        public["selection"] = {key: value for key, value in vars(checked.selection).items() if key not in _PRIVATE}
-        say(json.dumps({"format": FORMAT, "fingerprint": code.fingerprint, **public}, indent=1))
-    else:
-        say(describe(planned))
+        console.log.warning("selection", warning)
+    if not as_json:
+        console.say(describe(mask(planned)))
+        return
+    public = {"format": FORMAT, "fingerprint": code.fingerprint, **msgspec.to_builtins(mask(planned))}
+    public["selection"] = {key: value for key, value in vars(mask(checked.selection)).items() if key not in _PRIVATE}
+    public["id_sha256"] = {
+        mask(node): id_sha256(node) for node in [*planned.parents, *planned.stops] if mask(node) != node
+    }
+    click.echo(json.dumps(public, indent=1))
 
 
 def describe(plan: Plan) -> str:

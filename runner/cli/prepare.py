@@ -8,13 +8,12 @@ from dataclasses import replace
 import msgspec
 
 from runner import settings
-from runner.cli.console import say, side_log
-from runner.cli.inspection import Inspection, Unparsed
-from runner.outcome import RunError
+from runner.cli.console import Console
+from runner.cli.inspection import Inspection
+from runner.outcome import Ending, RunError
 from runner.phrases import some
 from runner.project import fingerprint
 from runner.project.names import CACHE_FILE, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
-from runner.protocol import Verdict
 from runner.settings import Settings
 from runner.settings.options import RawSettings
 from runner.state.parse_cache import PREPARED_FACTS, Prepared, cache_key
@@ -25,10 +24,10 @@ _STAND_IN = "1"
 _SECRET_STAND_IN = "7305918264470935182"
 
 
-def prepare(raw: RawSettings) -> None:
+def prepare(console: Console) -> None:
     # A build argument that was not given arrives blank.
-    env = {name: value for name, value in raw.env.items() if value.strip() or not name.startswith("DBT_")}
-    checked, log = settings.load_for_project(RawSettings(raw.flags, env)), side_log(raw)
+    env = {name: value for name, value in console.raw.env.items() if value.strip() or not name.startswith("DBT_")}
+    checked = settings.load_for_project(RawSettings(console.raw.flags, env))
     folder = checked.project_dir / PREPARED_FOLDER
     shutil.rmtree(folder, ignore_errors=True)
     try:
@@ -40,13 +39,21 @@ def prepare(raw: RawSettings) -> None:
     (folder / ".gitignore").write_text("*\n")
     if any((checked.project_dir / name).is_file() for name in fingerprint.PACKAGE_FILES):
         before = fingerprint.scan(checked.project_dir, checked.profiles_dir)
-        Inspection("deps", _with_stand_ins(checked, before.required_env_names), log).run()
+        Inspection("deps", _with_stand_ins(checked, before.required_env_names), console).run()
     code = fingerprint.scan(checked.project_dir, checked.profiles_dir)
-    inspection = Inspection("prepare", _with_stand_ins(checked, code.required_env_names), log)
-    verdict = _parse(inspection, checked, code)
+    inspection = Inspection("prepare", _with_stand_ins(checked, code.required_env_names), console)
+    try:
+        verdict = inspection.run()
+    except Ending as failure:
+        doubt = inspection.verdict and inspection.verdict.doubt
+        job_may_differ = code.reads_settings or code.env_names - code.connection_env_names - env.keys()
+        if not doubt or (doubt == "values" and not job_may_differ):
+            raise
+        console.say("Left the parse to the first run, since it fails without the job's own variables.", str(failure))
+        verdict = None
     cache = inspection.cache if verdict else None
-    if verdict and (not cache or log.mask.occurs_in(cache)):
-        say(f"Kept no parse cache: {inspection.obstacle or 'it would hold the value of a secret'}.")
+    if verdict and (not cache or console.mask.occurs_in(cache)):
+        console.say(f"Kept no parse cache: {inspection.obstacle or 'it would hold the value of a secret'}.")
         cache = None
     if cache:
         (folder / CACHE_FILE).write_bytes(cache)
@@ -61,9 +68,11 @@ def prepare(raw: RawSettings) -> None:
         cache_checksum=zlib.crc32(cache) if cache else None,
     )
     (folder / PREPARED_FACTS).write_bytes(msgspec.json.encode(prepared))
-    say(f"Prepared {checked.project_dir}, fingerprint {code.fingerprint}.")
+    console.say(f"Prepared {checked.project_dir}, fingerprint {code.fingerprint}.")
     if unset := sorted(code.required_env_names - set(env) - PER_RUN_VARIABLES):
-        say(f"Not set here: {some(unset, 10)}. A job that sets one parses once more, and keeps that in its store.")
+        console.say(
+            f"Not set here: {some(unset, 10)}. A job that sets one parses once more, and keeps that in its store."
+        )
 
 
 def stand_ins(names: Iterable[str]) -> dict[str, str]:
@@ -73,15 +82,3 @@ def stand_ins(names: Iterable[str]) -> dict[str, str]:
 
 def _with_stand_ins(checked: Settings, names: Iterable[str]) -> Settings:
     return replace(checked, env={**stand_ins(names), **checked.env})
-
-
-def _parse(inspection: Inspection, checked: Settings, code: fingerprint.Code) -> Verdict | None:
-    """No verdict if the parse failed and the job's own may succeed."""
-    try:
-        return inspection.run()
-    except Unparsed as failure:
-        job_may_differ = code.reads_settings or code.env_names - code.connection_env_names - checked.env.keys()
-        if failure.doubt == "values" and not job_may_differ:
-            raise
-        say(f"Left the parse to the first run, since it fails without the job's own variables.\n{failure}")
-        return None

@@ -1,19 +1,18 @@
 """`dbt-runner status`: reads the trigger and the store, and changes neither."""
 
 from runner import settings
-from runner.cli.console import say, side_log
-from runner.cli.jobs import describe_jobs
+from runner.cli.console import Console, columns
 from runner.coordination.lease import Holder
-from runner.coordination.liveness import has_lapsed
-from runner.coordination.lock import lease_name
-from runner.coordination.tickets import BOARD, Board, holder_of
-from runner.execution import Execution
+from runner.coordination.liveness import has_lapsed, live_holders
+from runner.coordination.lock import WAITING, lease_name
+from runner.coordination.tickets import BOARD, LEASES, Board, holder_of
+from runner.logs.masking import Mask
 from runner.migrate.stores import holder_of_store
 from runner.outcome import Refused
-from runner.phrases import count, duration
+from runner.phrases import ago, count, duration, some
+from runner.reporting.overview.document import JobRuns, Overview, PastRun, seconds_of
+from runner.reporting.overview.keeping import Reader
 from runner.run.requests import Requests
-from runner.run.services import Services
-from runner.settings.options import RawSettings
 from runner.settings.work import describe_work
 from runner.state.attempts import Attempts
 from runner.store import Store
@@ -23,13 +22,9 @@ _MOST_LISTED = 10
 _OF_ONE_JOB = ("project_dir", "trigger", "select", "selector", "nodes")
 
 
-def status(raw: RawSettings) -> None:
-    services, log, execution = Services(), side_log(raw), Execution.from_environment(raw.env)
-    location = settings.store_location(raw, execution)
-    if location is None:
-        raise Refused(f"{raw.label('store')} keeps no status. Give the store that the job uses.")
-    store = services.store(location)
-    say(log.mask("\n".join([f"Store:    {location}", "", *describe_jobs(store, log.mask)])))
+def status(console: Console) -> None:
+    raw, execution, store = console.raw, console.execution, console.store()
+    console.say(f"Store:    {store.uri()}", "", *_describe_jobs(store, console.mask))
     try:
         checked = settings.load(raw, execution)
     except Refused:
@@ -40,13 +35,13 @@ def status(raw: RawSettings) -> None:
     holder, is_locked = _describe_lock(store, lease_name(checked))
     lines = [
         "",
-        f"This job: {describe_work(raw, execution, log.mask)}",
+        f"This job: {describe_work(raw, execution, console.mask)}",
         f"Lock:     {holder}",
         *_describe_claims(store),
     ]
     advice = "Start it when you want: a job with no trigger builds whenever it is started."
     if checked.trigger:
-        requests = Requests(checked, execution, services, store, log)
+        requests = Requests(checked, execution, console.services, store, console.log)
         pending = requests.triggers.pending()
         lines.append(f"Triggers: {len(pending):,} pending at {checked.trigger}")
         lines += [f"            {uri}" for uri in requests.triggers.uris(pending[:_MOST_LISTED])]
@@ -64,7 +59,52 @@ def status(raw: RawSettings) -> None:
             advice = "Nothing to do until a trigger arrives."
     if is_locked:
         advice = "Wait for the holder to finish. If it has died, the next execution takes over by itself."
-    say(log.mask("\n".join([*lines, f"Next:     {advice}"])))
+    console.say(*lines, f"Next:     {advice}")
+
+
+def _describe_jobs(store: Store, mask: Mask) -> list[str]:
+    overview = Reader(store, mask, wants_tables=False).read_whole()
+    now, rows = store.clock.wall(), overview.rows
+    # A superseded row stays for as long as it may hold its job's last success.
+    proven = {row.job.cloud_run_job for row in rows if row.last_success}
+    listed = [*rows, *(row for row in overview.superseded if row.job.cloud_run_job not in proven)]
+
+    def when(run: PastRun) -> str:
+        return ago(now - seconds_of(run.at))
+
+    def cells(row: JobRuns) -> list[str]:
+        success = when(row.last_success) if row.last_success else f"none in {count(len(row.runs), 'run')}"
+        last = row.last
+        outcome = f"{last.outcome} {when(last)}" if last else "none yet"
+        outcome += f", {count(last.warnings, 'warning')}" if last and last.warnings else ""
+        return [str(row.job), outcome, success, last.run_id if last else ""]
+
+    if rows:
+        lines = columns([["JOB", "LAST OUTCOME", "LAST SUCCESS", "LAST RUN"], *map(cells, listed)])
+    else:
+        lines = [f"No runs are recorded in {store.uri()}."]
+    notes = [
+        f"Trouble:  {row.job}: {' '.join((last.message or f'Run {last.run_id} recorded no outcome.').split())}"
+        for row in rows
+        if row.is_troubled and (last := row.last)
+    ]
+    return [*lines, "", *notes, *_describe_activity(store, overview)]
+
+
+def _describe_activity(store: Store, overview: Overview) -> list[str]:
+    jobs = {run.run_id: str(row.job) for row in overview.jobs.values() for run in row.runs}
+
+    def describe(holder: Holder) -> str:
+        job = jobs.get(holder.run_id, holder.job)
+        since = ago(store.clock.wall() - seconds_of(holder.acquired_at))
+        return f"run {holder.run_id}{f' of {job}' if job else ''}, since {since}"
+
+    lines = []
+    for holder in live_holders(store, LEASES):
+        awaited = [f"{what} (run {run} has it)" for what, run in holder.awaiting.values()]
+        lines.append(f"Running:  {describe(holder)}" + (f"; it waits for {some(awaited, 3)}" if awaited else ""))
+    lines += [f"Waiting:  {describe(holder)}, for its job's lock" for holder in live_holders(store, WAITING)]
+    return lines or ["Running:  nothing"]
 
 
 def _describe_lock(store: Store, name: str) -> tuple[str, bool]:

@@ -1,5 +1,6 @@
 """What to build and what came of it: the data that the supervisor and the worker exchange."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -194,6 +195,11 @@ def display_name(unique_id: str) -> str:
     """`model.shop.orders` is `orders`. A generic test loses the hash at its end."""
     parts = unique_id.split(".")[2:] or [unique_id]
     return ".".join(parts[:-1] if kind_of(unique_id) == "test" and len(parts) > 1 else parts)
+
+
+def id_sha256(unique_id: str) -> str:
+    """It stands for an id in which a secret is masked."""
+    return hashlib.sha256(unique_id.encode()).hexdigest()
 
 
 def reachable(start: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:

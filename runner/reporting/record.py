@@ -1,6 +1,5 @@
 """A run's `status.json` and its line in the history, kept current while it runs."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
 from urllib.parse import quote
@@ -11,7 +10,17 @@ from runner.execution import Execution
 from runner.logs.masking import Mask
 from runner.outcome import Ending
 from runner.phrases import estimated_usd, timestamp
-from runner.project.plan import NodeResult, Plan, Wait, has_run, is_around_build, is_failure, is_inlined, kind_of
+from runner.project.plan import (
+    NodeResult,
+    Plan,
+    Wait,
+    has_run,
+    id_sha256,
+    is_around_build,
+    is_failure,
+    is_inlined,
+    kind_of,
+)
 from runner.reporting.history import HistoryEntry, Job, entry_name
 from runner.reporting.meter import Meter
 from runner.reporting.status import REPORT, STATUS, RunStatus, RunSummary, run_file
@@ -151,7 +160,7 @@ class RunRecord:
         masked = self._mask.keys(nodes)
         for node, name in zip(nodes, masked, strict=True):
             if name != node:
-                masked[name] = {**nodes[node], "id_sha256": hashlib.sha256(node.encode()).hexdigest()}
+                masked[name] = {**nodes[node], "id_sha256": id_sha256(node)}
         return masked
 
     def status(self) -> RunStatus:

@@ -1,5 +1,6 @@
 import pytest
 
+from runner.cli.console import Console
 from runner.cli.init.command import init
 from runner.settings.options import RawSettings
 from tests.rig.repository import PROJECT, write
@@ -19,7 +20,7 @@ def run(capsys):
     """`dbt-runner init` in this process. It gives what was printed."""
 
     def run(upgrade=False, **flags):
-        init(RawSettings(flags, {}), upgrade)
+        init(Console(RawSettings(flags, {})), upgrade)
         return capsys.readouterr().out
 
     return run

@@ -64,6 +64,29 @@ def test_a_short_secret_leaves_our_own_structure_alone(secret):
     assert mask(own | {"audit_candidates": {secret: 3}}) == own | {"audit_candidates": {"*****": 3}}
 
 
+def test_the_plan_masks_names_and_a_masked_node_can_be_built_by_its_digest(job):
+    secret = "zqtenant55"
+    job.new_project({f"models/of_{secret}.sql": "select 1 as id", "models/b.sql": f"from {{{{ ref('of_{secret}') }}}}"})
+    job.env |= {"DBT_ENV_SECRET_TENANT": secret, "DBT_SELECT": f"b of_{secret}"}
+    text, as_json = job.run("plan"), job.run("plan", "--json")
+    assert "of_*****" in text.stdout and secret not in text.stdout + text.stderr + as_json.stdout + as_json.stderr
+    plan = json.loads(as_json.stdout)
+    assert (plan["nodes"][1]["parents"], plan["selection"]["select"]) == (["model.tiny.of_*****"], ["b", "of_*****"])
+    run = job.run(DBT_SELECT=None, DBT_RUNNER_NODES=plan["id_sha256"]["model.tiny.of_*****"])
+    assert run.expect("succeeded", 0).statuses == {"of_*****": "success"}
+
+
+@pytest.mark.parametrize("command", ["prepare", "init", "status", "history", "report", "doctor"])
+def test_no_command_prints_a_secret_in_a_path(job, command):
+    secret = "zqtenant55"
+    project = job.new_project({"macros/a.sql": ""}).project.rename(job.folder / secret)
+    (project / ".git").mkdir()
+    # Only the flag leads to this file.
+    (project / ".env").write_text(f"DBT_ENV_SECRET_TENANT={secret}")
+    run = job.run(command, "--project-dir", str(project), DBT_PROJECT_DIR=None, DBT_RUNNER_STORE=project / "state")
+    assert "/*****" in run.stdout + run.stderr and secret not in run.stdout + run.stderr
+
+
 def test_a_secret_in_a_column_a_node_or_a_trigger_is_nowhere_in_the_store_the_log_or_an_alert(job):
     secret, folder = "zqtenant55", job.trigger.parent
     column = "id_{{ var('tenant') }}"

@@ -11,7 +11,7 @@ from google.auth import exceptions as auth_exceptions
 from google.auth.transport.requests import Request
 
 from runner import settings
-from runner.cli.console import mask_for, say, side_log
+from runner.cli.console import Console
 from runner.cli.doctor import Finding, problem
 from runner.cli.doctor.stamps import check_stamps
 from runner.cli.doctor.storage import check_bucket, check_folder
@@ -19,7 +19,6 @@ from runner.cli.doctor.warehouse import WarehouseChecks
 from runner.cli.inspection import Inspection
 from runner.coordination.tickets import BOARD
 from runner.coordination.trigger import Triggers
-from runner.execution import Execution
 from runner.google import identity
 from runner.logs import JsonLines, Log
 from runner.outcome import Ending, Refused, RunError
@@ -32,35 +31,38 @@ from runner.store.gcs import storage_credentials
 from runner.store.location import Location
 
 
-def doctor(raw: RawSettings) -> None:
-    execution, mask = Execution.from_environment(raw.env), mask_for(raw)
-    log = Log(JsonLines(sys.stdout, execution), execution, mask) if settings.wants_json(raw, execution) else None
-    problems = 0
-    for finding in dict.fromkeys(_examine(raw, execution)):
+def doctor(console: Console) -> None:
+    execution, problems = console.execution, 0
+    is_json = settings.wants_json(console.raw, execution)
+    log = Log(JsonLines(sys.stdout, execution), execution, console.mask)
+    for finding in dict.fromkeys(_examine(console)):
         problems += finding.is_problem
         text = f"{finding.check}: {finding.message}"
-        if log:
+        if is_json:
             severity, fix = "ERROR" if finding.is_problem else "INFO", f" Fix: {finding.fix}" if finding.fix else ""
             log.emit(severity, "check", text + fix, check=finding.check, fix=finding.fix)
         else:
             fix = f"\n         fix: {finding.fix}" if finding.fix else ""
-            say(mask(f"{'PROBLEM' if finding.is_problem else 'ok':<8} {text}{fix}"))
+            console.say(f"{'PROBLEM' if finding.is_problem else 'ok':<8} {text}{fix}")
     verdict = f"Found {count(problems, 'problem')}."
-    log.emit("ERROR" if problems else "INFO", "doctor_finished", verdict, problems=problems) if log else say(verdict)
+    if is_json:
+        log.emit("ERROR" if problems else "INFO", "doctor_finished", verdict, problems=problems)
+    else:
+        console.say(verdict)
     sys.exit(1 if problems else 0)
 
 
-def _examine(raw: RawSettings, execution: Execution) -> Iterator[Finding]:
-    mistakes, usable = _sort_settings(raw)
+def _examine(console: Console) -> Iterator[Finding]:
+    mistakes, usable = _sort_settings(console.raw)
     try:
-        settings.load(usable, execution)
+        settings.load(usable, console.execution)
     except Refused as refusal:
         mistakes.append(str(refusal))
     yield from [problem("settings", mistake) for mistake in mistakes] or [Finding("settings", "All are valid.")]
 
-    services, store = Services(), None
+    services, store = console.services, None
     with contextlib.suppress(Refused):
-        store = settings.store_location(usable, execution)
+        store = settings.store_location(usable, console.execution)
     wanted: TriggerSet | None = usable.get("trigger")
     for trigger in wanted.locations if wanted else ():
         count_pending = functools.partial(_count_pending, trigger, services, store)
@@ -74,7 +76,7 @@ def _examine(raw: RawSettings, execution: Execution) -> Iterator[Finding]:
         yield from _check_place("store", store, ("list", "get", "create", "delete"), read)
     # What is wrong with these settings has been listed above.
     with contextlib.suppress(Refused):
-        yield from _check_project(usable, services)
+        yield from _check_project(usable, console)
 
 
 def _sort_settings(raw: RawSettings) -> tuple[list[str], RawSettings]:
@@ -138,8 +140,8 @@ def _read_store(store: Location, services: Services) -> None:
     load(services.store(store), BOARD, Envelope)
 
 
-def _check_project(raw: RawSettings, services: Services) -> Iterator[Finding]:
-    inspection = Inspection("doctor", settings.load_for_project(raw), side_log(raw))
+def _check_project(raw: RawSettings, console: Console) -> Iterator[Finding]:
+    inspection = Inspection("doctor", settings.load_for_project(raw), console)
     try:
         facts = inspection.run().survey
     except Ending as trouble:
@@ -161,7 +163,7 @@ def _check_project(raw: RawSettings, services: Services) -> Iterator[Finding]:
         yield problem("webhook", "DBT_RUNNER_ALERT_ON_WARNINGS has nowhere to send. Set DBT_RUNNER_WEBHOOK.")
     if not facts.bigquery:
         return
-    checks = WarehouseChecks(facts.bigquery, services.clock)
+    checks = WarehouseChecks(facts.bigquery, console.services.clock)
     who = _check_identity(lambda: checks.api.credentials)
     yield who
     if not who.is_problem:

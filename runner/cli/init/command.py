@@ -10,42 +10,41 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runner import __version__
-from runner.cli.console import mask_for, say
+from runner.cli.console import Console
 from runner.cli.init import ignores, template, upgrade
 from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
-from runner.cli.init.survey import Survey, needs_of, survey
+from runner.cli.init.survey import survey, survey_unparsed
 from runner.cli.init.template import GIT_IGNORE, PROFILES, TERRAFORM, TFVARS, Files, Layout
-from runner.cli.init.tfvars import connection_of, tfvars
+from runner.cli.init.tfvars import tfvars
 from runner.outcome import Ending, Failed, Refused
 from runner.phrases import some
-from runner.settings.options import RawSettings
 
 
-def init(raw: RawSettings, is_upgrade: bool = False) -> None:
+def init(console: Console, is_upgrade: bool = False) -> None:
     try:
-        repository = find_repository(raw)
+        repository = find_repository(console.raw)
         if repository.root == template.template_folder().resolve():
             raise Refused(f"{repository.root} is dbt-runner's own repository. Run init in yours.")
-        (_upgrade if is_upgrade else _add)(raw, repository, template.layout_for(repository.root))
+        (_upgrade if is_upgrade else _add)(console, repository, template.layout_for(repository.root))
     except OSError as error:
         raise Refused(f"Cannot use {error.filename}: {error.strerror}. Mend that and run init again.") from None
 
 
-def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
+def _add(console: Console, repository: Repository, layout: Layout) -> None:
     root, current = repository.root, template.current_template()
     earlier = upgrade.earlier_template(root, current)
     if earlier not in (None, current):
-        say(f"The files in {root} are from another version. To upgrade them, run: dbt-runner init --upgrade")
+        console.say(f"The files in {root} are from another version. To upgrade them, run: dbt-runner init --upgrade")
         return
-    profile = read_profile(raw, repository)
+    profile = read_profile(console.raw, repository)
     dbt_version = template.older_dbt_version(current, repository)
     files = _personalise(template.adapt(current, repository, layout, dbt_version), repository, layout, profile)
     if not earlier:
         _refuse_clashes(root, files)
         ignores.refuse_gaps_in_git_ignore(root, files)
 
-    say(f"In {root}, for the dbt project in {repository.project}/ and its profile {repository.profile!r}:\n")
+    console.say(f"In {root}, for the dbt project in {repository.project}/ and its profile {repository.profile!r}:\n")
     missing = [name for name in files if not os.path.lexists(root / name)]
     if not earlier:
         # First, so that an init that is cut short is not taken for version 0.1.
@@ -54,8 +53,8 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(files[name])
     for part, names in _by_folder(files).items():
-        say(f"  {'kept' if {*names}.isdisjoint(missing) else 'wrote':<6} {part}")
-    notes = _write_tfvars(raw, repository, profile)
+        console.say(f"  {'kept' if {*names}.isdisjoint(missing) else 'wrote':<6} {part}")
+    notes = _write_tfvars(console, repository, profile)
 
     if PROFILES in missing:
         notes.insert(0, _profile_note(profile))
@@ -63,40 +62,41 @@ def _add(raw: RawSettings, repository: Repository, layout: Layout) -> None:
         notes.append(f"The image has dbt {dbt_version}, the newest that the project's require-dbt-version allows.")
     if layout != Layout():
         notes.append(f"This repository builds other things too, so only {layout.dockerfile} uses init's ignore files.")
-    _finish(root, layout, notes, _steps_after_init(root))
+    _finish(console, root, layout, notes, _steps_after_init(root))
 
 
-def _upgrade(raw: RawSettings, repository: Repository, layout: Layout) -> None:
+def _upgrade(console: Console, repository: Repository, layout: Layout) -> None:
     root, current = repository.root, template.current_template()
     earlier = upgrade.earlier_template(root, current)
     if not earlier:
         raise Refused(f"{root} has no files of an earlier init. Run init without --upgrade.")
     dbt_version = template.older_dbt_version(current, repository)
     base, new = (template.adapt(each, repository, layout, dbt_version) for each in (earlier, current))
-    changes = upgrade.changes(root, base, new, _personalise(new, repository, layout, read_profile(raw, repository)))
+    fresh = _personalise(new, repository, layout, read_profile(console.raw, repository))
+    changes = upgrade.changes(root, base, new, fresh)
     for change in changes:
         upgrade.apply(root, change)
     if earlier != current:
         upgrade.record(root, current)
     if not changes:
-        say(f"The files in {root} are those of dbt-runner {__version__} already.")
+        console.say(f"The files in {root} are those of dbt-runner {__version__} already.")
         return
 
-    say(f"In {root}, to dbt-runner {__version__}:\n")
+    console.say(f"In {root}, to dbt-runner {__version__}:\n")
     routine = [change.name for change in changes if change.action in ("added", "updated", "removed")]
     actions = {change.name: change.action for change in changes}
     for part, names in _by_folder(routine).items():
-        say(f"  {'updated' if part.endswith('/') else actions[names[0]]:<9}{part}")
+        console.say(f"  {'updated' if part.endswith('/') else actions[names[0]]:<9}{part}")
     for change in changes:
         if change.name not in routine:
-            say(f"  {change.action:<9}{change.name}")
+            console.say(f"  {change.action:<9}{change.name}")
     notes = []
     if actions.get(layout.gcloudignore) == "added" and layout != Layout():
         notes.append(
             f"This repository builds other things too, so the image now uses {layout.dockerignore} and "
             f"{layout.gcloudignore}. You can take dbt-runner's patterns out of the ignore files at the root."
         )
-    _finish(root, layout, notes, _steps_after_upgrade(root))
+    _finish(console, root, layout, notes, _steps_after_upgrade(root))
     _fail_on_conflicts(changes)
 
 
@@ -112,22 +112,21 @@ def _personalise(files: Files, repository: Repository, layout: Layout, profile: 
     return ignores.with_own_patterns(files, repository, layout) | {PROFILES: profile.apply_to(files[PROFILES])}
 
 
-def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) -> list[str]:
-    path, needs, notes = repository.root / TFVARS, needs_of(repository), []
+def _write_tfvars(console: Console, repository: Repository, profile: Profile) -> list[str]:
+    path, found, notes = repository.root / TFVARS, survey_unparsed(repository), []
     before = template.read(path) if path.exists() else None
-    content = tfvars(profile, needs, Survey())
+    content = tfvars(profile, found)
     # One that a failed parse left, and that nobody has edited, can be completed.
     if before in (None, content):
         try:
-            found = survey(repository, *connection_of(profile))
+            found = survey(repository, profile, console)
         except Ending as failure:
-            found = Survey()
             notes.append(
                 f"dbt could not parse the project, so {TFVARS} lacks its datasets, sources and jobs. "
                 "Mend that (dbt deps installs missing packages, and a variable that you export is used), "
-                f"and run init again before you edit the file.\n{textwrap.indent(mask_for(raw)(str(failure)), '  ')}"
+                f"and run init again before you edit the file.\n{textwrap.indent(str(failure), '  ')}"
             )
-        content = tfvars(profile, needs, found)
+        content = tfvars(profile, found)
         notes += found.proposal.notes
         if not profile.location:
             notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
@@ -135,9 +134,9 @@ def _write_tfvars(raw: RawSettings, repository: Repository, profile: Profile) ->
             notes.append(f"The jobs must be given these, which {TFVARS} marks SET_ME: {', '.join(names)}.")
         if content != before:
             path.write_bytes(content)
-            say(f"  wrote  {TFVARS}")
+            console.say(f"  wrote  {TFVARS}")
             return notes
-    say(f"  kept   {TFVARS}")
+    console.say(f"  kept   {TFVARS}")
     return notes
 
 
@@ -162,12 +161,12 @@ def _by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     return parts
 
 
-def _finish(root: Path, layout: Layout, notes: list[str], steps: str) -> None:
+def _finish(console: Console, root: Path, layout: Layout, notes: list[str], steps: str) -> None:
     for note in notes:
-        say(f"\n{note}")
+        console.say(f"\n{note}")
     if warning := ignores.private_files_warning(root, layout):
-        say(f"\nWarning: {warning}")
-    say(steps)
+        console.say(f"\nWarning: {warning}")
+    console.say(steps)
 
 
 def _fail_on_conflicts(changes: list[upgrade.Change]) -> None:

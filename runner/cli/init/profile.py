@@ -43,6 +43,10 @@ class Profile:
     project: str | None = None
     dataset: str | None = None
 
+    @property
+    def connection(self) -> tuple[str, str]:
+        return self.project or "YOUR_PROJECT_ID", self.dataset or "analytics"
+
     def apply_to(self, template: bytes) -> bytes:
         text = template.decode().replace(f" {OWN_TARGET}", f" {yaml_word(self.target)}")
         if self.threads and self.threads.isdecimal():

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from runner.outcome import Refused
 from runner.phrases import some
+from runner.project import fingerprint
 from runner.settings.options import RawSettings
 
 _PROJECT_FILE = "dbt_project.yml"
@@ -34,6 +36,11 @@ class Repository:
     @property
     def folder(self) -> Path:
         return self.root / self.project
+
+    @cached_property
+    def code(self) -> fingerprint.Code:
+        """With the jobs' profile, once that is written."""
+        return fingerprint.scan(self.folder, self.root / "cloudrun")
 
 
 def find_repository(raw: RawSettings) -> Repository:

@@ -4,19 +4,19 @@ import os
 import re
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from runner import protocol
-from runner.cli.console import side_log
+from runner.cli.console import Console
 from runner.cli.init.jobs import Graph, Proposal, propose
+from runner.cli.init.profile import Profile
 from runner.cli.init.repository import Repository
 from runner.cli.inspection import Inspection
 from runner.project import fingerprint
 from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
 from runner.project.plan import Plan, Selection
-from runner.run.orders import order_for
 from runner.settings import load_for_project
 from runner.settings.options import RawSettings
 
@@ -27,17 +27,12 @@ _KEY = re.compile(r"""(\w+)['"]?\s*:""")
 _VAR = re.compile(r"""\bvar\(\s*['"](\w+)['"]\s*(\))?""")
 
 
-@dataclass(frozen=True)
-class Needs:
-    """What the project reads with no default. This much takes no parse."""
-
-    env: tuple[str, ...]
-    secrets: tuple[str, ...]
-    git_token: bool
-
-
 @dataclass
 class Survey:
+    # What the project reads with no default. This much takes no parse.
+    env: list[str]
+    secrets: list[str]
+    git_token: bool
     # Each as PROJECT.DATASET.
     written: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
@@ -79,43 +74,23 @@ class _Manifest(msgspec.Struct):
     functions: dict[str, _Node] = {}
 
 
-class _Planner(Inspection):
-    """One worker, which parses for its first order and plans each later one."""
-
-    def ask(self, selection: Selection) -> protocol.Verdict:
-        self.verdict = None
-        self.worker.send(msgspec.structs.replace(order_for("init", self._settings, None, []), selection=selection))
-        while not self.verdict and self.exit_code is None:
-            if isinstance(message := self.worker.receive(1), protocol.Question):
-                self.answer(message)
-            elif message and not isinstance(message, protocol.LogLine):
-                self.hear(message)
-        if trouble := self.trouble:
-            raise type(trouble)(self._log.mask(str(trouble)))
-        assert self.verdict
-        return self.verdict
-
-
-def needs_of(repository: Repository) -> Needs:
-    names = fingerprint.scan(repository.folder, repository.root / "cloudrun").required_env_names - PER_RUN_VARIABLES
+def survey_unparsed(repository: Repository) -> Survey:
+    names = repository.code.required_env_names - PER_RUN_VARIABLES
     own = sorted(name for name in names if not name.startswith(_SET_BY_THE_DEPLOYMENT))
-    package_files = [repository.folder / name for name in fingerprint.PACKAGE_FILES]
-    return Needs(
-        env=tuple(name for name in own if not name.startswith(SECRET_PREFIX)),
-        secrets=tuple(name for name in own if name.startswith(SECRET_PREFIX)),
-        git_token=any(SECRET_PREFIX.encode() in path.read_bytes() for path in package_files if path.is_file()),
-    )
+    secrets = [name for name in own if name.startswith(SECRET_PREFIX)]
+    return Survey([name for name in own if name not in secrets], secrets, bool(_package_tokens(repository)))
 
 
-def survey(repository: Repository, project: str, dataset: str) -> Survey:
+def survey(repository: Repository, profile: Profile, console: Console) -> Survey:
     """Raises Refused if dbt cannot parse the project."""
-    found = Survey()
+    found = survey_unparsed(repository)
     if not any(any(fingerprint.source_files(repository.folder, f"{kind}-paths")) for kind in ("model", "seed")):
         return found
+    project, dataset = profile.connection
     env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
     folders = {"project_dir": str(repository.folder), "profiles_dir": str(repository.root / "cloudrun")}
     raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
-    planner = _Planner("init", load_for_project(raw), side_log(raw))
+    planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
         blind = set(planner.ask(Selection()).blind_appends)
         manifest = msgspec.json.decode(planner.worker.take_file("target/manifest.json") or b"", type=_Manifest)
@@ -150,9 +125,13 @@ def _required_vars(repository: Repository, code: str) -> set[str]:
 
 
 def _environment(repository: Repository) -> dict[str, str]:
-    code = fingerprint.scan(repository.folder, repository.root / "cloudrun")
+    code = repository.code
     # The jobs will have none of this shell's own settings, such as a developer's schema.
     env = {name: value for name, value in os.environ.items() if name not in code.env_names and name[:4] != "DBT_"}
-    packages = [repository.folder / name for name in fingerprint.PACKAGE_FILES]
-    tokens = re.findall(rf"{SECRET_PREFIX}\w*", "".join(path.read_text() for path in packages if path.is_file()))
-    return env | {name: os.environ.get(name, STAND_IN) for name in [*code.required_env_names, *tokens]}
+    needed = [*code.required_env_names, *_package_tokens(repository)]
+    return env | {name: os.environ.get(name, STAND_IN) for name in needed}
+
+
+def _package_tokens(repository: Repository) -> list[str]:
+    paths = filter(Path.is_file, (repository.folder / name for name in fingerprint.PACKAGE_FILES))
+    return re.findall(rf"{SECRET_PREFIX}\w*", "".join(path.read_text(errors="replace") for path in paths))

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterable
 
 from runner.cli.init.profile import UNSET, Profile
-from runner.cli.init.survey import STAND_IN, Needs, Survey
+from runner.cli.init.survey import STAND_IN, Survey
 
-UNKNOWN_PROJECT = "YOUR_PROJECT_ID"
 _REGIONS = {"US": "us-central1", "EU": "europe-west1"}
 _EXAMPLE_JOB = """
   # orders = {
@@ -16,12 +15,8 @@ _EXAMPLE_JOB = """
   # }"""
 
 
-def connection_of(profile: Profile) -> tuple[str, str]:
-    return profile.project or UNKNOWN_PROJECT, profile.dataset or "analytics"
-
-
-def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
-    project, dataset = connection_of(profile)
+def tfvars(profile: Profile, found: Survey) -> bytes:
+    project, dataset = profile.connection
     location = profile.location or "US"
     location = location.upper() if location.upper() in (*_REGIONS, UNSET) else location.lower()
 
@@ -42,11 +37,11 @@ def tfvars(profile: Profile, needs: Needs, found: Survey) -> bytes:
         _listing("policy_taxonomies", short(found.taxonomies), "The taxonomies of the columns' policy tags."),
         f"# These depend on a variable, shown as ?. Add them above: {_list(unknown).replace(STAND_IN, '?')}"
         * bool(unknown),
-        _unset("env", needs.env, "The project reads these variables with no default."),
-        _unset("secrets", needs.secrets, "Give each the name of its secret in Secret Manager, not its value."),
+        _unset("env", found.env, "The project reads these variables with no default."),
+        _unset("secrets", found.secrets, "Give each the name of its secret in Secret Manager, not its value."),
         _unset("vars", sorted(found.vars), "The project reads these dbt vars with no default."),
         '# The name of the secret with the token for private dbt packages.\ngit_token_secret = "SET_ME"'
-        * needs.git_token,
+        * found.git_token,
         '# Without this, alerts show only in the console.\n# alert_emails = ["you@example.com"]',
         "# Checks pull requests beside production. Their authors can then read production.\n"
         '# pull_requests = { github_repository_id = 123456789, max_bytes_billed = "500GB" }',

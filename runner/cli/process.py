@@ -1,4 +1,4 @@
-"""`dbt-runner build`: connects the supervisor to real signals, logs and the exit code."""
+"""Connects the supervisor to real signals, logs and the exit code."""
 
 import contextlib
 import io
@@ -10,43 +10,42 @@ import threading
 from typing import NoReturn, TextIO, cast
 
 from runner import settings
-from runner.cli.console import mask_for
+from runner.cli.console import Console
 from runner.clock import Clock
-from runner.execution import Execution
 from runner.logs import JsonLines, Log
 from runner.logs.text import Text
 from runner.outcome import Ending, Stopped
-from runner.run.services import Services
-from runner.run.supervisor import announce, supervise
+from runner.run.supervisor import Summarise, announce, supervise
 from runner.settings.options import RawSettings
 
 
-class Process:
-    """A run's signals, log and exit. Even a command line or a log format that cannot be used ends in `run_finished`."""
+class Process(Console):
+    """The console of a run, whose answer is its log. Even a command line that cannot be used ends in `run_finished`."""
 
     def __init__(self, raw: RawSettings) -> None:
-        self.services, self.execution = Services(), Execution.from_environment(raw.env)
+        super().__init__(raw)
         _listen_for_signals(self.services.clock)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        self._raw, self._outlet = raw, Outlet(sys.stdout)
+        self._outlet = Outlet(sys.stdout)
         stream = cast(TextIO, self._outlet)
-        self._console = JsonLines(stream, self.execution) if settings.wants_json(raw, self.execution) else Text(stream)
-        self.log = Log(self._console, self.execution, mask_for(raw))
+        self._stdout = JsonLines(stream, self.execution) if settings.wants_json(raw, self.execution) else Text(stream)
+        self.log = Log(self._stdout, self.execution, self.mask)
 
     def apply_log_format(self) -> None:
-        try:
-            if settings.log_format(self._raw, self.execution) == "cloud":
-                from runner.logs.cloud import CloudLogging
+        if settings.log_format(self.raw, self.execution) == "cloud":
+            from runner.logs.cloud import CloudLogging
 
-                self.log = Log(CloudLogging(self._console, self.execution), self.execution, self.log.mask)
-        except Ending as ending:
-            self.end_before_start(ending)
+            self.log = Log(CloudLogging(self._stdout, self.execution), self.execution, self.mask)
 
-    def end_before_start(self, ending: Ending) -> NoReturn:
+    def run(self, raw: RawSettings, force: bool, summarise: Summarise | None = None) -> NoReturn:
+        self._exit(supervise(raw, self.execution, self.services, self.log, force, summarise))
+
+    def end(self, ending: Ending) -> NoReturn:
+        """Before the run has started."""
         announce(self.log, ending)
-        self.exit(ending)
+        self._exit(ending)
 
-    def exit(self, ending: Ending) -> NoReturn:
+    def _exit(self, ending: Ending) -> NoReturn:
         self._outlet.finish()
         self.log.close(0.8 if isinstance(ending, Stopped) else 10)
         # A slow reader gets all of the log, unless the run is told to stop.
@@ -54,12 +53,6 @@ class Process:
             self.services.clock.wait(self._outlet.drained, float("inf"))
         # A storage call that was given up on must not hold the exit.
         os._exit(ending.exit_code)
-
-
-def build(raw: RawSettings, force: bool) -> NoReturn:
-    process = Process(raw)
-    process.apply_log_format()
-    process.exit(supervise(raw, process.execution, process.services, process.log, force))
 
 
 def _listen_for_signals(clock: Clock) -> None:
