@@ -63,7 +63,7 @@ def test_one_run_names_every_denial_with_its_fix(job, gcs, bigquery):
     viewer = f"gs://lake --member={member} --role=roles/storage.objectViewer --condition=None"
     assert found["files of files"]["fix"].endswith(viewer)
     for check, role in (("dataset", "dataOwner"), ("source", "dataViewer")):
-        grant = f'GRANT `roles/bigquery.{role}` ON SCHEMA `demo-project.{bigquery.dataset}` TO "{member}"'
+        grant = f'GRANT `roles/bigquery.{role}` ON SCHEMA `demo-project`.`{bigquery.dataset}` TO "{member}"'
         assert shlex.split(found[check]["fix"])[-1] == grant
 
 

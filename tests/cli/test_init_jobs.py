@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from runner.cli.init.jobs import Graph, propose, schedule_for
+from runner.cli.init.jobs import Graph, Proposer, schedule_for
 from runner.planning.planner import make_plan
 from runner.project.plan import Selection, display_name, is_test
 from tests.worker.in_process import with_parsed
@@ -38,7 +38,7 @@ def proposed(job):
         tables = {name for name, node in manifest.nodes.items() if not (is_test(name) or node.is_ephemeral_model)}
         blind, parents = set(filter(project.is_blind_append, tables)), {k: n.parents for k, n in project.nodes.items()}
         graph = Graph(manifest.nodes, tables, blind, parents, sorted(project.selectors))
-        proposal = propose(graph, lambda selection: make_plan(project, selection, is_outline=True))
+        proposal = Proposer(graph, lambda selection: make_plan(project, selection, is_outline=True)).propose()
         runs, notes = Counter(), " ".join(proposal.notes)
         for settings in proposal.jobs.values():
             terms = {key: tuple(settings.get(key, "").split()) for key in ("select", "exclude", "upstream_stop")}

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from runner.reporting.pull_request_summary import MARKER
 from tests.example.test_example import EVERYTHING, EXAMPLE, FIRST_BUILD, contents
 from tests.rig.bigquery import write_key_file
 from tests.rig.processes import ROOT, clean_environment, wait_for
@@ -115,6 +116,17 @@ def test_a_key_under_a_name_that_is_not_ignored_fails_the_build(job):
     write_key_file(repository / "notes.txt", "http://127.0.0.1:9")
 
     assert "notes.txt holds a private key" in failed_build(repository, **OWN_REPOSITORY)
+
+
+def test_a_store_and_a_summary_with_names_of_their_own_stay_out(job):
+    repository = own_repository(job, {"models/a.sql": "select 1 as id", "out/check.md": f"{MARKER}\n"})
+    for store in ("state", ".dbt-runner"):
+        job.run(DBT_RUNNER_STORE=repository / store).expect("succeeded", 0)
+
+    image = images.build(repository, "own-store", **OWN_REPOSITORY, DBT_TARGET="cloud")
+
+    found = images.python(image, "import os; print(*os.listdir('/app'))").split()
+    assert "models" in found and {"state", ".dbt-runner", "out"}.isdisjoint(found)
 
 
 def test_a_wrong_build_argument_is_named_with_its_choices(job):

@@ -12,9 +12,7 @@ from google.auth.transport.requests import Request
 
 from runner import settings
 from runner.cli.console import Console
-from runner.cli.doctor import Finding, problem
-from runner.cli.doctor.stamps import check_stamps
-from runner.cli.doctor.storage import check_bucket, check_folder
+from runner.cli.doctor import Finding, check_bucket, check_folder, problem
 from runner.cli.doctor.warehouse import WarehouseChecks
 from runner.cli.inspection import Inspection
 from runner.coordination.tickets import BOARD
@@ -29,6 +27,8 @@ from runner.settings.triggers import TriggerSet
 from runner.store.documents import Envelope, load
 from runner.store.gcs import storage_credentials
 from runner.store.location import Location
+
+_LOGIN = ("gcloud", "auth", "application-default", "login")
 
 
 def doctor(console: Console) -> None:
@@ -172,7 +172,4 @@ def _check_project(raw: RawSettings, console: Console) -> Iterator[Finding]:
             yield from checks.dataset(project, dataset)
         for source in facts.sources:
             yield from checks.source(source)
-        yield from check_stamps(checks, facts, raw.get("audit_columns", ()))
-
-
-_LOGIN = ("gcloud", "auth", "application-default", "login")
+        yield from checks.stamps(facts, raw.get("audit_columns", ()))

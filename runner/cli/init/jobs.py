@@ -78,15 +78,12 @@ class _Job:
         return {key: text for key, text in {"selector": self.selection.selector, **texts}.items() if text}
 
 
-def propose(graph: Graph, plan: Callable[[Selection], Plan]) -> Proposal:
-    """`plan` gives a selection's outline, or raises Refused."""
-    return _Proposer(graph, plan).propose()
-
-
-class _Proposer:
-    def __init__(self, graph: Graph, plan: Callable[[Selection], Plan]) -> None:
-        self._graph, self._plan = graph, plan
-        self._notes: list[str] = []
+@dataclass
+class Proposer:
+    _graph: Graph
+    # It gives a selection's outline, or raises Refused.
+    _plan: Callable[[Selection], Plan]
+    _notes: list[str] = field(default_factory=list)
 
     def propose(self) -> Proposal:
         scheduled = self._scheduled()

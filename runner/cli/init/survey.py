@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from runner.cli.console import Console
-from runner.cli.init.jobs import Graph, Proposal, propose
+from runner.cli.init.jobs import Graph, Proposal, Proposer
 from runner.cli.init.profile import Profile
 from runner.cli.init.repository import Repository
 from runner.cli.inspection import Inspection
@@ -98,7 +98,7 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
         nodes = {name: node for name, node in (manifest.nodes | manifest.functions).items() if node.original_file_path}
         tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
         graph = Graph(nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors))
-        found.proposal = propose(graph, lambda selection: planner.ask(selection).plan or Plan([]))
+        found.proposal = Proposer(graph, lambda selection: planner.ask(selection).plan or Plan([])).propose()
     inputs = (manifest.sources | manifest.nodes).items()
     sources = [node for name, node in inputs if name not in nodes and manifest.child_map.get(name)]
     stored = [node for node in nodes.values() if node.is_stored]
