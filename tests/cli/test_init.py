@@ -12,7 +12,7 @@ import yaml
 
 from runner import __version__
 from runner.outcome import Refused
-from runner.settings.options import OPTIONS
+from runner.settings.options import OPTIONS, dbt_spellings
 from tests.rig.processes import ROOT
 from tests.rig.repository import PROJECT, git, snapshot, uploaded, write
 
@@ -244,7 +244,7 @@ def test_the_profile_drops_stray_space():
 
 @pytest.mark.parametrize("name", ["cloudbuild.yaml", "cloudrun/job.yaml", "docs/gcloud.md"])
 def test_every_variable_in_a_deploy_file_is_read(name):
-    read = {option.variable for option in OPTIONS.values()}
+    read = {option.variable for option in OPTIONS.values()} | set(dbt_spellings("DBT_PROFILE"))
     read |= set(re.findall(r"env_var\('(\w+)'", (ROOT / "cloudrun/profiles.yml").read_text()))
 
     named = set(re.findall(r"\bDBT_[A-Z_]+", (ROOT / name).read_text()))
