@@ -1,19 +1,9 @@
 """The ways a run can end. Every end but success travels as an exception."""
 
 import signal
-from enum import StrEnum
+from typing import Literal
 
-
-class Outcome(StrEnum):
-    SUCCEEDED = "succeeded"
-    IDLE = "idle"
-    BUSY = "busy"
-    FAILED = "failed"
-    REFUSED = "refused"
-    ERROR = "error"
-    TIMED_OUT = "timed_out"
-    HELD = "held"
-    STOPPED = "stopped"
+Outcome = Literal["succeeded", "idle", "busy", "failed", "refused", "error", "timed_out", "held", "stopped"]
 
 
 class Ending(Exception):
@@ -24,27 +14,27 @@ class Ending(Exception):
 
 
 class Succeeded(Ending):
-    outcome, exit_code = Outcome.SUCCEEDED, 0
+    outcome, exit_code = "succeeded", 0
 
 
 class Idle(Ending):
-    outcome, exit_code = Outcome.IDLE, 0
+    outcome, exit_code = "idle", 0
 
 
 class Busy(Ending):
-    outcome, exit_code = Outcome.BUSY, 0
+    outcome, exit_code = "busy", 0
 
 
 class Failed(Ending):
-    outcome, exit_code = Outcome.FAILED, 1
+    outcome, exit_code = "failed", 1
 
 
 class Refused(Ending):
-    outcome, exit_code = Outcome.REFUSED, 2
+    outcome, exit_code = "refused", 2
 
 
 class RunError(Ending):
-    outcome, exit_code = Outcome.ERROR, 3
+    outcome, exit_code = "error", 3
 
 
 class WorkerKilled(RunError):
@@ -52,15 +42,15 @@ class WorkerKilled(RunError):
 
 
 class TimedOut(Ending):
-    outcome, exit_code = Outcome.TIMED_OUT, 3
+    outcome, exit_code = "timed_out", 3
 
 
 class Held(Ending):
-    outcome, exit_code = Outcome.HELD, 4
+    outcome, exit_code = "held", 4
 
 
 class Stopped(Ending):
-    outcome = Outcome.STOPPED
+    outcome = "stopped"
 
     def __init__(self, signal_number: int, reason: str | None = None) -> None:
         super().__init__(reason or f"Stopped by {signal.Signals(signal_number).name}.")

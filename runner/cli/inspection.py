@@ -12,8 +12,7 @@ from runner.project.names import CACHE_FILE
 from runner.project.plan import Selection
 from runner.protocol import AnyQuestion, CacheOffer, Command, News, Question, Verdict
 from runner.run.conversation import Conversation
-from runner.run.orders import order_for
-from runner.run.stored_state import state_arguments
+from runner.run.orders import order_for, state_arguments
 from runner.settings import Settings
 from runner.state.ledger import Ledger
 from runner.state.parse_cache import cache_key, find_prepared

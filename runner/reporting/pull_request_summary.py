@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from runner.logs.masking import Mask
-from runner.outcome import Ending, Outcome
+from runner.outcome import Ending
 from runner.phrases import at_most, count, dollars, size, some
 from runner.project.plan import NodeResult, display_name, is_failure, is_good, is_inlined, is_test
 from runner.project.pull_request import Findings, TableChanges
@@ -22,14 +23,14 @@ def summary(ending: Ending, status: RunStatus | None, findings: Findings, mask: 
     return _Summary(status.nodes if status else {}, mask(findings), mask).text(ending, status)
 
 
+@dataclass
 class _Summary:
-    def __init__(self, nodes: dict[str, NodeResult], findings: Findings, mask: Mask) -> None:
-        self._nodes = nodes
-        self._findings = findings
-        self._mask = mask
+    _nodes: dict[str, NodeResult]
+    _findings: Findings
+    _mask: Mask
 
     def text(self, ending: Ending, status: RunStatus | None) -> str:
-        verdict = "passed" if ending.outcome == Outcome.SUCCEEDED else ending.outcome.value.replace("_", " ")
+        verdict = "passed" if ending.outcome == "succeeded" else ending.outcome.replace("_", " ")
         head = [MARKER, f"## dbt check: {verdict}", "", *self._overview(ending, status)]
         skipped = sorted(self._findings.skipped.items())
         sections = {
@@ -50,7 +51,7 @@ class _Summary:
 
     def _overview(self, ending: Ending, status: RunStatus | None) -> Iterator[str]:
         findings, nodes = self._findings, self._nodes
-        if ending.outcome != Outcome.SUCCEEDED:
+        if ending.outcome != "succeeded":
             yield from (self._code(str(ending), most=2000), "")
         if not status:
             return
@@ -73,7 +74,7 @@ class _Summary:
             in_all = at_most(status.bytes_billed_is_bound) + _cost(status.bytes_billed)
             yield f"This run billed {in_all} in all, with the comparisons."
             yield from ("", f"The tables are in {self._names(findings.datasets)}.") if findings.datasets else ()
-        elif ending.outcome == Outcome.SUCCEEDED:
+        elif ending.outcome == "succeeded":
             yield (
                 "Nothing that can be checked differs from production."
                 if findings.skipped

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from urllib.parse import quote
 
 import msgspec
 
 from runner.execution import Execution
 from runner.logs.masking import Mask
-from runner.outcome import Ending
-from runner.phrases import estimated_usd, timestamp
+from runner.outcome import Ending, Failed
+from runner.phrases import at_most, estimated_usd, size, timestamp
 from runner.project.plan import (
     NodeResult,
     Plan,
@@ -22,13 +23,53 @@ from runner.project.plan import (
     kind_of,
 )
 from runner.reporting.history import HistoryEntry, Job, entry_name
-from runner.reporting.meter import Meter
 from runner.reporting.status import REPORT, STATUS, RunStatus, RunSummary, run_file
 from runner.store import Store
 from runner.store.documents import Envelope, OwnedDocument, load
 from runner.store.publisher import Publisher
 
+_WHY_BOUND = "A row access policy hides what some queries billed, so the tables that they read count whole. "
 _STATUS_SECONDS = 3
+
+
+@dataclass
+class Meter:
+    """What a request has billed over all its attempts, and the limit on that."""
+
+    bytes_billed: int = 0
+    slot_ms: int = 0
+    earlier_bytes_billed: int = 0
+    # The figure holds the sizes of tables, in place of bytes that BigQuery hid.
+    is_bound: bool = False
+    earlier_is_bound: bool = False
+
+    @property
+    def request_bytes_billed(self) -> int:
+        return self.earlier_bytes_billed + self.bytes_billed
+
+    @property
+    def request_is_bound(self) -> bool:
+        return self.is_bound or self.earlier_is_bound
+
+    def add(self, bytes_billed: int, slot_ms: int, is_bound: bool) -> None:
+        self.is_bound |= is_bound
+        self.bytes_billed += bytes_billed
+        self.slot_ms += slot_ms
+
+    def add_earlier_attempts(self, bytes_billed: int, is_bound: bool) -> None:
+        self.earlier_is_bound |= is_bound and bytes_billed > 0
+        self.earlier_bytes_billed += bytes_billed
+
+    def check_budget(self, most: int | None) -> None:
+        if most and self.request_bytes_billed > most:
+            billed = at_most(self.request_is_bound) + size(self.request_bytes_billed)
+            if self.earlier_bytes_billed:
+                earlier = at_most(self.earlier_is_bound) + size(self.earlier_bytes_billed)
+                billed += f" ({earlier} of it in earlier attempts)"
+            raise Failed(
+                f"Over budget: billed {billed}, and DBT_RUNNER_MAX_BYTES_BILLED is {size(most)}. "
+                f"{_WHY_BOUND if self.request_is_bound else ''}Raise it to resume, or make the models cheaper."
+            )
 
 
 def link_to(store: Store, name: str) -> str | None:
@@ -147,7 +188,7 @@ class RunRecord:
             return running
         return msgspec.structs.replace(
             running,
-            outcome=ending.outcome.value,
+            outcome=ending.outcome,
             exit_code=ending.exit_code,
             message=self._mask(str(ending)),
             finished_at=timestamp(self._ended_at),

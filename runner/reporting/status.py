@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from runner.outcome import Outcome
 from runner.phrases import dollars, duration, size
 from runner.project.plan import NodeResult, Wait
 
@@ -12,7 +13,7 @@ HISTORY = "history/"
 STATUS, PLAN, REPORT = "status.json", "plan.json", "report.html"
 DOCS_PAGE = "docs/index.html"
 
-Stage = Literal["running", "succeeded", "idle", "busy", "failed", "refused", "error", "timed_out", "held", "stopped"]
+Stage = Literal["running", Outcome]
 
 
 def run_file(run_id: str, name: str) -> str:

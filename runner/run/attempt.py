@@ -23,16 +23,16 @@ from runner.reporting.archive import Archive
 from runner.reporting.node_log import log_node, log_plan
 from runner.reporting.record import RunRecord, link_to
 from runner.reporting.status import DOCS_PAGE
-from runner.run.cache_exchange import CacheExchange
+from runner.run.cache_exchange import ParseCache
 from runner.run.conversation import Conversation
-from runner.run.orders import order_for
+from runner.run.orders import order_for, state_arguments
 from runner.run.requests import Requests, Serving
-from runner.run.services import Services, Worker
-from runner.run.stored_state import state_arguments
+from runner.run.services import Services
+from runner.run.worker_process import Worker
 from runner.settings import Settings
 from runner.state.attempts import Attempts
 from runner.state.ledger import Ledger
-from runner.state.parse_cache import ParseCache, cache_key
+from runner.state.parse_cache import cache_key
 from runner.store import Store
 
 # How long an interrupted dbt may take to end, at most and as a share of the lock's life.
@@ -83,8 +83,8 @@ class Attempt(Conversation):
         self._jobs = WarehouseJobs(self._lease, context.services.bigquery, self._clock, context.log)
         self._turn = OwnTurn(context.store, context.lock, self._jobs, context.log, context.ledger.settle, worker.send)
         self._hooks = context.hooks
-        cache = ParseCache(settings.project_dir, cache_key(settings, context.requests.setup), context.store)
-        self._cache = CacheExchange(cache, worker, self._clock, context.log)
+        key = cache_key(settings, context.requests.setup)
+        self._cache = ParseCache(settings.project_dir, key, context.store, worker, context.log)
         self._running: list[str] = []
         self._plan: Plan | None = None
         # Steps can come before the plan, when it depends on what they do.
@@ -139,7 +139,7 @@ class Attempt(Conversation):
             if message and not isinstance(message, Question):
                 self.hear(message)
             self._clock.check_stop()
-            self._attempts.check()
+            self._attempts.publisher.check()
             self._ledger.check()
             self._turn.check()
             self._hooks.check()

@@ -4,7 +4,7 @@ from runner import protocol
 from runner.logs import Log
 from runner.outcome import Ending, Refused, RunError, WorkerKilled
 from runner.protocol import Answer, AnyQuestion, News, Verdict
-from runner.run.services import Worker
+from runner.run.worker_process import Worker
 from runner.state.ledger import Ledger
 
 

@@ -1,15 +1,27 @@
-"""From the settings to what a worker is told: its order and its environment."""
+"""From the settings to what a worker is told."""
 
+import itertools
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
+from runner.logs.masking import Mask
+from runner.outcome import Refused
+from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE
 from runner.protocol import BuildOrder, Command, Order
+from runner.reporting.history import listing, read_entries
+from runner.reporting.status import run_file
+from runner.run.services import Services
+from runner.run.worker_process import Worker
 from runner.settings import Settings
 from runner.settings.options import OPTIONS, dbt_spellings
+from runner.settings.work import ONE_OFF
+from runner.store import Store
+from runner.store.location import Location
 
 _WINDOW = ("DBT_EVENT_TIME_START", "DBT_EVENT_TIME_END")
+_MOST_RUNS = 1000
 
 
 def order_for(command: Command, settings: Settings, build: BuildOrder | None, more_args: list[str]) -> Order:
@@ -32,25 +44,37 @@ def order_for(command: Command, settings: Settings, build: BuildOrder | None, mo
     )
 
 
-def environment_for(settings: Settings) -> dict[str, str]:
-    """dbt would read the runner's settings again, untidied, so it gets only their checked values."""
-    is_a_variable = any(settings.env.get(name, "").strip() for name in OPTIONS["full_refresh"].variables)
-    checked = {
-        "project_dir": str(settings.project_dir),
-        "profiles_dir": str(settings.profiles_dir),
-        "target": settings.target,
-        "full_refresh": "true" if settings.full_refresh and is_a_variable else None,
-    }
-    withheld = [option for option in OPTIONS.values() if option.secret or option.name in checked]
-    names = {variable for option in withheld for variable in option.variables}
-    env = {name: value for name, value in settings.env.items() if name not in names}
-    env |= {OPTIONS[name].variable: value for name, value in checked.items() if value}
-    return env | {TRIGGERS_VARIABLE: "[]", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
-
-
 def _one_line(dbt_vars: Mapping[str, Any]) -> str:
     import yaml
 
     return yaml.safe_dump(
         dict(dbt_vars), sort_keys=False, allow_unicode=True, default_flow_style=True, width=sys.maxsize
     ).strip()
+
+
+def state_arguments(settings: Settings, services: Services, worker: Worker, mask: Mask) -> list[str]:
+    """Where `--state` or `--defer-state` names a store, dbt is given the artifacts of its latest successful run.
+
+    These arguments follow the user's own, and so take their place.
+    """
+    arguments = []
+    for flag, location in settings.stored_states.items():
+        files = _latest_artifacts(services.store(location), flag, location)
+        for name, data in files.items():
+            path = worker.give_file(f"{flag.lstrip('-')}/{name}", mask.restore_json(data))
+        arguments += [flag, str(Path(path).parent)]
+    return arguments
+
+
+def _latest_artifacts(store: Store, flag: str, location: Location) -> dict[str, bytes]:
+    for entry in itertools.islice(listing(store), _MOST_RUNS):
+        run = read_entries(store, [entry.name]).get(entry.name)
+        # A run with another target has its tables elsewhere.
+        if run and run.outcome == "succeeded" and run.report and ONE_OFF not in (run.work or "").split(", "):
+            found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
+            if found[ARTIFACTS[0]]:
+                return {name: stored.data for name, stored in found.items() if stored}
+    raise Refused(
+        f"{flag} names {location}, which has no successful run on record. Give the DBT_RUNNER_STORE of a job that "
+        "has run, or a folder with a manifest.json."
+    )

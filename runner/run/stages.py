@@ -5,40 +5,36 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.clock import Grace, allowing
-from runner.outcome import Busy, Ending, Held, Idle, Succeeded
-from runner.phrases import count, some
+from runner.outcome import Busy, Ending, Held, Idle, Succeeded, TimedOut
+from runner.phrases import count, duration, some
 from runner.project.plan import has_run, is_inlined, kind_of
 from runner.records import REBUILT, digest
 from runner.reporting.node_log import success_message
-from runner.run.arrival import Arrival
 from runner.run.attempt import Attempt, Context, ServeFirst
 from runner.run.requests import Serving
-from runner.run.services import Workers
+from runner.run.worker_process import Worker
 from runner.state.attempts import Attempts
-from runner.state.completion import Completion
 from runner.store.base import Entry
 
 # A log record holds about 100 KB. The run's copy of its triggers has them all.
 _MOST_LOGGED = 1000
+_LONGEST_POLL_SECONDS = 10
 _WRITERS = ("model", "seed", "snapshot", "function")
 
 
 class Run(Context):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.workers = Workers(self.services)
+        self._early_worker: Worker | None = None
         self._triggers = self.requests.triggers
-        self._arrival = Arrival(self.requests, self.store.clock, self.settings.wait)
+        # A run may come back to wait for triggers, and all of those waits share the one limit.
+        self._deadline = self.store.clock.now() + self.settings.wait
         self._has_triggers = False
         self._consumed = 0
 
     def leave_to_first_task(self) -> None:
         if self.record.execution.task_index > 0:
             raise Busy("Task 0 of this execution does the build; dbt-runner needs only one task.")
-
-    def _repeat(self, done: Completion) -> Ending:
-        self.record.nodes = done.reused_nodes
-        return Succeeded(f"Run {done.run_id} has already completed this request, so nothing was built again.")
 
     def wait_for_triggers(self) -> list[Entry]:
         if left_alone := self.settings.trigger_left_alone:
@@ -48,22 +44,51 @@ class Run(Context):
                 "If the job has changed for good, record that in DBT_RUNNER_DEPLOYED.",
             )
         if not self.requests.has_caller_completed():
-            return self._arrival.wait()
+            return self._await_arrival()
         # A caller whose request is complete needs no trigger: its tables are checked again.
         return self._if_all_there(self._triggers.pending())
+
+    def _await_arrival(self) -> list[Entry]:
+        """Give the pending triggers, once they are a reason to take the lock."""
+        clock, seconds, interval = self.store.clock, self.settings.wait, 0.5
+        found = self._triggers.pending()
+        missing = self._missing(found)
+        while missing:
+            rest = " The job builds when all of its triggers are there." if found else ""
+            if not seconds:
+                raise Idle(f"No trigger at {missing}.{rest}")
+            if clock.now() >= self._deadline:
+                raise TimedOut(f"No trigger came to {missing} in {duration(seconds)} (DBT_RUNNER_WAIT).{rest}")
+            clock.idle(min(interval, self._deadline - clock.now()))
+            interval = min(interval * 1.5, _LONGEST_POLL_SECONDS)
+            if (now := self._triggers.pending()) != found:
+                found, missing = now, self._missing(now)
+        return found
+
+    def _missing(self, found: list[Entry]) -> str:
+        # Some without the others may be what a killed run left: served already, or set aside.
+        if found and self._triggers.missing(found) and self.requests.already_served(found)[1]:
+            return ""
+        return " or ".join(map(str, self.requests.awaited(found)))
 
     def _if_all_there(self, unserved: list[Entry]) -> list[Entry]:
         return [] if self.requests.awaited(unserved) else unserved
 
     def take_lock(self, seen: list[Entry]) -> None:
         requests = self.requests
-        self.workers.start_early(self.settings)
+        # Importing dbt takes over a second, which a worker can spend while the supervisor takes the lock.
+        self._early_worker = self.services.launch(self.settings)
         self.record.fingerprint, self.record.target = requests.code.fingerprint, self.settings.target
         # Leaving the work to another run is safe only if a trigger stays behind when that run fails.
         queue = digest([requests.setup_id, self.settings.run_key]) if seen else None
         wanted, wanted_now = self._work_id(seen), lambda: self._work_id(self._triggers.pending())
-        self.lock.acquire(queue, wanted, wanted_now, on_wait=self.workers.dismiss)
+        self.lock.acquire(queue, wanted, wanted_now, on_wait=self.dismiss_worker)
         self.record.publish()
+
+    def dismiss_worker(self) -> None:
+        if worker := self._early_worker:
+            self._early_worker = None
+            worker.close()
 
     def _work_id(self, triggers: list[Entry]) -> str:
         return digest([self.requests.of(triggers).id, self.requests.setup_id])
@@ -75,23 +100,25 @@ class Run(Context):
         """
         pending = self._triggers.pending()
         done, leftovers = self.requests.already_served(pending)
-        unserved = _without(pending, leftovers)
+        unserved = sorted(set(pending).difference(leftovers))
         if done and leftovers:
             self.log.info("trigger", f"Deleting {count(len(leftovers), 'trigger')} that run {done.run_id} served.")
             is_ours = done.setup == self.requests.setup_id and not unserved
             if is_ours:
                 self.requests.credit_to_caller(done)
             if done.announces and done.request and not set(done.triggers).isdisjoint(leftovers):
-                with contextlib.closing(self.requests.attempts_at(Serving(done.request, []))) as attempts:
+                attempts = self.requests.attempts_at(Serving(done.request, []))
+                with contextlib.closing(attempts.publisher):
                     self._announce(done.announces, attempts, has_news=False)
             self._triggers.consume(leftovers)
             if is_ours:
-                raise self._repeat(done)
+                self.record.nodes = done.reused_nodes
+                raise Succeeded(f"Run {done.run_id} has already completed this request, so nothing was built again.")
         ready = self._if_all_there(unserved)
         if self.settings.trigger and not (ready or (done and self.requests.has_caller_completed())):
             if not unserved or self.requests.has_caller_completed():
                 raise Idle(f"No trigger is left at {self.settings.trigger}: another run served it.")
-            self.workers.dismiss()
+            self.dismiss_worker()
             self._release_lock()
             return None
         self.lock.lease.note_later(serving=self._work_id(ready))
@@ -126,7 +153,7 @@ class Run(Context):
                 self.log.warning("resume", f"How this attempt ended may not be saved. {trouble}")
             raise
         finally:
-            attempts.close()
+            attempts.publisher.close()
 
     def build(self, serving: Serving, attempts: Attempts) -> Serving:
         """Give what it has served, which is all unless a blind append needs some of the triggers set aside."""
@@ -139,9 +166,10 @@ class Run(Context):
         if serving.keeps_rows and settings.full_refresh:
             self.log.warning("trigger", "This build leaves out the full refresh, which the one before it has done.")
             settings = replace(settings, full_refresh=False)
-            self.workers.dismiss()
+            self.dismiss_worker()
+        worker, self._early_worker = self._early_worker or self.services.launch(settings), None
         try:
-            Attempt(self, settings, self.workers.take(settings), serving, attempts).run()
+            Attempt(self, settings, worker, serving, attempts).run()
         except ServeFirst as first:
             self.log.info("trigger", "A model has already appended for some of them, so those are finished first.")
             return self.build(requests.setting_aside(serving, first.uris), attempts)
@@ -178,7 +206,7 @@ class Run(Context):
                     self.log.info("trigger", f"This request has already written {marker}, and has built nothing since.")
                 attempts.note_announced(name)
         finally:
-            attempts.flush()
+            attempts.publisher.flush()
 
     @allowing(Grace.CLEAN_UP)
     def record_success(self, served: Serving) -> None:
@@ -212,8 +240,3 @@ class Run(Context):
 
     def success(self) -> Ending:
         return Succeeded(success_message(self.record.summary(), self._consumed))
-
-
-def _without(entries: list[Entry], others: list[Entry]) -> list[Entry]:
-    unwanted = set(others)
-    return [entry for entry in entries if entry not in unwanted]

@@ -9,7 +9,7 @@ from runner import __version__, settings
 from runner.clock import Clock, Grace, Task, allowing
 from runner.execution import Execution
 from runner.logs import Log
-from runner.outcome import Ending, Outcome, Refused, RunError
+from runner.outcome import Ending, Refused, RunError
 from runner.project.pull_request import Findings
 from runner.reporting.archive import Archive
 from runner.reporting.record import RunRecord
@@ -45,7 +45,7 @@ def supervise(
         run = Run(settings.load(raw, execution), services, store, log, record, archive, force)
         record.lease = run.lock.lease.name
         steps["The lock was not released; it expires by itself."] = run.release
-        steps["An unused worker was not ended."] = run.workers.dismiss
+        steps["An unused worker was not ended."] = run.dismiss_worker
         ending = run_job(run)
     except Ending as raised:
         ending = raised
@@ -63,8 +63,8 @@ def supervise(
 
 
 def announce(log: Log, ending: Ending, /, **summary: object) -> None:
-    severity = "INFO" if ending.exit_code == 0 else "WARNING" if ending.outcome == Outcome.STOPPED else "ERROR"
-    fields = {"counts": {}, "failed": [], **summary, "outcome": ending.outcome.value, "exit_code": ending.exit_code}
+    severity = "INFO" if ending.exit_code == 0 else "WARNING" if ending.outcome == "stopped" else "ERROR"
+    fields = {"counts": {}, "failed": [], **summary, "outcome": ending.outcome, "exit_code": ending.exit_code}
     own = {name: value for name, value in fields.items() if name not in ("message", "run_id")}
     log.emit(severity, "run_finished", str(ending), **own)
 
@@ -91,7 +91,7 @@ def _ways_to_tell(
         keep_overview(store, record, log.mask)
 
     # An idle poll leaves nothing behind, unless a caller may come looking for its status.
-    is_news = ending.outcome not in (Outcome.IDLE, Outcome.BUSY)
+    is_news = ending.outcome not in ("idle", "busy")
     is_awaited = record.is_published or record.execution.on_cloud_run or raw.text("run_key")
     wanted: list[tuple[object, str, Callable[[], None]]] = [
         (is_news or is_awaited, "The run's status was not saved.", lambda: record.publish().finish()),

@@ -14,32 +14,41 @@ from typing import IO
 
 import msgspec
 
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.protocol import Exited, FromWorker, LogLine, ToWorker, Verdict, decode, encode
-from runner.run.orders import environment_for
 from runner.settings import Settings
+from runner.settings.options import OPTIONS
 
 # -P keeps the working directory, which is the user's, off the import path.
 _START = "import sys; sys.path.append(sys.argv.pop()); from runner.worker.main import main; main()"
 _POSIX = os.name == "posix"
 
 
-class WorkerProcess:
+def _environment_for(settings: Settings) -> dict[str, str]:
+    """dbt would read the runner's settings again, untidied, so it gets only their checked values."""
+    is_a_variable = any(settings.env.get(name, "").strip() for name in OPTIONS["full_refresh"].variables)
+    checked = {
+        "project_dir": str(settings.project_dir),
+        "profiles_dir": str(settings.profiles_dir),
+        "target": settings.target,
+        "full_refresh": "true" if settings.full_refresh and is_a_variable else None,
+    }
+    withheld = [option for option in OPTIONS.values() if option.secret or option.name in checked]
+    names = {variable for option in withheld for variable in option.variables}
+    env = {name: value for name, value in settings.env.items() if name not in names}
+    env |= {OPTIONS[name].variable: value for name, value in checked.items() if value}
+    return env | {TRIGGERS_VARIABLE: "[]", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+
+
+class Worker:
     """Messages are JSON lines on its stdin and stdout. It moves whatever else is printed to stderr."""
 
     def __init__(self, settings: Settings) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="dbt-runner-"))
+        python = [sys.executable, "-P", "-W", "ignore:resource_tracker"]
         self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-W",
-                "ignore:resource_tracker",
-                "-c",
-                _START,
-                str(self.scratch),
-                str(Path(__file__).parents[2]),
-            ],
-            env=environment_for(settings),
+            [*python, "-c", _START, str(self.scratch), str(Path(__file__).parents[2])],
+            env=_environment_for(settings),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -64,6 +73,7 @@ class WorkerProcess:
             return None
 
     def give_file(self, name: str, data: bytes) -> str:
+        """Put a file where the worker can read it, and give its path."""
         path = self.scratch / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)

@@ -11,11 +11,10 @@ from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Reuse
 from runner.settings.job import Override, has_jobs_trigger, override_of
-from runner.settings.options import OPTIONS, RawSettings, dbt_spellings
-from runner.settings.states import defers_to_store, stored_states
+from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.steps import step_alone
 from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
-from runner.settings.values import tidy
+from runner.settings.values import NO, tidy
 from runner.store.location import Location
 
 
@@ -55,7 +54,19 @@ class Settings:
 
 def load_for_project(raw: RawSettings) -> Settings:
     """The settings of a command that uses neither the trigger nor the store."""
-    return Settings(**_project_fields(raw))
+    if complaints := raw.unknown_variables():
+        raise Refused(" ".join(complaints.values()))
+    project_dir = _project_dir(raw)
+    return Settings(
+        project_dir=project_dir,
+        profiles_dir=_profiles_dir(raw, project_dir),
+        **_what_to_run(raw),
+        **_given(raw, "vars", "target", "full_refresh"),
+        env=raw.env,
+        stored_states=raw.stored_states(),
+        pull_request=raw.pull_request,
+        production_store=raw.get("production_store") if raw.pull_request else None,
+    )
 
 
 def load_for_plan(raw: RawSettings, execution: Execution) -> Settings:
@@ -66,19 +77,18 @@ def load_for_plan(raw: RawSettings, execution: Execution) -> Settings:
         if raw.text("store"):
             raise
         store = None
-    return Settings(**_project_fields(raw), store=store)
+    return replace(load_for_project(raw), store=store)
 
 
 def load(raw: RawSettings, execution: Execution) -> Settings:
-    fields, reuse = _project_fields(raw), ("reuse", "audit_columns")
-    for name in ("trigger", "wait", "run_key", "max_attempts", "lock_ttl", "lock_wait", "max_bytes_billed", *reuse):
-        if (value := raw.get(name)) is not None:
-            fields[name] = value
+    settings = load_for_project(raw)
+    limits = _given(raw, "wait", "max_attempts", "lock_ttl", "lock_wait", "max_bytes_billed")
+    settings = replace(settings, **_given(raw, "trigger", "run_key", "reuse", "audit_columns"), **limits)
     # Alerts read these for themselves, to be able to tell of a refusal. A mistake in them is one all the same.
     raw.get("webhook")
     raw.get("alert_on_warnings")
-    fields["override"] = override_of(raw, fields["selection"])
-    settings = Settings(**fields, next_triggers=raw.get("next_trigger", ()), store=store_location(raw, execution))
+    override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
+    settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
     _check_next_triggers(raw, settings)
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):
         settings = replace(settings, next_triggers=(), next_left_alone=settings.next_triggers)
@@ -119,22 +129,9 @@ def store_location(raw: RawSettings, execution: Execution) -> Location | None:
     return Location(None, (_project_dir(raw) / ".dbt-runner").as_posix()).as_folder()
 
 
-def _project_fields(raw: RawSettings) -> dict[str, Any]:
-    if complaints := raw.unknown_variables():
-        raise Refused(" ".join(complaints.values()))
-    project_dir = _project_dir(raw)
-    return {
-        "project_dir": project_dir,
-        "profiles_dir": _profiles_dir(raw, project_dir),
-        **_what_to_run(raw),
-        "vars": raw.get("vars", {}),
-        "target": raw.get("target"),
-        "full_refresh": raw.get("full_refresh", False),
-        "env": raw.env,
-        "stored_states": stored_states(raw),
-        "pull_request": raw.pull_request,
-        "production_store": raw.pull_request and raw.get("production_store"),
-    }
+def _given(raw: RawSettings, *names: str) -> dict[str, Any]:
+    """Those that are set. The others keep the defaults of `Settings`."""
+    return {name: value for name in names if (value := raw.get(name)) is not None}
 
 
 def _project_dir(raw: RawSettings) -> Path:
@@ -186,16 +183,8 @@ def _selection(raw: RawSettings) -> Selection:
             f"{raw.source('select')} is blank, which an empty template often causes. "
             "Name what to build, or use 'fqn:*' for everything."
         )
-    return Selection(
-        select=raw.get("select", ()),
-        exclude=raw.get("exclude", ()),
-        selector=raw.get("selector"),
-        nodes=raw.get("nodes", ()),
-        # Whoever defers to production wants its ancestors read from there.
-        upstream=raw.get("upstream", not defers_to_store(raw)),
-        upstream_stop=raw.get("upstream_stop", ()),
-        sources={name: raw.source(name) for name in ("select", "exclude", "selector", "nodes", "upstream_stop")},
-    )
+    # Whoever defers to production wants its ancestors read from there.
+    return raw.selection(upstream=not (raw.defers and raw.stored_states()))
 
 
 def _must_leave(raw: RawSettings, override: Override, at_stake: str) -> bool:
@@ -232,9 +221,7 @@ def _check_trigger(raw: RawSettings, settings: Settings, trigger: Location) -> N
     if trigger.path.endswith("/") and f"{settings.project_dir.as_posix()}/".startswith(str(trigger)):
         raise Refused(f"{label} holds the dbt project, and triggers are deleted. Give them their own folder.")
     for flag in ("--empty", "--sample"):
-        variables = dbt_spellings(f"DBT_{flag[2:].upper()}")
-        off = ("", "false", "f", "no", "n", "off", "0")
-        causes = [name for name in variables if tidy(raw.env.get(name, "")).lower() not in off]
-        causes += [flag for argument in raw.dbt_args if argument.partition("=")[0] == flag]
+        causes = [name for name in variables_of(flag) if tidy(raw.env.get(name, "")).lower() not in ("", *NO)]
+        causes += [flag] if raw.has_dbt_flag(flag) else []
         if causes:
             raise Refused(f"{causes[0]} builds no real data, so it must not consume {label}. Drop one of them.")

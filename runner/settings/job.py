@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.outcome import Refused
 from runner.project.names import IMAGE_VARIABLES, PREPARED_FOLDER
 from runner.project.plan import Selection
-from runner.settings.options import RawSettings, dbt_spellings
-from runner.settings.states import defers, defers_to_store, value_of
+from runner.settings.options import RawSettings, variables_of
 from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
 
@@ -33,33 +32,31 @@ class Override:
         return f"This run differs from the job in its {' and '.join(self.settings)}"
 
 
-def override_of(raw: RawSettings, selection: Selection) -> Override:
+def override_of(raw: RawSettings, selection: Selection | None = None) -> Override:
     """The job is what DBT_RUNNER_DEPLOYED records. Where that is silent, it is what the variables hold."""
-    is_other = _is_known(raw) and _selects_otherwise(raw, _job(raw), selection)
-    return _with_other_values(raw, ["selection"] if is_other else [])
+    record, names, target = raw.get("deployed", {}), _changed_vars(raw), _own(raw, "target")
+    has_other_target = target is not None and target.get("target") != raw.get("target")
+    if record.keys() & {"defer", "target", "vars"}:
+        job_defers = boolean(record.get("defer", "false"))
+    else:
+        job_defers = (RawSettings({}, raw.env) if _is_known(raw) else raw).defers
+    recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
+    differs = {
+        "selection": selection and _is_known(raw) and _selects_otherwise(raw, _job(raw), selection),
+        "target": has_other_target or (_is_known(raw) and _has_other_profile(raw)),
+        "vars": names,
+        **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in recorded.items()},
+        "deferral": raw.defers != job_defers,
+    }
+    return Override(tuple(name for name in differs if differs[name]), names)
 
 
 def has_other_values(raw: RawSettings) -> bool:
     """Whether its target, vars or deferral differ from the job's. It never fails, since it serves reports."""
     try:
-        return bool(_with_other_values(raw, []))
+        return bool(override_of(raw))
     except Refused:
         return False
-
-
-def _with_other_values(raw: RawSettings, differing: list[str]) -> Override:
-    record, variables, names = raw.get("deployed", {}), RawSettings({}, raw.env), _changed_vars(raw)
-    target = _own(raw, "target")
-    has_other_target = target is not None and target.get("target") != raw.get("target")
-    differing += ["target"] if has_other_target or (_is_known(raw) and _has_other_profile(raw)) else []
-    differing += ["vars"] if names else []
-    recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
-    differing += [name for name, value in recorded.items() if not _is_as_recorded(raw, name, tidy(value))]
-    if "defer" in record or record.keys() & {"target", "vars"}:
-        job_defers = boolean(record.get("defer", "false"))
-    else:
-        job_defers = defers(variables if _is_known(raw) else raw)
-    return Override((*differing, *["deferral"] * (defers(raw) != job_defers)), names)
 
 
 def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
@@ -122,22 +119,14 @@ def _has_other_profile(raw: RawSettings) -> bool:
     # Without a whole record, the flag may well be how the job itself finds its profile.
     folders = {each.get("profiles_dir", project) for each in (raw, variables) if "target" in raw.get("deployed", {})}
     has_other_folder = len(folders) > 1
-    return has_other_folder or value_of("--profile", raw) != value_of("--profile", variables)
+    return has_other_folder or raw.dbt_value("--profile") != variables.dbt_value("--profile")
 
 
 def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
     record = job.flags
     # As in a run, deferring to a store turns the walk upstream off by default.
-    walks = not (boolean(record.get("defer", "false")) and defers_to_store(raw))
-    own = Selection(
-        select=job.get("select", ()),
-        exclude=job.get("exclude", ()),
-        selector=job.get("selector"),
-        nodes=job.get("nodes", ()),
-        upstream=job.get("upstream", walks),
-        upstream_stop=job.get("upstream_stop", ()),
-        command=record.get("command", "build"),
-    )
+    walks = not (boolean(record.get("defer", "false")) and raw.defers and raw.stored_states())
+    own = replace(job.selection(walks), command=record.get("command", "build"))
     own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
     return (own.identity, own_filters) != (selection.identity, filters_of(raw))
 
@@ -145,8 +134,7 @@ def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection)
 def filters_of(raw: RawSettings) -> dict[str, set[str]]:
     """dbt's own flags and variables that narrow a selection."""
     return {
-        name: _words(*_values_of(name, raw.dbt_args))
-        or _words(*(raw.env.get(each, "") for each in dbt_spellings(f"DBT_{name.upper()}")))
+        name: _words(*_values_of(name, raw.dbt_args)) or _words(*(raw.env.get(each, "") for each in variables_of(name)))
         for name in FILTERS
     }
 

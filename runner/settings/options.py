@@ -1,16 +1,21 @@
 """Every setting: its variable, its flag, and how its text is read."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import suggest
+from runner.project.plan import Selection
 from runner.project.pull_request import PullRequest
 from runner.settings import steps, triggers, values
+from runner.store.location import Location
 
 OWN_PREFIX = "DBT_RUNNER_"
+SELECTING = ("select", "exclude", "selector", "nodes")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class Option:
 def dbt_spellings(variable: str) -> tuple[str, str]:
     """dbt reads each of its variables under two names, and prefers the first."""
     return variable.replace("DBT_", "DBT_ENGINE_", 1), variable
+
+
+def variables_of(dbt_flag: str) -> tuple[str, str]:
+    return dbt_spellings("DBT_" + dbt_flag.removeprefix("--").upper().replace("-", "_"))
 
 
 OPTIONS = {
@@ -81,22 +90,15 @@ OPTIONS = {
 }
 
 
+@dataclass(repr=False)
 class RawSettings:
     """The settings as they were typed, in flags and in the environment. A flag wins; blank means unset."""
 
-    def __init__(
-        self,
-        flags: Mapping[str, str],
-        env: Mapping[str, str],
-        dbt_args: tuple[str, ...] = (),
-        command: str = "build",
-        pull_request: PullRequest | None = None,
-    ) -> None:
-        self.pull_request = pull_request
-        self.command = command
-        self.flags = flags
-        self.env = env
-        self.dbt_args = dbt_args
+    flags: Mapping[str, str]
+    env: Mapping[str, str]
+    dbt_args: tuple[str, ...] = ()
+    command: str = "build"
+    pull_request: PullRequest | None = None
 
     def _find(self, name: str) -> tuple[str, str] | None:
         option = OPTIONS[name]
@@ -131,6 +133,46 @@ class RawSettings:
             return OPTIONS[name].parse(text)
         except ValueError as problem:
             raise Refused(f"{self.label(name)} {problem}.") from None
+
+    def selection(self, upstream: bool) -> Selection:
+        """`upstream` holds unless it is set."""
+        return Selection(
+            select=self.get("select", ()),
+            exclude=self.get("exclude", ()),
+            selector=self.get("selector"),
+            nodes=self.get("nodes", ()),
+            upstream=self.get("upstream", upstream),
+            upstream_stop=self.get("upstream_stop", ()),
+            sources={name: self.source(name) for name in (*SELECTING, "upstream_stop")},
+        )
+
+    def dbt_value(self, flag: str) -> str:
+        """Of one of dbt's own flags, or else of its variable."""
+        words = [part for word in self.dbt_args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+        given = [value for name, value in itertools.pairwise(words) if name == flag]
+        texts = (values.tidy(self.env.get(name, "")) for name in variables_of(flag))
+        return given[-1] if given else next(filter(None, texts), "")
+
+    def has_dbt_flag(self, flag: str) -> bool:
+        return any(word.partition("=")[0] == flag for word in self.dbt_args)
+
+    @property
+    def defers(self) -> bool:
+        flags = [word for word in self.dbt_args if word in ("--defer", "--no-defer")]
+        return flags[-1] == "--defer" if flags else self.dbt_value("--defer").lower() in values.YES
+
+    def stored_states(self) -> dict[str, Location]:
+        """By dbt's flag: a store's address where dbt expects a folder of artifacts."""
+        found = {}
+        for flag in ("--state", "--defer-state"):
+            text = self.dbt_value(flag)
+            is_local_store = (Path(text) / "history").is_dir() and not (Path(text) / "manifest.json").exists()
+            if text and ("://" in text or is_local_store):
+                try:
+                    found[flag] = Location.parse(text).as_folder()
+                except ValueError as problem:
+                    raise Refused(f"{flag} {text!r} {problem}.") from None
+        return found
 
     def unknown_variables(self) -> dict[str, str]:
         """Each DBT_RUNNER_* variable that is no setting, and what to say about it."""

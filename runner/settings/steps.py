@@ -1,6 +1,5 @@
 """Reads the dbt commands that run before and after the build. They are split into words, and no shell sees them."""
 
-import json
 import shlex
 from collections.abc import Sequence
 
@@ -33,13 +32,8 @@ def steps(text: str) -> tuple[Step, ...]:
 def _lines(text: str) -> list[str]:
     if not text.startswith("["):
         return text.replace("\r\n", "\n").replace("\\\n", " ").split("\n")
-    try:
-        lines = json.loads(text)
-    except ValueError:
-        lines = None
-    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
-        raise ValueError('is not a JSON list of commands. Write it like ["source freshness", "docs generate"]')
-    return lines
+    example = '["source freshness", "docs generate"]'
+    return values.json_list(text, f"is not a JSON list of commands. Write it like {example}")
 
 
 def _step(line: str) -> Step:

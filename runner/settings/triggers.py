@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.settings.values import tidy
+from runner.settings.values import json_list, tidy
 from runner.store.location import Location
 from runner.store.markers import sign_of_data
 
@@ -61,12 +61,7 @@ def texts(text: str) -> list[str]:
     """The distinct items of a JSON list, in order, or else the one text."""
     if not text.startswith("["):
         return [text]
-    try:
-        items = json.loads(text)
-    except ValueError:
-        items = None
-    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise ValueError(f"is not a JSON list of names. Write it with double quotes, like {_EXAMPLE}")
+    items = json_list(text, f"is not a JSON list of names. Write it with double quotes, like {_EXAMPLE}")
     if not all(map(tidy, items)):
         raise ValueError("has a blank name, which an empty template often causes. Fill it in, or remove it")
     # Each of several flags may itself be a list.

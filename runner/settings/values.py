@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from runner.store.location import Location
 
 _SECONDS = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
@@ -14,6 +16,7 @@ _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*"
 _SHORTEST_LEASE = 5
 _DEPLOYED = '{"trigger": "gs://BUCKET/ready", "select": "tag:daily"}'
 YES = ("true", "t", "yes", "y", "on", "1")
+NO = ("false", "f", "no", "n", "off", "0")
 _OF_A_JOB = ("trigger", "command", "select", "exclude", "selector", "nodes", "upstream", "upstream_stop")
 # These are dbt's own, and leave out part of what a selection would build.
 FILTERS = ("resource_types", "exclude_resource_types", "event_time_start")
@@ -30,7 +33,7 @@ def tidy(text: str) -> str:
 def boolean(text: str) -> bool:
     if text.lower() in YES:
         return True
-    if text.lower() in ("false", "f", "no", "n", "off", "0"):
+    if text.lower() in NO:
         return False
     raise ValueError("is not a yes or a no. Use true or false")
 
@@ -101,13 +104,17 @@ def names(text: str) -> tuple[str, ...]:
     return found
 
 
-def unique_ids(text: str) -> tuple[str, ...]:
+def json_list(text: str, complaint: str) -> list[str]:
     try:
-        ids = json.loads(text) if text.startswith("[") else text.replace(",", " ").split()
-    except ValueError:
-        ids = []
-    if not ids or not all(isinstance(unique_id, str) for unique_id in ids):
-        raise ValueError("is not a list of unique ids. Separate them with spaces, or give a JSON list")
+        return msgspec.convert(json.loads(text), list[str])
+    except (ValueError, msgspec.ValidationError):
+        raise ValueError(complaint) from None
+
+
+def unique_ids(text: str) -> tuple[str, ...]:
+    complaint = "is not a list of unique ids. Separate them with spaces, or give a JSON list"
+    if not (ids := json_list(text, complaint) if text.startswith("[") else text.replace(",", " ").split()):
+        raise ValueError(complaint)
     return tuple(ids)
 
 

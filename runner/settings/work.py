@@ -1,17 +1,19 @@
 """What a run was asked to do, in words that tell one job from another in the history."""
 
+from dataclasses import replace
+
 from runner.execution import Execution
 from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.project.plan import OPERATION, STEP_COMMANDS, display_name
 from runner.records import digest
 from runner.settings.job import filters_of, has_other_values
-from runner.settings.options import OPTIONS, RawSettings
+from runner.settings.options import OPTIONS, SELECTING, RawSettings
 from runner.settings.steps import step_alone
 
 ONE_OFF = "one-off"
 _LONGEST = 120
-_SELECTING = {each for name in ("select", "exclude", "selector", "nodes") for each in OPTIONS[name].variables}
+_SELECTING = {each for name in SELECTING for each in OPTIONS[name].variables}
 
 
 def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
@@ -29,9 +31,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     raw = RawSettings(mask(dict(raw.flags)), mask(dict(raw.env)), tuple(mask(raw.dbt_args)), raw.command)
     if raw.command in STEP_COMMANDS:
         # As in dbt, only its own flags select.
-        raw = RawSettings(
-            raw.flags, {k: v for k, v in raw.env.items() if k not in _SELECTING}, raw.dbt_args, raw.command
-        )
+        raw = replace(raw, env={name: value for name, value in raw.env.items() if name not in _SELECTING})
     filters = filters_of(raw)
     chosen = [*words("select"), *(f"selector:{name}" for name in words("selector")), *map(display_name, words("nodes"))]
     clauses = {
@@ -45,7 +45,7 @@ def describe_work(raw: RawSettings, execution: Execution, mask: Mask) -> str:
     head = chosen if raw.command == "build" else ["dbt", command_of(raw), *chosen]
     parts = [" ".join(head) or "all models", *(" ".join([word, *rest]) for word, rest in clauses.items() if rest)]
     parts += ["no upstream"] * (words("upstream") == ["False"]) + ["backfill"] * bool(filters["event_time_start"])
-    parts += [flag for flag in ("--empty", "--sample") if any(word.partition("=")[0] == flag for word in raw.dbt_args)]
+    parts += [flag for flag in ("--empty", "--sample") if raw.has_dbt_flag(flag)]
     text: str = mask(", ".join(parts)).encode(errors="replace").decode()
     text = text if len(text) <= _LONGEST else f"{text[: _LONGEST - 12]}... {digest(text)[:8]}"
     return f"{text}, {ONE_OFF}" if is_one_off else text

@@ -76,7 +76,7 @@ class Attempts:
         elif stored := found.body or migrated():
             self._take_up(stored)
         self._begun_before = self.state.begun
-        self._publisher = Publisher(OwnedDocument(store, name, execution.token, found.generation), self._snapshot)
+        self.publisher = Publisher(OwnedDocument(store, name, execution.token, found.generation), self._snapshot)
 
     def _take_up(self, stored: State) -> None:
         if changed := differences(asdict(stored.request), asdict(self.state.request)):
@@ -124,7 +124,7 @@ class Attempts:
         self._mark(advanced=False)
         self._ever_built = set(self.state.ever_built)
         self.state.begun += 1
-        self._publisher.flush()
+        self.publisher.flush()
         if self.why_afresh:
             self._log.info("resume", f"Starting afresh: {self.why_afresh}.")
         else:
@@ -137,25 +137,25 @@ class Attempts:
     def note_matches(self, matched: dict[str, list[str]]) -> None:
         if matched != self.matched:
             self.state.matched = {term: list(map(self._log.mask.seal, nodes)) for term, nodes in matched.items()}
-            self._publisher.flush()
+            self.publisher.flush()
 
     def note_built(self, node: str) -> None:
         if node not in self._ever_built:
             self._ever_built.add(node)
             self.state.ever_built.append(node)
             self._mark(advanced=True)
-            self._publisher.changed()
+            self.publisher.changed()
 
     def note_suspects(self, keys: list[str]) -> None:
         self.state.suspects = self.state.suspects | dict.fromkeys(keys, self.state.begun)
-        self._publisher.changed()
+        self.publisher.changed()
 
     def note_bytes(self, billed: int, is_bound: bool) -> None:
         # Whenever the count starts again, so does the mark.
         was_bound = self.state.bytes_billed_is_bound and self.state.bytes_billed > 0
         self.state.bytes_billed_is_bound = was_bound or is_bound
         self.state.bytes_billed += billed
-        self._publisher.changed()
+        self.publisher.changed()
 
     def was_announced(self, marker: str) -> bool:
         """By the latest attempt before this run. One that came after the marker may have built something unrecorded."""
@@ -163,12 +163,6 @@ class Attempts:
 
     def note_announced(self, marker: str) -> None:
         self.state.announced = self.state.announced | {marker: self.state.begun}
-
-    def flush(self) -> None:
-        self._publisher.flush()
-
-    def check(self) -> None:
-        self._publisher.check()
 
     def end(self, ending: Ending) -> None:
         """Save an attempt that did not succeed."""
@@ -178,10 +172,7 @@ class Attempts:
         elif not isinstance(ending, Stopped | WorkerKilled):
             self._mark(failed=True)
         self.state.last_failure = self._log.mask(str(ending))
-        self._publisher.flush()
-
-    def close(self) -> None:
-        self._publisher.close()
+        self.publisher.flush()
 
     def _mark(self, **marks: bool) -> None:
         run = self._execution.run_id

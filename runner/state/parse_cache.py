@@ -1,8 +1,5 @@
-"""Finds a parse cache that was made from exactly this code and these settings, and keeps new ones."""
+"""What a parse cache is good for, and the one that `prepare` left."""
 
-import contextlib
-import gzip
-import json
 import os
 import zlib
 from dataclasses import dataclass
@@ -10,14 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from runner.logs.masking import Mask
-from runner.outcome import RunError
 from runner.project.names import CACHE_FILE, PREPARED_FOLDER
 from runner.records import digest
 from runner.settings import Settings
 from runner.state.request import Setup, differences, flags_digest
-from runner.store import Store
-from runner.store.base import ABSENT, Conflict
 from runner.store.documents import FORMAT
 
 PREPARED_FACTS = "prepared.json"
@@ -68,33 +61,3 @@ def find_prepared(project_dir: Path, key: dict[str, str]) -> Lookup:
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return damaged
     return Lookup("the prepared project", path=folder / CACHE_FILE)
-
-
-class ParseCache:
-    """Nothing here can fail a run: without a cache, dbt parses."""
-
-    def __init__(self, project_dir: Path, key: dict[str, str], store: Store) -> None:
-        self._project_dir = project_dir
-        self._key = key
-        self._store = store
-        self.can_keep = store.remembers
-        # New code replaces the cache of the old.
-        self._name = f"cache/{digest(key | {'code': None})}.gz"
-        self._generation = ABSENT
-        self._header = json.dumps({"format": FORMAT, "key": digest(key)}).encode() + b"\n"
-
-    def find(self) -> Lookup:
-        prepared = find_prepared(self._project_dir, self._key)
-        if prepared.path or not self.can_keep:
-            return prepared
-        with contextlib.suppress(RunError, OSError, EOFError, zlib.error):
-            stored = self._store.read(self._name)
-            self._generation = stored.generation if stored else ABSENT
-            if stored and stored.data.startswith(self._header):
-                return Lookup("the store", data=gzip.decompress(stored.data[len(self._header) :]))
-        return Lookup(f"{prepared.origin}, and the store has none for this code and these settings")
-
-    def keep(self, data: bytes, mask: Mask) -> None:
-        if not mask.occurs_in(data):
-            with contextlib.suppress(RunError, Conflict):
-                self._store.write(self._name, self._header + gzip.compress(data, compresslevel=1), self._generation)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from typing import get_args
 
 import click
 import pytest
@@ -78,7 +79,7 @@ def test_each_command_has_an_entry_with_its_own_flags(name):
 
 
 def test_each_outcome_has_an_entry():
-    assert set(re.findall(r"(?m)^\| \d[^|]*\| `(\w+)`", prose(DOCS / "settings.md"))) == set(Outcome)
+    assert set(re.findall(r"(?m)^\| \d[^|]*\| `(\w+)`", prose(DOCS / "settings.md"))) == set(get_args(Outcome))
 
 
 def test_each_terraform_variable_output_and_job_setting_has_an_entry():

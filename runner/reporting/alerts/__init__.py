@@ -11,7 +11,7 @@ import requests
 from runner.clock import Clock, Task
 from runner.google import identity
 from runner.logs.masking import Mask
-from runner.outcome import Ending, Outcome, Refused, RunError
+from runner.outcome import Ending, Refused, RunError
 from runner.phrases import timestamp
 from runner.project.plan import is_failure
 from runner.records import digest
@@ -19,7 +19,7 @@ from runner.reporting.alerts.message import Alert, payload_for
 from runner.reporting.record import RunRecord
 from runner.settings import triggers
 from runner.settings.job import has_other_values
-from runner.settings.options import RawSettings
+from runner.settings.options import SELECTING, RawSettings
 from runner.settings.work import command_of
 from runner.store import Store
 from runner.store.documents import OwnedDocument, TakenOver, load
@@ -33,11 +33,11 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
     # One job may run several selections, and the success of one says nothing of another. A refusal is often
     # mended by changing the selection, so it counts for the job as a whole.
     command, trigger = [] if raw.command == "build" else [command_of(raw)], _trigger_of(raw)
-    selection = [trigger, *(raw.text(name) or None for name in ("target", "select", "exclude", "selector", "nodes"))]
+    selection = [trigger, *(raw.text(name) or None for name in ("target", *SELECTING))]
     selection += ["one-off"] * has_other_values(raw)
     of_job, of_selection = digest([execution.job, *command]), digest([execution.job, selection, *command])
     nodes = [node for node, result in record.nodes.items() if is_failure(result)]
-    if ending.outcome == Outcome.SUCCEEDED:
+    if ending.outcome == "succeeded":
         sent = [SentAlerts(store, key, execution.token) for key in (of_selection, of_job)]
         claimed = [each for each in sent if each.claim_recovery()]
         if raw.get("alert_on_warnings"):
@@ -50,7 +50,7 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
         trouble = digest([ending.outcome, str(ending) if is_refusal else work, sorted(nodes)])
         sent = [SentAlerts(store, of_job if is_refusal else of_selection, execution.token)]
         claimed = [each for each in sent if each.claim_trouble(trouble)]
-        event = ending.outcome.value if claimed else None
+        event = ending.outcome if claimed else None
     if not event:
         return
 
@@ -59,7 +59,7 @@ def alert(url: str, ending: Ending, record: RunRecord, raw: RawSettings, store: 
         event=event,
         job=execution.job or mask(raw.text("select") or raw.text("selector") or "dbt build"),
         run_id=execution.run_id,
-        outcome=ending.outcome.value,
+        outcome=ending.outcome,
         message=mask(str(ending)),
         nodes=mask(nodes),
         first_error=f"{first.get('file', '')}: {first.get('message', first['status'])}" if first else None,

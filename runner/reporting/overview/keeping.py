@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass, replace
 from random import Random
 
-from runner.clock import Task
 from runner.coordination.liveness import LONGEST_RUN, is_going
 from runner.logs.masking import Mask
 from runner.reporting import history
@@ -122,19 +121,18 @@ class Reader:
         overview.is_whole = due.isdisjoint(left_over)
 
     def _add_tables(self, overview: Overview, entries: list[tuple[str, HistoryEntry]]) -> None:
+        def read_status(pair: tuple[str, HistoryEntry]) -> RunStatus | None:
+            return load(self.store, run_file(pair[1].run_id, STATUS), RunStatus).body
+
         # A few at a time, to keep the memory small.
-        for start in range(0, len(entries), 4):
-            reads = [(name, entry, self._read_status(entry)) for name, entry in entries[start : start + 4]]
-            for name, entry, read in reads:
+        for few in (entries[start : start + 4] for start in range(0, len(entries), 4)):
+            for (name, entry), status in zip(few, self.store.clock.each(read_status, few), strict=True):
                 # Cloud Run's retry replaces the status of the try before it.
-                if (status := read.result()) and status.started_at == entry.started_at:
+                if status and status.started_at == entry.started_at:
                     overview.add_tables(entry, status.target, self.mask.keys(status.nodes))
                     if entry.finished_at and not status.finished_at:
                         # Its last status is still on its way.
                         overview.seen.pop(name, None)
-
-    def _read_status(self, entry: HistoryEntry) -> Task[RunStatus | None]:
-        return Task(self.store.clock, lambda: load(self.store, run_file(entry.run_id, STATUS), RunStatus).body)
 
     def read_whole(self) -> Overview:
         """For a person who is waiting for the answer. It also looks further back for a last success."""
