@@ -94,29 +94,63 @@ def test_a_selector_counts_for_what_it_selects_with_its_parents_and_exclusions(p
     jobs, _ = proposed(models, daily=all_but("+tag:core", "tag:live"))
 
     assert without_times(jobs) == {
-        "hourly": {"select": "tag:hourly", "upstream_stop": "mart"},
+        "hourly": {"select": "tag:hourly", "upstream_stop": "events"},
         "daily": {"selector": "daily"},
-        "rest": {"select": "other"},
+        "rest": {"exclude": "+tag:hourly"},
     }
 
 
-def test_a_selector_of_all_else_is_a_boundary_in_terms_that_name_no_more(proposed):
-    models = {"fast": model("hourly", "snap a b orders"), "dims/a": model(), "dims/b": model()}
-    models |= {"orders": model(), "orders/lines": model("hourly")}
+def test_of_what_a_slower_selector_selects_only_its_tag_is_a_boundary(proposed):
+    models = {"staging": model(), "sales": model("daily", "staging snap"), "ledger": model("monthly", "staging snap")}
 
-    jobs, notes = proposed(models, snapshot(), nightly=all_but("fqn:*", "tag:hourly"))
+    jobs, notes = proposed(models, snapshot(), monthly="+tag:monthly")
 
-    folder, namesake, snap = jobs["hourly"]["upstream_stop"].split()
-    assert (folder, snap) == ("fqn:dims", "snap") and namesake.endswith(".orders,file:orders.sql")
-    assert "hourly reads 4 tables (a, b, orders, snap) as last built by nightly" in notes
+    assert jobs["daily"]["upstream_stop"] == "tag:monthly" and not notes
 
 
-def test_a_stop_can_be_one_version_of_a_model(proposed):
+def test_a_selector_for_a_full_refresh_takes_no_model_from_the_daily_job(proposed):
+    jobs, _ = proposed({"events": model(config=APPEND)}, weekly_full_refresh="config.materialized:incremental")
+
+    assert without_times(jobs) == {"daily": {}}
+
+
+def test_a_boundary_is_in_terms_that_name_no_more(proposed):
+    models = {name: model(config=APPEND) for name in ("dims/a", "dims/b", "orders", "v_v2")}
+    models |= {"fast": model("hourly", "a b orders v"), "orders/lines": model("hourly"), "v_v1": model()}
     versions = {"models/v.yml": "models: [{name: v, versions: [v: 1, v: 2]}]"}
 
-    jobs, _ = proposed({"fast": model("hourly", "v"), "v_v1": model(), "v_v2": model("x")}, versions, daily="tag:x")
+    jobs, notes = proposed(models, versions, nightly=all_but("fqn:*", "tag:hourly"))
 
-    assert jobs["hourly"]["upstream_stop"].endswith(".v.v2,file:v_v2.sql")
+    folder, namesake, version = jobs["hourly"]["upstream_stop"].split()
+    assert folder == "fqn:dims" and namesake.endswith(".orders,file:orders.sql")
+    assert version.endswith(".v.v2,file:v_v2.sql")
+    assert "hourly reads 4 tables (a, b, orders, v.v2) as last built by nightly" in notes
+
+
+@pytest.mark.parametrize(
+    ("tag", "rest"),
+    [("hourly", {"exclude": "+tag:hourly"}), ("weekly", {"select": "other", "upstream_stop": "tag:weekly"})],
+)
+def test_the_last_job_leaves_another_jobs_ancestors_to_it(proposed, tag, rest):
+    jobs, _ = proposed({"delta": model(), "fact": model(tag, "delta snap"), "other": model()}, snapshot())
+
+    assert without_times(jobs) == {tag: {"select": f"tag:{tag}"}, "rest": rest}
+
+
+def test_the_last_job_builds_an_ancestor_that_only_a_slower_job_shares(proposed):
+    models = {"staging": model(), "week": model("weekly", "staging"), "live": model("hourly", "week")}
+
+    jobs, _ = proposed(models | {"other": model("", "staging")})
+
+    assert without_times(jobs)["rest"] == {"select": "other", "upstream_stop": "tag:weekly"}
+
+
+def test_jobs_that_read_each_others_blind_appends_can_start_on_an_empty_warehouse(proposed):
+    models = {"events": model("hourly", config=APPEND), "rates": model("daily", config=APPEND)}
+
+    jobs, _ = proposed(models | {"live": model("hourly", "events rates"), "mart": model("daily", "events")})
+
+    assert (jobs["hourly"]["exclude"], jobs["daily"]["exclude"]) == ("rates", "events")
 
 
 def test_each_blind_append_has_one_job_and_no_job_is_refused_for_it(proposed):
@@ -138,7 +172,7 @@ def test_a_job_starts_after_those_that_it_reads(proposed):
 
     jobs, _ = proposed(models, snapshot("daily"))
 
-    assert jobs["rest"]["exclude"] == "tag:daily tag:nightly tag:weekly"
+    assert jobs["rest"]["exclude"] == "+tag:daily +tag:nightly tag:weekly"
     crons = {name: job["schedule"] for name, job in jobs.items()}
     assert crons == {"weekly": "30 3 * * SUN", "daily": "15 6 * * *", "nightly": "15 7 * * *", "rest": "0 8 * * *"}
 

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
 from typing import Protocol
 
@@ -85,6 +86,11 @@ class Proposer:
     _plan: Callable[[Selection], Plan]
     _notes: list[str] = field(default_factory=list)
 
+    @cached_property
+    def _tags(self) -> dict[str, Schedule]:
+        tags = sorted({tag for table in self._graph.tables for tag in self._graph.nodes[table].tags})
+        return {tag: schedule for tag in tags if (schedule := schedule_for(tag, is_tag=True))}
+
     def propose(self) -> Proposal:
         scheduled = self._scheduled()
         jobs = {name: self._bounded(job, [*scheduled.values()]) for name, job in scheduled.items()}
@@ -118,10 +124,9 @@ class Proposer:
     def _scheduled(self) -> dict[str, _Job]:
         """Fastest first, and with no boundary yet. A blind append goes to the first job that names it."""
         graph, tagged = self._graph, defaultdict[Schedule, set[str]](set)
-        for tag in {tag for table in graph.tables for tag in graph.nodes[table].tags}:
-            # A selector that is named like a tag usually refines it.
-            if tag not in graph.selectors and (schedule := schedule_for(tag, is_tag=True)):
-                tagged[schedule].add(_term("tag", tag))
+        # A selector that is named like a tag usually refines it.
+        for tag in self._tags.keys() - graph.selectors:
+            tagged[self._tags[tag]].add(_term("tag", tag))
         asked = [(each, name, Selection(selector=name)) for name in graph.selectors if (each := schedule_for(name))]
         asked += [(each, each.name, Selection(tuple(sorted(terms)))) for each, terms in tagged.items()]
         jobs: dict[str, _Job] = {}
@@ -139,31 +144,43 @@ class Proposer:
         return jobs
 
     def _bounded(self, job: _Job, jobs: list[_Job]) -> _Job:
-        """It stops at what slower jobs name, at others' snapshots and appends, and at every blind append."""
-        named, parents = job.named, job.plan.parents
-        slower = [other for other in jobs if other.schedule.minutes > job.schedule.minutes]
-        histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
-        foreign = (_named(slower) & self._graph.tables | _named(jobs) & histories | self._graph.blind_appends) - named
-        met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
-        # A slower job's tags are listed even if nothing meets them yet, so that they hold for new models.
-        tags = [other for other in slower if other.selection.select]
-        stop = (*(term for other in tags for term in other.selection.select), *self._terms(met - _named(tags), foreign))
-        job = self._stopping(job, stop)
-        # The ancestors of an excluded node are planned too, though no named node may lead to them.
-        return self._stopping(job, self._terms(_planned([job]) & foreign, foreign))
+        """It stops at slower tags, at snapshots and appends that others build as often, and at every blind append.
 
-    def _stopping(self, job: _Job, terms: tuple[str, ...]) -> _Job:
-        selection = replace(job.selection, upstream_stop=job.selection.upstream_stop + terms)
-        return _Job(job.schedule, selection, self._plan(selection)) if terms else job
+        A slower selector is no boundary, since it may well select what this job needs fresh.
+        """
+        graph, named, parents, minutes = self._graph, job.named, job.plan.parents, job.schedule.minutes
+        slower = [tag for tag, schedule in self._tags.items() if schedule.minutes > minutes]
+        tagged = {tag: {table for table in graph.tables if tag in graph.nodes[table].tags} for tag in slower}
+        histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
+        histories &= _named(other for other in jobs if other.schedule.minutes <= minutes)
+        foreign = (_named(jobs) & set().union(*tagged.values()) | histories | graph.blind_appends) - named
+        met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
+        # Tags are listed even if nothing meets them yet, so that they hold for new models.
+        tags = [tag for tag in slower if tagged[tag] <= _named(jobs)]
+        covered = {table for tag in tags for table in tagged[tag]}
+        stop = (*(_term("tag", tag) for tag in tags), *self._terms(met - covered, foreign))
+        # A missing blind append refuses a job, so on an empty warehouse two jobs could wait for each other's.
+        needed = reachable(graph.tables - named, graph.parents.__getitem__)
+        barred = graph.blind_appends & parents.keys() - named if named & graph.blind_appends & needed else set()
+        job = self._narrowed(job, stop, self._terms(barred, barred))
+        # The ancestors of an excluded node are planned too, though no named node may lead to them.
+        return self._narrowed(job, self._terms(_planned([job]) & foreign, foreign))
+
+    def _narrowed(self, job: _Job, stop: tuple[str, ...], exclude: tuple[str, ...] = ()) -> _Job:
+        old = job.selection
+        selection = replace(old, upstream_stop=old.upstream_stop + stop, exclude=old.exclude + exclude)
+        return job if selection == old else _Job(job.schedule, selection, self._plan(selection))
 
     def _rest(self, left: set[str], jobs: list[_Job]) -> _Job | None:
         """An exclusion takes in new models too, but drops each test that reads an excluded one."""
-        exclude = tuple(term for job in jobs for term in job.selection.select)
+        often = [job for job in jobs if job.schedule.minutes <= _DAY]
+        exclude = tuple("+" * (job in often) + term for job in jobs for term in job.selection.select)
         if rest := self._try(_REST, Selection(exclude=exclude)):
             rest = self._bounded(rest, jobs)
-            # It runs after the others, so it may name nothing that they name or wait for.
-            theirs = _named(jobs).union(*(job.plan.stops for job in jobs)) & self._graph.tables
-            if left <= _planned([rest]) and theirs.isdisjoint(rest.named):
+            # It may name nothing that the others build or wait for, and leave no ancestor to a slower job.
+            theirs = _planned(jobs).union(*(job.plan.stops for job in jobs)) & self._graph.tables
+            kept_up = _planned(often) | _named(job for job in jobs if job.selection.select)
+            if left <= (own := _planned([rest])) and theirs.isdisjoint(rest.named) and self._read_by(own) <= kept_up:
                 return rest
         # Most tests come with their models, so only the others are named.
         rest = None
@@ -245,7 +262,8 @@ def schedule_for(name: str, is_tag: bool = False) -> Schedule | None:
             return Schedule(number, f"{number}min", f"*/{number} * * * *")
         if unit[0] == "h" and 0 < number < 24:
             return Schedule(60 * number, f"{number}h", f"0 */{number} * * *")
-    if _NEGATIONS & {*words} or (is_tag and len(words) > 1):
+    # A full refresh comes on top of its nodes' own schedule.
+    if _NEGATIONS & {*words} or re.search("full.?refresh", name.lower()) or (is_tag and len(words) > 1):
         return None
     return next((schedule for schedule in _NAMED if schedule.name in words), None)
 
