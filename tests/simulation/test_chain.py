@@ -291,3 +291,12 @@ def test_a_completed_run_key_writes_the_marker_again_only_for_a_table_that_it_re
     assert run_with_fault(cloud, "crash before", "write", NEXT, **job).outcome == "killed"
     assert (cloud.run(**job).outcome, len(cloud.markers)) == ("succeeded", 2)
     assert ORDERS in pending(cloud)
+
+
+def test_two_targets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
+    cloud.run(None, DBT_SELECT="log")
+    appended = []
+    for target in ("eu", "us", "us"):
+        cloud.run(**CHAINED | {"DBT_SELECT": "other", "trigger": None}, DBT_TARGET=target, DBT_RUNNER_RUN_KEY="monday")
+        appended.append(appended_by_next_job(cloud))
+    assert appended == [1, 1, 0]
