@@ -10,7 +10,7 @@ from runner.cli.console import Console
 from runner.cli.inspection import Inspection
 from runner.phrases import some
 from runner.project import fingerprint
-from runner.project.plan import Plan, PlannedNode, children_of, display_name, id_sha256, is_test, kind_of
+from runner.project.plan import Plan, PlannedNode, children_of, display_name, is_test, kind_of
 from runner.reporting.node_log import plan_headline
 from runner.store.documents import FORMAT
 
@@ -27,11 +27,10 @@ def plan(console: Console, as_json: bool) -> None:
     if not as_json:
         console.say(describe(mask(planned)))
         return
-    public = {"format": FORMAT, "fingerprint": code.fingerprint, **msgspec.to_builtins(mask(planned))}
-    public["selection"] = {key: value for key, value in vars(mask(checked.selection)).items() if key not in _PRIVATE}
-    public["id_sha256"] = {
-        mask(node): id_sha256(node) for node in [*planned.parents, *planned.stops] if mask(node) != node
-    }
+    # Airflow names its tasks after the ids, and starts the job with the selection, so neither can be masked.
+    public = {"format": FORMAT, "fingerprint": code.fingerprint, **msgspec.to_builtins(planned)}
+    public["selection"] = {key: value for key, value in vars(checked.selection).items() if key not in _PRIVATE}
+    public["warnings"] = mask(planned.warnings)
     click.echo(json.dumps(public, indent=1))
 
 

@@ -107,14 +107,19 @@ class Mask:
             if isinstance(value, dict):
                 return dict((key, item) if key in _VERSIONS else (mask(key), mask(item)) for key, item in value.items())
             if isinstance(value, str):
-                return self._text(value, _tagged)
+                return self._text(value, self._tagged)
             return list(map(mask, value)) if isinstance(value, list) else value
 
         return json.dumps(mask(json.loads(data))).encode() if self.occurs_in(data) else data
 
     def restore_json(self, data: bytes) -> bytes:
-        """Puts back the secrets that this run has too. Any other stays masked."""
-        return _respell(data.decode(), {_tagged(each): json.dumps(each)[1:-1] for each in self._spellings}).encode()
+        """Puts back this run's value of each variable that it has too. Any other stays masked."""
+        values = {_tag(seal): json.dumps(value)[1:-1] for seal, value in self._seals.items()}
+        return _respell(data.decode(), values).encode()
+
+    def _tagged(self, spelling: str) -> str:
+        seals = [seal for seal, value in self._seals.items() if value == spelling]
+        return _tag(min(seals)) if seals else self._name(spelling)
 
     def in_bytes(self, data: bytes) -> bytes:
         return self._text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -138,9 +143,9 @@ class Mask:
         return masked if number == 1 else f"{masked}#{number}"
 
 
-def _tagged(secret: str) -> str:
-    """The tag is long enough to tell a run's few secrets apart, and too short to single one out among all texts."""
-    return f"{_MASK}{digest(secret)[:4]}*"
+def _tag(seal: str) -> str:
+    """From the variable's name alone, since anything made from the value would let a reader test guesses."""
+    return f"{_MASK}{digest(seal)[:8]}*"
 
 
 def _respell(text: str, spellings: Mapping[str, str]) -> str:

@@ -17,7 +17,6 @@ from runner.project.plan import (
     Selection,
     children_of,
     display_name,
-    id_sha256,
     is_test,
     kind_of,
     reachable,
@@ -159,15 +158,13 @@ def _stops(
 
 def _exact_plan(project: Project, selection: Selection) -> Plan:
     runnable = _runnable(project, project.nodes)
-    by_digest = {id_sha256(node): node for node in runnable}
-    nodes = [by_digest.get(node, node) for node in selection.nodes]
-    for node in nodes:
+    for node in selection.nodes:
         if node not in runnable:
             source = selection.sources.get("nodes", "nodes")
             hint = suggest(node, runnable) or " List the unique ids with `dbt-runner plan --json`."
             raise Refused(f"{source} names {node!r}, which this run cannot build.{hint}")
     return Plan(
-        in_order(project, dict.fromkeys(nodes, "selected")),
+        in_order(project, dict.fromkeys(selection.nodes, "selected")),
         hooks=project.hooks,
         is_sampled=project.is_sampled,
     )

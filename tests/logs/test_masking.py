@@ -15,7 +15,7 @@ from tests.rig.server import Recorder
 
 def mask_of(*secrets):
     mask = Mask()
-    mask.add(secrets)
+    mask.add_named({f"DBT_ENV_SECRET_{number}": secret for number, secret in enumerate(secrets)})
     return mask
 
 
@@ -36,7 +36,16 @@ def test_keys_that_mask_alike_keep_their_values_and_what_refers_to_them():
         False,
     )
     assert json.loads(mask.restore_json(stored)) == document
-    assert mask_of("east").restore_json(stored) == stored
+    assert Mask().restore_json(stored) == stored
+
+
+def test_an_artifact_is_the_same_whatever_the_secret_was():
+    def stored(secret):
+        mask = mask_of(secret)
+        mask.add([unnamed := f"https://{secret[::-1]}"])
+        return mask.in_json(json.dumps({f"of_{secret}": [secret.upper(), unnamed]}).encode())
+
+    assert stored("password1") == stored("another-one")
 
 
 def test_a_secret_that_is_a_common_word_leaves_the_store_fit_to_defer_to(job):
@@ -64,16 +73,12 @@ def test_a_short_secret_leaves_our_own_structure_alone(secret):
     assert mask(own | {"audit_candidates": {secret: 3}}) == own | {"audit_candidates": {"*****": 3}}
 
 
-def test_the_plan_masks_names_and_a_masked_node_can_be_built_by_its_digest(job):
-    secret = "zqtenant55"
-    job.new_project({f"models/of_{secret}.sql": "select 1 as id", "models/b.sql": f"from {{{{ ref('of_{secret}') }}}}"})
-    job.env |= {"DBT_ENV_SECRET_TENANT": secret, "DBT_SELECT": f"b of_{secret}"}
-    text, as_json = job.run("plan"), job.run("plan", "--json")
-    assert "of_*****" in text.stdout and secret not in text.stdout + text.stderr + as_json.stdout + as_json.stderr
-    plan = json.loads(as_json.stdout)
-    assert (plan["nodes"][1]["parents"], plan["selection"]["select"]) == (["model.tiny.of_*****"], ["b", "of_*****"])
-    run = job.run(DBT_SELECT=None, DBT_RUNNER_NODES=plan["id_sha256"]["model.tiny.of_*****"])
-    assert run.expect("succeeded", 0).statuses == {"of_*****": "success"}
+def test_the_plan_is_masked_for_people_and_exact_for_programs(job):
+    job.new_project({"models/of_tiny.sql": "select 1 as id"}).env["DBT_SELECT"] = "package:tiny"
+    text, as_json = (job.run("plan", *args, DBT_ENV_SECRET_USER="tiny").stdout for args in ([], ["--json"]))
+    assert "of_*****" in text and "of_tiny" not in text
+    plan = json.loads(as_json)
+    assert (plan["nodes"][0]["unique_id"], plan["selection"]["select"]) == ("model.tiny.of_tiny", ["package:tiny"])
 
 
 @pytest.mark.parametrize("command", ["prepare", "init", "status", "history", "report", "doctor"])

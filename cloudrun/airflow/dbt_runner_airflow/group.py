@@ -1,5 +1,6 @@
 """A task per node, all fed by one execution."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
@@ -222,7 +223,7 @@ class DbtNode(_Follower):
         else:
             texts = {name: text for name, text in settings.items() if name in _INHERITED}
             texts |= dict.fromkeys(AROUND_THE_BUILD, "false")
-            texts["nodes"] = plan_file.for_runner(self.step.nodes)
+            texts["nodes"] = json.dumps(self.step.nodes)
             texts |= {} if self.step.is_selected else _NO_ONE_OFF_FLAGS
             # A model appends once for each run key. A retry is the shared run's work still, and a clear is new work.
             texts |= shared_key if report.run_key in (None, run_key(context)) else {}

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,6 @@ _SELECTION = ("select", "exclude", "selector", "nodes")
 _TESTS = ("test", "unit_test")
 # Exposures and the like build nothing.
 _KINDS = ("model", "seed", "snapshot", "function", *_TESTS)
-_MASK = "*****"
-# An id in which the runner has masked a secret is kept with this and its digest, as two runs may number it differently.
-_DIGEST = "#sha256="
 
 
 @dataclass
@@ -52,12 +48,7 @@ def is_dbt_command(node: str) -> bool:
 
 
 def sha256_of(node: str) -> str:
-    return node.rpartition(_DIGEST)[2] if _DIGEST in node else hashlib.sha256(node.encode()).hexdigest()
-
-
-def for_runner(nodes: Iterable[str]) -> str:
-    """As DBT_RUNNER_NODES, which takes the digest of an id that is masked."""
-    return json.dumps([sha256_of(node) if _DIGEST in node else node for node in nodes])
+    return hashlib.sha256(node.encode()).hexdigest()
 
 
 def read(path: Path) -> PlanFile:
@@ -69,24 +60,13 @@ def read(path: Path) -> PlanFile:
         selection["upstream"] = plan["selection"]["upstream"]
         # A plan without a stop has every ancestor, so the job's own stop must not apply.
         selection["upstream_stop"] = plan["selection"].get("upstream_stop") or False
-        ids = {node: f"{node}{_DIGEST}{sha256}" for node, sha256 in plan.get("id_sha256", {}).items()}
-
-        def exact(names: Iterable[str]) -> list[str]:
-            return [ids.get(name, name) for name in names]
-
-        stops = frozenset(exact(plan.get("stops", ())))
-        nodes = [
-            node | {"unique_id": ids.get(node["unique_id"], node["unique_id"]), "parents": exact(node["parents"])}
-            for node in plan["nodes"]
-            if has_task(node["unique_id"])
-        ]
+        stops = frozenset(plan.get("stops", ()))
+        nodes = [node for node in plan["nodes"] if has_task(node["unique_id"])]
         fingerprint = plan["fingerprint"]
     except (OSError, ValueError, KeyError, TypeError) as problem:
         raise ValueError(f"{path} is no plan file ({problem!r}). Write it with `dbt-runner plan --json`.") from None
     if "nodes" in selection:
-        selection["nodes"] = for_runner(exact(selection["nodes"]))
-    if _MASK in str(selection):
-        raise ValueError(f"The selection of {path} has a secret's value, which is masked. Plan with a selector.")
+        selection["nodes"] = json.dumps(selection["nodes"])
     if not selection.keys() & {"select", "selector", "nodes"}:
         selection["select"] = "fqn:*"
     return PlanFile(selection, fingerprint, frozenset(node["unique_id"] for node in nodes), stops, _steps(nodes))
@@ -130,7 +110,7 @@ def _put_before_children(steps: dict[str, Step], tests: list[str]) -> None:
 
 def _name(steps: dict[str, Step]) -> None:
     """`orders`, or the whole unique id where that would be ambiguous."""
-    short = {node: node.partition(_DIGEST)[0].split(".", 2)[2] for node in steps}
+    short = {node: node.split(".", 2)[2] for node in steps}
     uses = Counter([*short.values(), "start", "finish"])
     for node, step in steps.items():
         name = short[node] if uses[short[node]] == 1 else node

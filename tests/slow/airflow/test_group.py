@@ -200,14 +200,13 @@ def test_a_secret_in_a_nodes_id_does_not_hide_its_result(site):
     assert run.states == states(start="success", north="success", south="failed", finish="upstream_failed")
 
 
-def test_a_node_that_is_masked_in_the_plan_has_a_task_that_can_build_it_alone(site):
-    site.job.new_project({"models/north.sql": "select 1 as id", "models/south.sql": "select * from {{ ref('north') }}"})
-    site.job.env["DBT_ENV_SECRET_A"] = "south"
-    site.plan()
-    assert "south" not in site.plan_file.read_text()
+def test_a_secret_that_is_the_projects_name_changes_no_task(site):
+    site.job.new_project({"models/a.sql": "select 1 as id", "models/of_tiny.sql": "select * from {{ ref('a') }}"})
+    site.job.env["DBT_ENV_SECRET_A"] = "tiny"
+    site.plan("--select", "package:tiny")
     run = site.test("""
         built = group()
-        built >> clear("again", *(name for name in built.children if "___" in name))
+        built >> clear("again", built.task("of_tiny").task_id)
     """)
     assert set(run.states.values()) == {"success"}
-    assert [list(each.run.wait().statuses) for each in site.executions] == [["north", "*****"], ["*****"]]
+    assert [list(each.run.wait().statuses) for each in site.executions] == [["a", "of_*****"], ["of_*****"]]
