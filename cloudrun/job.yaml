@@ -45,13 +45,15 @@ spec:
                 #   value: '{"days": 3}'
                 # - name: DBT_RUNNER_TRIGGER
                 #   value: gs://PROJECT_ID-dbt-runner-triggers/ready
-                # Repeat the job's selection, target, vars and trigger here, and under "env" each variable that says
-                # where its tables go, with "" for one that it does not set. A run that differs is a one-off run,
-                # which leaves the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
+                # Repeat the job's selection, target, vars, steps and trigger here. "env" has each variable that says
+                # where its tables go, with "" for one that it does not set, and "variables" has each that it sets for
+                # the project's env_var(), with null for a secret. A run that differs is a one-off run, which leaves
+                # the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
                 - name: DBT_RUNNER_DEPLOYED
                   value: >-
                     {"env": {"DBT_BIGQUERY_PROJECT": "PROJECT_ID", "DBT_BIGQUERY_DATASET": "analytics",
                     "DBT_PROFILE": "", "DBT_ENGINE_PROFILE": ""},
+                    "variables": {"DBT_BIGQUERY_LOCATION": null}, "full_refresh": false,
                     "target": "", "vars": {}}
                   # With all five of the settings above, its last line becomes:
                   #   "select": "tag:hourly", "upstream_stop": "tag:daily", "target": "cloudrun", "vars": {"days": 3},

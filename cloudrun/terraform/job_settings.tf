@@ -113,6 +113,16 @@ locals {
           for name in local.place_variables :
           name => try(coalesce(tostring(merge(job.env, local.connection_env)[name])), "") if !can(local.job_secrets[key][name])
         }
+        # The runner compares those that the project reads. Null stands for any value.
+        variables = merge(
+          try({ for name, value in merge(job.env, local.connection_env) : name => tostring(value) if value != null }, {}),
+          { for name in keys(local.job_secrets[key]) : name => null },
+        )
+      },
+      {
+        full_refresh = try(tostring(coalesce(job.full_refresh)), "false")
+        before       = try(local.optional_env[key].DBT_RUNNER_BEFORE, tostring(job.env.DBT_RUNNER_BEFORE), null)
+        after        = try(local.optional_env[key].DBT_RUNNER_AFTER, tostring(job.env.DBT_RUNNER_AFTER), null)
       },
       try({ upstream_stop = tostring(coalesce(job.upstream_stop, lookup(job.env, "DBT_RUNNER_UPSTREAM_STOP", null))) }, {}),
       # A secret's value is not known here. Without the key, the runner takes the variable for the job's own.

@@ -6,16 +6,21 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from runner.outcome import Refused
-from runner.project.names import IMAGE_VARIABLES, PREPARED_FOLDER
+from runner.project import fingerprint
+from runner.project.names import IMAGE_VARIABLES, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
 from runner.project.plan import Selection
-from runner.settings.options import RawSettings, variables_of
+from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
 
 _WAYS_TO_SELECT = ("select", "selector", "nodes")
 _UNSET = object()
+# Settings are compared by their meaning, and the platform sets the others.
+_NOT_THE_PROJECTS = {name for option in OPTIONS.values() for name in option.variables} | PER_RUN_VARIABLES | {"HOME"}
+_NOT_ON_RECORD = ("CLOUD_RUN_", SECRET_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,11 @@ class Override:
 
 def override_of(raw: RawSettings, selection: Selection | None = None) -> Override:
     """The job is what DBT_RUNNER_DEPLOYED records. Where that is silent, it is what the variables hold."""
-    record, names, target = raw.get("deployed", {}), _changed_vars(raw), _own(raw, "target")
-    has_other_target = target is not None and target.get("target") != raw.get("target")
+    record, names = raw.get("deployed", {}), _changed_vars(raw)
+
+    def own(name: str, default: Any = None) -> Any:
+        return (_own(raw, name) or raw).get(name, default)
+
     if record.keys() & {"defer", "target", "vars"}:
         job_defers = boolean(record.get("defer", "false"))
     else:
@@ -43,20 +51,40 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
     recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
     differs = {
         "selection": selection and _is_known(raw) and _selects_otherwise(raw, _job(raw), selection),
-        "target": has_other_target or (_is_known(raw) and _has_other_profile(raw)),
+        "target": own("target") != raw.get("target") or (_is_known(raw) and _has_other_profile(raw)),
         "vars": names,
         **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in recorded.items()},
+        **dict.fromkeys(_changed_variables(raw), True),
         "deferral": raw.defers != job_defers,
+        "full refresh": own("full_refresh", False) != raw.get("full_refresh", False),
+        # With more steps than the job has, a run still does all of the job's work.
+        "steps": any(step not in raw.get(name, ()) for name in ("before", "after") for step in own(name, ())),
     }
     return Override(tuple(name for name in differs if differs[name]), names)
 
 
 def has_other_values(raw: RawSettings) -> bool:
-    """Whether its target, vars or deferral differ from the job's. It never fails, since it serves reports."""
+    """Whether it differs from the job in more than its selection. It never fails, since it serves reports."""
     try:
         return bool(override_of(raw))
-    except Refused:
+    except (Refused, OSError):
         return False
+
+
+def _changed_variables(raw: RawSettings) -> list[str]:
+    """Of those that the project reads. The record lists all that the job sets, with null for a value it cannot know."""
+    if not (text := raw.get("deployed", {}).get("variables")):
+        return []
+    own = dict.fromkeys(raw.env, "") | json.loads(text)
+    places = {key.removeprefix("env.") for key in raw.get("deployed")}
+    changed = {
+        name
+        for name, value in own.items()
+        if value is not None and name not in places | _NOT_THE_PROJECTS and not name.startswith(_NOT_ON_RECORD)
+        if not _is_as_recorded(raw, name, tidy(value if isinstance(value, str) else json.dumps(value)))
+    }
+    # The job's own run has no such variable, and is idle without reading the project.
+    return sorted(changed and changed & fingerprint.env_names(raw.get("project_dir", Path.cwd())))
 
 
 def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:

@@ -141,18 +141,22 @@ def deployed(text: str) -> dict[str, str]:
         record = json.loads(text)
     except ValueError:
         record = dbt_vars(text)
-    known = (*_OF_A_JOB, "target", "vars", "defer", "env", *FILTERS)
+    known = (*_OF_A_JOB, "target", "vars", "defer", "full_refresh", "before", "after", "env", "variables", *FILTERS)
     if not isinstance(record, dict) or not record.keys() <= set(known):
         raise ValueError(f"is not a mapping of {', '.join(known)}. Write it like {_DEPLOYED}")
-    if isinstance(record.get("trigger"), list):
-        record["trigger"] = json.dumps(record["trigger"], default=str) if record["trigger"] else None
+    for name in ("trigger", "before", "after"):
+        if isinstance(record.get(name), list):
+            record[name] = json.dumps(record[name], default=str) if record[name] else None
     if isinstance(record.get("vars"), dict):
         record["vars"] = json.dumps(record["vars"], default=str, ensure_ascii=False) if record["vars"] else ""
-    if not isinstance(env := record.pop("env", None) or {}, dict):
-        raise ValueError('has an env that is no mapping. Write it like {"DBT_BIGQUERY_DATASET": "analytics"}')
-    record |= {f"env.{name}": value or "" for name, value in env.items()}
-    if record.get("defer") is not None:
-        boolean(str(record["defer"]))
+    for name in ("env", "variables"):
+        if not isinstance(record.get(name) or {}, dict):
+            raise ValueError(f'has no mapping under {name}. Write it like "{name}": {{"NAME": "value"}}')
+    record |= {f"env.{name}": value or "" for name, value in (record.pop("env", None) or {}).items()}
+    if record.get("variables") is not None:
+        record["variables"] = json.dumps(record["variables"] or {}, default=str)
+    for name in ("defer", "full_refresh"):
+        boolean(str(record.get(name) or False))
     return {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in record.items()

@@ -118,6 +118,7 @@ def test_a_run_with_other_filters_than_the_job_leaves_its_trigger(load, args, en
     assert (bool(loaded.trigger), bool(loaded.trigger_left_alone)) == (serves, not serves)
 
 
+LOAD = "run-operation load"
 RECORDED = {"target": "prod", "vars": {"day": "2026-01-31", "n": 1}}
 OWN = {"DBT_TARGET": "prod", "DBT_VARS": "{n: 1, day: 2026-01-31}"}
 
@@ -136,6 +137,14 @@ OWN = {"DBT_TARGET": "prod", "DBT_VARS": "{n: 1, day: 2026-01-31}"}
         (RECORDED | {"defer": True}, {}, (), OWN | {"DBT_DEFER": "true"}, (), ()),
         (RECORDED, {"upstream_stop": "tag:daily"}, (), OWN, ("selection",), ()),
         ({"target": "", "vars": {}}, {}, (), OWN, ("target", "vars"), ("day", "n")),
+        (RECORDED, {"full_refresh": "true"}, (), OWN, ("full refresh",), ()),
+        (RECORDED, {}, (), OWN | {"DBT_FULL_REFRESH": "true"}, (), ()),
+        (RECORDED | {"full_refresh": False}, {}, (), OWN | {"DBT_FULL_REFRESH": "true"}, ("full refresh",), ()),
+        (RECORDED | {"full_refresh": True}, {}, (), OWN | {"DBT_FULL_REFRESH": "yes"}, (), ()),
+        (RECORDED | {"before": [LOAD]}, {}, (), OWN | {"DBT_RUNNER_BEFORE": ""}, ("steps",), ()),
+        (RECORDED | {"before": [LOAD]}, {"before": f"dbt {LOAD}", "after": "docs generate"}, (), OWN, (), ()),
+        (RECORDED, {"after": LOAD}, (), OWN | {"DBT_RUNNER_AFTER": "docs generate"}, ("steps",), ()),
+        (None, {"full_refresh": "true"}, (), OWN, ("full refresh",), ()),
         # Where nothing is recorded, the variables are the job's own.
         *(
             row
@@ -193,6 +202,28 @@ def test_job_yaml_as_it_comes_tells_a_run_with_other_tables(load, job, of_image,
         finish_image(job.project, of_image)
     env = (of_image or {}) | {entry["name"]: entry["value"] for entry in container["env"]} | of_run
     assert bool(load(DBT_RUNNER_TRIGGER="gs://bucket/ready", **env).trigger) == serves
+
+
+@pytest.mark.parametrize(
+    ("recorded", "env", "differs"),
+    [
+        ({"DAY": "1"}, {"DAY": "1", "AREA": "eu", "CLOUD_RUN_JOB": "job"}, ()),
+        ({"DAY": 1, "UNREAD": "a"}, {"DAY": "1", "UNREAD": "b"}, ()),
+        ({"DAY": "1"}, {"DAY": "2"}, ("DAY",)),
+        ({"DAY": "1"}, {"DAY": ""}, ("DAY",)),
+        ({}, {"DAY": "2", "AREA": "us"}, ("AREA", "DAY")),
+        ({"DAY": None}, {"DAY": "2"}, ()),
+        (None, {"DAY": "2"}, ()),
+    ],
+)
+def test_a_run_with_another_value_of_a_variable_that_the_project_reads_is_an_override(
+    load, job, recorded, env, differs
+):
+    (job.project / "models").mkdir(exist_ok=True)
+    (job.project / "models/a.sql").write_text("{{ env_var('DAY', 0), env_var('AREA'), env_var('CLOUD_RUN_JOB') }}")
+    finish_image(job.project, {"AREA": "eu"})
+    loaded = load(DBT_RUNNER_DEPLOYED=json.dumps({"variables": recorded}), DBT_RUNNER_TRIGGER="gs://bucket/go", **env)
+    assert (loaded.override.settings, bool(loaded.trigger)) == (differs, not differs)
 
 
 def test_the_build_refuses_a_profile_that_is_not_on_the_images_record(load, job, monkeypatch):

@@ -170,6 +170,7 @@ def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, j
     # As job.yaml says, its record repeats the job's settings.
     own = {"select": "words", "vars": {"region": "north"}, "trigger": job.env["DBT_RUNNER_TRIGGER"]}
     own["env"] = {"DBT_BIGQUERY_DATASET": bigquery.dataset, "DBT_PROFILE": ""}
+    own["variables"] = {"AREA": job.env["AREA"], "ONLY_THE_JOB_HAS_THIS": None}
     job.env["DBT_RUNNER_DEPLOYED"] = json.dumps(json.loads(job.env["DBT_RUNNER_DEPLOYED"]) | own)
     gcs.put("inbox/ready")
     store = f"gs://{BUCKET}/store/"

@@ -363,6 +363,10 @@ def test_every_job_tells_its_own_run_from_a_one_off_run(tofu):
         "defers-to-store": {"select": "a", "env": {"DBT_ENGINE_DEFER": "Yes", "DBT_STATE": "gs://production/"}},
         "defers-not": {"env": {"DBT_DEFER": "false"}},
         "filter": {"env": {"DBT_EXCLUDE_RESOURCE_TYPES": "test"}},
+        "refresh": {"full_refresh": True},
+        "steps": {"before": ["run-operation load --args '{a: 1}'", "source freshness"], "after": []},
+        "steps-env": {"env": {"DBT_RUNNER_BEFORE": "run-operation a"}},
+        "variable": {"env": {"DAY": 3}, "secrets": {"KEY": "key"}},
     }
     shared = {"env": {"DBT_TARGET": "prod"}, "vars": {"a": 1}, "jobs": {"shared": {}, "merged": {"vars": {"b": 2}}}}
     envs = {}
@@ -378,6 +382,11 @@ def test_every_job_tells_its_own_run_from_a_one_off_run(tofu):
     for once in ({"DBT_VARS": "other: 1"}, {"DBT_ENGINE_TARGET": "other"}):
         assert [job for job, env in envs.items() if is_own(env | once)] == []
     assert not any(is_own(envs[job] | {"DBT_RUNNER_UPSTREAM_STOP": ""}) for job in ("stop", "stop-env"))
+    assert not any(is_own(envs[job] | {"DBT_RUNNER_BEFORE": ""}) for job in ("steps", "steps-env"))
+    refreshing = {job for job, env in envs.items() if is_own(env | {"DBT_FULL_REFRESH": "true"})}
+    assert refreshing == {"refresh"}
+    variables = json.loads(envs["variable"]["DBT_RUNNER_DEPLOYED"])["variables"]
+    assert (variables["DAY"], variables["KEY"]) == ("3", None)
     deferring = {job for job, env in envs.items() if is_own(env | {"DBT_DEFER": "true"})}
     assert deferring == {"defers", "defers-to-store"}
 

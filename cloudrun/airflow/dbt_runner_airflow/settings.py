@@ -42,6 +42,7 @@ VARIABLES = {
 _SELECTION = ("select", "exclude", "selector", "nodes")
 _FILTERS = ("resource_types", "exclude_resource_types", "event_time_start")
 _WHAT_IS_BUILT = ("trigger", *_SELECTION, "upstream", "upstream_stop", *_FILTERS)
+_HOW_IT_IS_BUILT = ("target", "vars", "full_refresh", "before", "after")
 _YES = ("true", "t", "yes", "y", "on", "1")
 # Stands for the value of a variable that comes from Secret Manager.
 SECRET = "a secret"
@@ -150,20 +151,23 @@ def _record(
     """DBT_RUNNER_DEPLOYED for an execution with `env`, by which the task's settings count as the job's own."""
     variable = VARIABLES["deployed"]
     names = [name for name in _WHAT_IS_BUILT if is_meant or _variable(name) in sent]
-    names += [name for name in ("target", "vars") if not {*sent, *overridden}.isdisjoint(_spellings(name))]
+    names += [name for name in _HOW_IT_IS_BUILT if not {*sent, *overridden}.isdisjoint(_spellings(name))]
     record = _mapping(env.get(variable, ""))
     places = {name: env.get(name, "") for name in (record or {}).get("env") or () if name in overridden}
+    # To the runner, null stands for any value.
+    others = dict.fromkeys(sorted(overridden)) if (record or {}).get("variables") is not None else {}
     # With no record, the runner takes the variables for the job's own.
-    if not (names or places) or not (is_meant or env.get(variable, "").strip()):
+    if not (names or places or others) or not (is_meant or env.get(variable, "").strip()):
         return {}
     texts = {name: _value(env, name) for name in names}
     if record is None or SECRET in texts.values() or (is_meant and _say_what_to_build(args, record)):
         # No record can be made to match, so the runner must judge without one.
         return {variable: ""}
 
-    # A record without `target` or `vars` leaves them to the variables, and may be for an image that refuses the keys.
+    # A record without a key such as `vars` leaves it to the variable, and may be for an image that refuses the key.
     record |= {name: text for name, text in texts.items() if name in record or (text and name in _WHAT_IS_BUILT)}
     record |= {"env": record["env"] | places} if places else {}
+    record |= {"variables": record["variables"] | others} if others else {}
     if record.get("vars") == "":
         record["vars"] = {}
     if is_meant and record.keys() & {"target", "vars", "defer"} and (defers := _tidy(_value(env, "defer"))):

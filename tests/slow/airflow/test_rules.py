@@ -120,6 +120,9 @@ DEPLOYED = STORE | {"DBT_RUNNER_TRIGGER": "gs://b/go", "DBT_SELECT": "a", "DBT_T
         ({"upstream_stop": "False", "trigger": "true"}, {}, OWN, OWN),
         ({}, {"DBT_ENGINE_TARGET": "dev", "DBT_VARS": ""}, OWN, OWN | {"target": "dev", "vars": {}}),
         ({}, {"DBT_PROFILE": "b"}, OWN | {"env": {"DBT_PROFILE": ""}}, OWN | {"env": {"DBT_PROFILE": "b"}}),
+        ({}, {"DAY": "2"}, OWN | {"variables": {"DAY": "1"}}, OWN | {"variables": {"DAY": None}}),
+        ({"full_refresh": "True"}, {}, OWN | {"full_refresh": "false"}, OWN | {"full_refresh": "True"}),
+        ({"before": "false"}, {}, OWN | {"before": "source freshness"}, OWN | {"before": ""}),
         # A selection or a deferral in `overrides` has the trigger only if the task asks for it.
         ({}, {"DBT_SELECT": "b", "DBT_DEFER": "true"}, OWN, None),
         ({"trigger": "true"}, {"DBT_SELECT": "b", "DBT_DEFER": "Yes"}, OWN, OWN | {"select": "b", "defer": True}),
