@@ -30,7 +30,7 @@ def request_token(*parts: object) -> str:
 
 
 class Recipe(msgspec.Struct, frozen=True):
-    """What is known of a node without compiling it, in the parts that `state:modified` can ask about."""
+    """A node's code and all that its trace names, in the parts that `state:modified` can ask about."""
 
     body: str
     configs: str
@@ -47,26 +47,39 @@ class Recipe(msgspec.Struct, frozen=True):
         """Whatever vars and variables their runs were given."""
         return msgspec.structs.replace(self, given=other.given) == other
 
+
+class Trace(msgspec.Struct, frozen=True):
+    """The keys of the macros, vars and variables that a node used: as it was compiled, and from then on."""
+
+    compiling: frozenset[str] = frozenset()
+    running: frozenset[str] = frozenset()
+    # A digest of what those of `running` stood for. The others have had their say in the compiled SQL.
+    values: str = ""
+
     @property
-    def spelled(self) -> str:
-        """Stored digests are made from this text, so it must not follow a change of the class."""
-        fields = "body", "configs", "relation", "macros", "persisted_descriptions", "contract", "values", "given"
-        return f"Recipe({', '.join(f'{name}={getattr(self, name)!r}' for name in fields)})"
+    def keys(self) -> frozenset[str]:
+        return self.compiling | self.running
 
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One build of a table, or one pass of a test."""
 
     recipe: Recipe
+    trace: Trace | None = None
+    # A digest of its own SQL alone.
+    sql: str = ""
+    holds_run_value: bool = False
     # Empty when nothing shows that the same statement on the same inputs would give the same again.
     statement: str = ""
     # The stamp of each table, view and routine that it read, by its key.
     inputs: dict[str, str] = {}
-    # For each source, in a run whose steps may have loaded it: a digest of its rows and of those steps.
-    loads: dict[str, str] = {}
     # For a view or a unit test, which need only this much of their inputs.
     input_columns: str = ""
     stamp: str = ""
+    # A digest of each description, label and index that it left on its table.
+    fittings: frozenset[str] = frozenset()
+    # An incremental model's table was made from nothing.
+    is_anew: bool = False
     # For a model that reads itself: this build left its rows as they were.
     is_settled: bool = False
     # A full refresh, or a backfill's window.
@@ -89,29 +102,47 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_behind: bool = False
 
 
-class Append(msgspec.Struct, frozen=True):
-    """The latest statement that added rows to a blind append's table."""
+class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The latest statement that was sent to add rows to an incremental model or a snapshot."""
 
     tokens: Tokens
-    state: Literal["begun", "failed", "landed"]
+    # Once it has `replied`, a transaction may still take its rows back.
+    state: Literal["begun", "replied", "failed", "landed"]
+    # The table just before it was sent.
     rows_before: int | None
     content_before: str
     replaces: bool
+    request: str = ""
+    sql: str = ""
+    # The stamp of each table that its rows came from.
+    inputs: dict[str, str] = {}
+    # By which the warehouse can be asked how it ended.
+    job: str = ""
+    rows_affected: int | None = None
+    # A digest of each post-hook that has finished.
+    hooks: list[str] = []
 
 
 class Appends(msgspec.Struct, frozen=True, omit_defaults=True):
     # For each token that it has served: whether its rows are known to be there still.
     served: dict[str, dict[str, bool]] = {}
     rows: int | None = None
-    latest: Append | None = None
+    latest: Receipt | None = None
     # Its rows have depended on the list of triggers, so a full refresh does not bring them back.
     reads_triggers: bool = False
+    # For each caller that it has served: a digest of each variable that it read then.
+    variables: dict[str, dict[str, str]] = {}
 
 
-class Batches(msgspec.Struct, frozen=True):
+class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     window: list[Batch]
     # Once its table exists dbt looks only at recent batches, so one that failed would stay missing for good.
     owed: list[Batch]
+    # The last batch of the latest window that was no backfill's.
+    latest: Batch | None = None
+    # The spans that it paid late, which its microbatch readers owe in turn, and those of its parents' that it knows of.
+    late: dict[str, Batch] = {}
+    heard: list[str] = []
 
 
 class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):

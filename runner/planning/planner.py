@@ -8,6 +8,7 @@ from runner.outcome import Refused
 from runner.phrases import some, suggest
 from runner.planning.selection import boundary_of, is_stateful, read, terms_of
 from runner.project.graph import Comparison, Expression, Project, Term
+from runner.project.node import Repeat
 from runner.project.plan import (
     NODE_COMMANDS,
     LeftOut,
@@ -100,12 +101,14 @@ def make_plan(
 
 def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label: str) -> None:
     added = [node.unique_id for node in nodes if node.reason == "upstream" and node.appends]
-    if not project.is_sampled and (blind := [display_name(node) for node in added if project.is_blind_append(node)]):
+    blind = [display_name(node) for node in added if project.repeat_of(node) is Repeat.UNSAFE]
+    if blind and not project.is_sampled:
         names = " ".join(blind)
         raise Refused(
-            f"{label} needs {some(blind)}. An incremental model with no unique_key, which never reads or clears its "
-            "own table, adds its rows again at every run. If this job should append to it, name it "
-            f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{names}')."
+            f"{label} needs {some(blind)}. An incremental model with no unique_key, strict watermark, anti-join or "
+            "delete of what it inserts adds its rows again at every run. If this job should append to it, name it "
+            f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{names}'). If it is "
+            "safe to repeat, give it the config meta: {dbt_runner: {safe_to_repeat: true}}."
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from runner.project.node import Compiled, Repeat
+
 
 @dataclass(frozen=True)
 class Node:
@@ -17,6 +19,7 @@ class Node:
     is_python: bool = False
     is_batched: bool = False
     has_freshness: bool = False
+    # It is incremental, and neither merges by a key nor overwrites partitions.
     only_appends: bool = False
     # Whether this run would rebuild it from nothing if the selection named it, and if it did not.
     refreshes_if_named: bool = False
@@ -70,7 +73,8 @@ class Project(Protocol):
     # The run has --empty or --sample.
     is_sampled: bool
 
-    def is_blind_append(self, unique_id: str) -> bool: ...
+    def repeat_of(self, unique_id: str, compiled: Compiled | None = None) -> Repeat:
+        """By what it was compiled to, or else by a rehearsal of an ordinary run."""
 
     def answer_states_with(self, comparison: Comparison) -> None: ...
 

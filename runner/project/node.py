@@ -1,11 +1,12 @@
 """A node, as reuse sees it: what the project says of it, and what it rendered to in this run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from runner.project.reasons import Why
-from runner.records import Batch, Recipe, digest
+from runner.records import Batch, digest
 from runner.sql import Name
 
 START, END, BEFORE, AFTER = "on-run-start", "on-run-end", "before", "after"
@@ -15,6 +16,11 @@ Shape = Literal["table", "view", "incremental", "routine", "test", "unit_test"]
 def key_of(name: Name, is_routine: bool = False) -> str:
     """A name can hold a secret, so the ledger knows only its digest."""
     return digest([*name, "()"] if is_routine else name)[:16]
+
+
+def covers(name: Name, table: Name) -> bool:
+    """It is that table's, or a wildcard with that shard."""
+    return name == table or (name[:-1] == table[:-1] and name[-1][-1:] == "*" and table[-1].startswith(name[-1][:-1]))
 
 
 def label_of(name: Name) -> str:
@@ -62,6 +68,25 @@ class Hook:
     code: str
 
 
+class Repeat(IntEnum):
+    """Whether a second run on the same inputs is sure to add no row."""
+
+    UNSAFE = 0
+    # A post-hook moves its watermark, or empties the table that it takes its rows from.
+    AFTER_HOOKS = 1
+    SAFE = 2
+
+
+@dataclass(frozen=True)
+class Loading:
+    """Where an incremental model or a snapshot puts its rows, and the key by which it merges them, if it does."""
+
+    table: Name
+    # The database and the schema that a short name leaves out.
+    home: Name
+    key: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class NodeSpec:
     unique_id: str
@@ -72,13 +97,13 @@ class NodeSpec:
     declared: Sequence[Name]
     # The nearest ancestors that have records.
     parents: Sequence[str]
-    recipe: Recipe
     # A digest of all that executes besides the SQL: its config, docs, a seed's bytes, the versions.
     setting: str
     never: Why | None = None
     # It can read and write anything, as a Python model can.
     is_opaque: bool = False
-    reads_clock: bool = False
+    # Its config gives its table descriptions, labels or indexes.
+    has_fittings: bool = False
     stands_for: float = 0
     forbids_refresh: bool = False
     # No build of it begins with what the last one left.
@@ -103,10 +128,12 @@ class NodeSpec:
 class Compiled:
     # With its header.
     sql: str = ""
-    hooks: Sequence[str] = ()
+    # The statements of its hooks. Those of each post-hook stand under a digest of its template.
+    pre_hooks: Sequence[str] = ()
+    post_hooks: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # False when a hook's Jinja needs the warehouse to say what it will do.
     are_hooks_known: bool = True
-    # Pieces of SQL in its config, such as `incremental_predicates`, each as a query.
+    # Pieces of SQL in its config, such as `incremental_predicates`, each as a query, and the SQL of further batches.
     expressions: Sequence[str] = ()
     # What its Jinja has asked the warehouse.
     queries: Sequence[str] = ()
@@ -115,6 +142,15 @@ class Compiled:
     is_refresh: bool = False
     backfill: str = ""
     window: Sequence[Batch] = ()
-    # A microbatch model's table is about to be made anew.
+    # False if some of its batches were not compiled.
+    is_whole: bool = True
+    # The table of an incremental model or a snapshot is about to be made anew.
     replaces: bool = False
-    has_read_triggers: bool = False
+    # A digest of its config, less its hooks.
+    config: str = ""
+    # The keys of its trace so far.
+    used: frozenset[str] = frozenset()
+
+    @property
+    def hooks(self) -> list[str]:
+        return [*self.pre_hooks, *(sql for hook in self.post_hooks.values() for sql in hook)]

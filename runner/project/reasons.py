@@ -20,6 +20,11 @@ class Why(Enum):
     IN_DOUBT = "{subject} {detail}"
     IMPURE = "{detail}"
     WARNED = "it warned last time"
+    FITTINGS_CHANGED = "a description, label or index of its table was changed"
+    NO_STAMP = "its table could not be checked after its last build"
+    NO_TRACE = "its record does not say what its last build used"
+    FIRST_INCREMENT = "its last build made it from nothing, and it has yet to run incrementally"
+    RUN_VALUE_NEEDED = "it holds the id or the time of an earlier attempt, and {subject} reads this attempt's"
     NOTHING_TO_COMPARE = "its last build left too little to compare with"
     UNSETTLED = "it reads itself, and its last run still changed its rows"
     OWED = "it is owed {detail}"
@@ -49,18 +54,36 @@ class Why(Enum):
     LOADED_ELSEWHERE = "something else may load its table"
     # It fails, since building could double rows and not building could lose them.
     ROWS_IN_DOUBT = (
-        "This model only appends, and its table has changed in a way that does not show whether the rows for this "
-        "request are in it. Look at the table. If they are there, run `dbt-runner build --force`. If they are not, "
+        "This model is not safe to repeat, and the warehouse does not show whether the rows for this request are in "
+        "its table. Look at the table. If they are there, run `dbt-runner build --force`. If they are not, "
         "upload the trigger again, or use another run key."
     )
     RELOADED = (
-        "This model only appends, and has done so for this request, but a step has since loaded other rows into a "
+        "This model has appended for this request, but a step or a hook has since loaded other rows into a "
         "source above it. To append them, run with a new trigger or run key and a blank DBT_RUNNER_BEFORE. If the "
         "table needs nothing more, run `dbt-runner build --force`."
     )
     OTHER_VARS = (
-        "This model only appends, and has already done so for this run key with other vars. To append again, use "
-        "another run key. To keep the table as it is, use the earlier vars."
+        "This model has already appended for this run key, with other vars or variables. To append again, use "
+        "another run key. To keep the table as it is, use the earlier values."
+    )
+    WATERMARK_BEHIND = (
+        "This model's rows were added, but the post-hook that notes how far it has come did not finish, and its "
+        "inputs have changed since. The hook would now pass over new rows, and the model would add old ones again. "
+        "Do the hook's work by hand for the rows that are in the table, and then run `dbt-runner build --force`."
+    )
+    STALE_RUN_VALUE = (
+        "This model has appended for this request, with the id or the time of an earlier attempt, and {subject} "
+        "looks for this attempt's. Delete those rows and upload the trigger again, or use another run key. To go on "
+        "as it is, run `dbt-runner build --force`."
+    )
+    NOT_TO_BE_ADDED = (
+        "The selection does not name this model, and it is not safe to repeat: each run would add its rows again. "
+        "Name it or exclude it. If it is safe, give it the config meta: {{dbt_runner: {{safe_to_repeat: true}}}}."
+    )
+    ONE_OFF_VALUES = (
+        "The selection does not name this model, and this run's one-off values reach it through {subject}. To rebuild "
+        "it with them, add it to the selection. To leave what is there, exclude it."
     )
     SAMPLE_IN_DOUBT = (
         "A run was killed while it made a sample or a stand-in for this table, and a table is there now. If it is what "
@@ -78,6 +101,8 @@ class Explanation:
     # A table's name, and what the warehouse or the reader of SQL found.
     subject: str = ""
     detail: str = ""
+    # The other reasons that apply.
+    also: tuple["Explanation", ...] = ()
 
     def __str__(self) -> str:
-        return self.why.value.format(subject=self.subject, detail=self.detail)
+        return "; ".join([self.why.value.format(subject=self.subject, detail=self.detail), *map(str, self.also)])

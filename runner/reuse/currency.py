@@ -1,13 +1,18 @@
 """Whether building a node now would give what is already there. Pure functions: what cannot be shown is built."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.reasons import Explanation, Why
+from runner.project.trace import Use
 from runner.records import Batch, Built, Recipe, TableRecord
 from runner.sql import Name
 from runner.warehouse.base import Description
+
+# After the first. A model can have hundreds of inputs.
+_MOST_REASONS = 9
 
 
 @dataclass(frozen=True)
@@ -18,17 +23,30 @@ class Input:
     doubt: str | None = None
     # No node of the project writes it.
     is_source: bool = False
-    # For a source that a step may have loaded: a digest that stays the same if it staged the same rows again.
-    load: str = ""
+    # It stands for tables that are not known by name, as a wildcard does.
+    is_vague: bool = False
 
 
 @dataclass(frozen=True)
 class Observation:
     """What a build of the node would be, if it began now."""
 
+    # By the trace of its last build.
     recipe: Recipe
     statement: str
     inputs: Mapping[str, Input]
+    # A digest of its own SQL, and the inputs of that alone.
+    sql: str = ""
+    row_inputs: Mapping[str, Input] = field(default_factory=dict)
+    # The keys of its trace so far, and a digest of each variable among them.
+    used: frozenset[str] = frozenset()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # A macro, var or variable that its last build used after it was compiled is not as it was.
+    runs_otherwise: bool = False
+    # Its SQL may differ between attempts by itself, through a value of the run or an answer from the warehouse.
+    may_vary: bool = False
+    holds_run_value: bool = False
+    is_anew: bool = False
     # Its own table, if that was worth a look.
     own: Description | None = None
     # Set for a node that needs only the columns of its inputs.
@@ -45,8 +63,12 @@ class Observation:
     writes: frozenset[Name] | None = frozenset()
     # The columns that hold all of its impurity.
     audit_candidates: Sequence[str] = ()
-    # It could change its own rows again and again, in place, which only a stamp of their values would show.
-    may_churn: bool = False
+    # For each post-hook: the keys of the tables that it writes.
+    hook_writes: Mapping[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def has_read_triggers(self) -> bool:
+        return Use.VARIABLE.key(TRIGGERS_VARIABLE) in self.used
 
 
 @dataclass(frozen=True)
@@ -54,7 +76,7 @@ class RequestState:
     id: str
     now: float = 0
     serves_trigger: bool = False
-    # For each source upstream of a failure: the attempt in which that happened.
+    # For each source above a failure, or that a retry's own SQL may have written: the attempt in which that happened.
     suspects: Mapping[str, int] = field(default_factory=dict)
     # The request was complete. No slow run can excuse a source that has moved.
     was_complete: bool = False
@@ -80,6 +102,7 @@ class Decision:
     # For a microbatch model: the batches to run, and whether its table already holds others that it must keep.
     batches: Sequence[Batch] = ()
     keeps_rows: bool = False
+    finished_hooks: Sequence[str] = ()
 
     @property
     def reuses(self) -> bool:
@@ -90,8 +113,12 @@ class Decision:
         return self.action in (Action.BUILD, Action.FINISH_HOOKS)
 
 
+# Among the suspects: every source, and some table or other.
+ANY_SOURCE, SOME_TABLE = "*", "?"
+
+
 def loaded(key: str) -> str:
-    """Among the suspects, a source into which that attempt's own step has loaded other rows."""
+    """Among the suspects, a source into which that attempt's own step or hook has loaded other rows."""
     return f"loaded {key}"
 
 
@@ -99,50 +126,72 @@ def decide(built: Built | None, seen: Observation, request: RequestState, must_b
     """`built` is None if the record is missing, damaged or dirty. `must_build` is the run's own reason, if any."""
     if built is None:
         return Decision(Action.BUILD, Explanation(must_build or Why.NO_RECORD))
-    has_moved = bool(seen.own and seen.own.stamp != built.stamp)
-    if built.request == request.id and not (has_moved or retry_obstacle(built, seen, request)):
+    own_change = _own_change(built, seen.own)
+    if built.request == request.id and not (own_change or retry_obstacle(built, seen, request)):
         return Decision(Action.REUSE, Explanation(Why.EARLIER_ATTEMPT), reused=built)
-    if must_build or has_moved:
-        return Decision(Action.BUILD, Explanation(must_build or Why.TABLE_CHANGED))
-    if not (reason := _staleness(built, seen)):
+    if must_build:
+        return Decision(Action.BUILD, Explanation(must_build))
+    reasons = [*_code_change(built, seen), *own_change, *_staleness(built, seen)]
+    if not (reasons := reasons or list(_lack_of_proof(built, seen))):
         return Decision(Action.REUSE, Explanation(Why.CURRENT), reused=built)
-    if _may_stand(built, seen, request):
+    if not own_change and _may_stand(built, seen, request):
         return Decision(Action.REUSE, Explanation(Why.MAY_LAG), reused=built)
-    return Decision(Action.BUILD, reason)
+    first, *others = dict.fromkeys(reasons)
+    return Decision(Action.BUILD, replace(first, also=tuple(others[:_MOST_REASONS])))
 
 
-def _staleness(built: Built, seen: Observation) -> Explanation | None:
+def _own_change(built: Built, own: Description | None) -> list[Explanation]:
+    if own is None:
+        return []
+    if own.stamp == built.stamp:
+        return [Explanation(Why.FITTINGS_CHANGED)] if built.fittings and built.fittings - own.fittings() else []
+    if own.doubt and not own.stamp:
+        return [Explanation(Why.IN_DOUBT, "its table", own.doubt)]
+    return [Explanation(Why.TABLE_CHANGED if built.stamp or own.kind == "missing" else Why.NO_STAMP)]
+
+
+def _code_change(built: Built, seen: Observation) -> Iterator[Explanation]:
+    if built.trace is None:
+        yield Explanation(Why.NO_TRACE)
+    elif seen.runs_otherwise or (seen.statement != built.statement and seen.recipe != built.recipe):
+        yield Explanation(Why.CODE_CHANGED)
+
+
+def _staleness(built: Built, seen: Observation) -> Iterator[Explanation]:
     if seen.never:
-        return seen.never
-    if seen.own and seen.own.doubt:
-        return Explanation(Why.IN_DOUBT, "it", seen.own.doubt)
+        yield seen.never
+    if seen.own and seen.own.doubt and seen.own.stamp:
+        yield Explanation(Why.IN_DOUBT, "it", seen.own.doubt)
     if built.has_warned:
-        return Explanation(Why.WARNED)
-    if reason := _input_change(built, seen) or seen.impurity:
-        return reason
-    if not built.statement:
-        return Explanation(Why.NOTHING_TO_COMPARE)
-    if seen.statement != built.statement:
-        if seen.recipe != built.recipe:
-            return Explanation(Why.CODE_CHANGED)
-        return Explanation(Why.DATE_CHANGED if seen.day != built.day else Why.SQL_CHANGED)
-    return Explanation(Why.UNSETTLED) if seen.reads_itself and not built.is_settled else None
-
-
-def _input_change(built: Built, seen: Observation) -> Explanation | None:
-    if seen.input_columns:
-        return None if seen.input_columns == built.input_columns else Explanation(Why.COLUMNS_CHANGED)
-    for key, now in seen.inputs.items():
+        yield Explanation(Why.WARNED)
+    if seen.input_columns and seen.input_columns != built.input_columns:
+        yield Explanation(Why.COLUMNS_CHANGED)
+    for key, now in () if seen.input_columns else seen.inputs.items():
         if now.doubt:
-            return Explanation(Why.IN_DOUBT, now.label, now.doubt)
-        if built.inputs.get(key) != now.stamp:
-            return Explanation(Why.INPUT_CHANGED, now.label)
-    return None
+            yield Explanation(Why.IN_DOUBT, now.label, now.doubt)
+        elif built.inputs.get(key) != now.stamp:
+            yield Explanation(Why.INPUT_CHANGED, now.label)
+    if seen.impurity:
+        yield seen.impurity
+    if seen.day != built.day and seen.statement != built.statement:
+        yield Explanation(Why.DATE_CHANGED)
+
+
+def _lack_of_proof(built: Built, seen: Observation) -> Iterator[Explanation]:
+    """Any other reason would bring these with it."""
+    if not built.statement:
+        yield Explanation(Why.NOTHING_TO_COMPARE)
+    elif seen.statement != built.statement:
+        yield Explanation(Why.FIRST_INCREMENT if built.is_anew and not seen.is_anew else Why.SQL_CHANGED)
+    elif seen.reads_itself and not built.is_settled:
+        yield Explanation(Why.UNSETTLED)
 
 
 def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bool:
     """For work of the same request. Clocks and moving sources are forgiven, since a slow run would have met them."""
-    if (built.recipe, built.mode, built.day) != (seen.recipe, seen.mode, seen.day):
+    if built.trace is None or (built.recipe, built.mode, built.day) != (seen.recipe, seen.mode, seen.day):
+        return True
+    if built.sql != seen.sql and not (seen.may_vary or built.is_anew):
         return True
     if seen.input_columns and seen.input_columns != built.input_columns:
         return True
@@ -153,10 +202,8 @@ def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bo
         if key not in built.inputs:
             return True
         has_moved = built.inputs[key] != now.stamp
-        if now.load and (now.doubt or (has_moved and now.load != built.loads.get(key))):
-            return True
-        # Someone may have mended a source that was upstream of a failure.
-        is_suspect = request.was_complete or request.suspects.get(key, -1) >= built.attempt
+        names = key, ANY_SOURCE, SOME_TABLE if now.is_vague else key
+        is_suspect = request.was_complete or any(request.suspects.get(name, -1) >= built.attempt for name in names)
         if (is_suspect and (has_moved or now.doubt)) if now.is_source else has_moved:
             return True
     return False

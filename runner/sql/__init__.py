@@ -1,11 +1,15 @@
 """The one reader of SQL: what some SQL reads, writes and depends on besides its tables."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 # A name as the SQL spells it, without quotes: one to three parts, or four for a region's INFORMATION_SCHEMA.
 Name = tuple[str, ...]
+# A name that DuckDB takes for a file's.
+FILE = re.compile(r"(?i)/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
+_POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 
 
 class Action(Enum):
@@ -33,14 +37,16 @@ class Statement:
     # It reads nothing, and changes no rows and no columns.
     is_housekeeping: bool = False
     advances_sequence: bool = False
-    # It uses the variable that dbt-bigquery declares from the model's own table.
-    uses_last_partition: bool = False
     # What it is seen to write, even if `action` is not known.
     writes: set[tuple[Action, Name]] = field(default_factory=set)
     # The tables that are seen to have a say in which rows it gives or changes.
     filters: set[Name] = field(default_factory=set)
-    # The tables of which it takes more than a greatest or a least value.
-    scans: set[Name] = field(default_factory=set)
+
+    def reads_last_partition(self, table: str) -> bool:
+        """Through the variable that dbt-bigquery declares, or from BigQuery's list of the table's partitions."""
+        code = re.sub(r"--.*", "", self.text).replace("`", "")
+        is_listed = "INFORMATION_SCHEMA.PARTITIONS" in code.upper() and re.search(f"['\"]{re.escape(table)}['\"]", code)
+        return "_dbt_max_partition" in code or bool(is_listed)
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,21 @@ class Effects:
     impurity: str | None = None
     # It reads a clock other than the `current_date`s in `zones`.
     reads_clock: bool = False
+    # It holds the id or the time of the run, outside its audit columns.
+    holds_run_value: bool = False
     # It may read or write things that are not listed here, such as a file, or it could not be parsed.
     is_opaque: bool = False
     # The output columns that hold all of its impurity, if declaring them as audit columns would make it pure.
     audit_candidates: frozenset[str] = frozenset()
     # None if the text cannot be divided, as when a quote is not closed.
     statements: tuple[Statement, ...] | None = field(default=(), compare=False)
+
+    @property
+    def may_write_any(self) -> bool:
+        return self.statements is None or any(
+            each.action is Action.UNKNOWN and not (each.is_housekeeping or _POLICY.search(each.text))
+            for each in self.statements
+        )
 
 
 def effects(sql: str, dialect: str, audit_columns: Collection[str] = (), run_values: Collection[str] = ()) -> Effects:

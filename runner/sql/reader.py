@@ -10,7 +10,7 @@ from itertools import pairwise
 from sqlglot import Dialect, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from runner.sql import Action, Effects, Name, Statement, scope, vocabulary
+from runner.sql import FILE, Action, Effects, Name, Statement, scope, vocabulary
 from runner.sql.audit import AuditColumns
 from runner.sql.statements import divide, is_string, parse
 from runner.sql.templates import NAME, code_of, writes_in
@@ -21,7 +21,6 @@ MAX_CHARACTERS = 500_000
 _ROW_CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable)
 _DEFINITIONS = (exp.Create, exp.Drop, exp.Alter)
 _ROUTINE_KINDS = ("FUNCTION", "MACRO")
-_FILE = re.compile(r"/|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|avro|gz|zst|db|duckdb)$", re.IGNORECASE)
 _EXPIRY = re.compile(r"expiration|staleness", re.IGNORECASE)
 _RUN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
 _READ = re.compile(
@@ -87,6 +86,7 @@ class Reader:
             zones=frozenset(zone for zone, _ in self._dates),
             impurity=worst.reason if worst else None,
             reads_clock=any(cause.is_clock for cause in self._causes),
+            holds_run_value=any(cause.literal for cause in self._causes),
             is_opaque=any(cause.is_opaque for cause in self._causes),
             audit_candidates=candidates,
             statements=statements,
@@ -96,7 +96,10 @@ class Reader:
         self._causes.append(_Cause(reason, is_opaque=is_opaque))
 
     def _clock(self, name: str, node: exp.Expr) -> None:
-        self._causes.append(_Cause(f"calls {name}", is_clock=True, node=node))
+        if (zone := _zone_of_date_from(node, name)) is not None:
+            self._dates.append((zone, node))
+        else:
+            self._causes.append(_Cause(f"calls {name}", is_clock=True, node=node))
 
     def _write(self, name: Name, action: Action) -> None:
         (self._inserts if action is Action.ADDS else self._rewrites).add(name)
@@ -249,15 +252,12 @@ class Reader:
             self._write(name, self._statement.action)
         elif scope.cte_named_by(table, self._dialect) or (self._dialect == "bigquery" and scope.is_array_path(table)):
             return
-        elif self._dialect == "duckdb" and (spelling.endswith("'") or (len(name) < 3 and _FILE.search(".".join(name)))):
+        elif self._dialect == "duckdb" and (spelling.endswith("'") or (len(name) < 3 and FILE.search(".".join(name)))):
             self._impure("reads a file", is_opaque=True)
         else:
             self._tables.add(name)
             if not _only_reports(table):
                 self._statement.filters.add(name)
-            query = table.parent_select if isinstance(table.parent, exp.From) else None
-            if not (query and any(item.find(exp.Max, exp.Min) for item in query.expressions)):
-                self._statement.scans.add(name)
             # sqlglot takes `(table x)` and `(describe x)` for a table with an alias.
             if spelling in ("table", "describe", "summarize", "show"):
                 self._impure(_UNREADABLE, is_opaque=True)
@@ -318,6 +318,21 @@ class Reader:
 
     def _label(self, node: exp.Expr) -> str:
         return self._called_as(node) or (node.sql_name().lower() if isinstance(node, exp.Func) else node.key)
+
+
+def _zone_of_date_from(clock: exp.Expr, name: str) -> str | None:
+    """If all that is taken from the clock is its date: in which zone, with "" for the default one."""
+    if name not in vocabulary.MOMENTS or (isinstance(clock, exp.Func) and any(clock.iter_expressions())):
+        return None
+    outer = clock.parent
+    while isinstance(outer, exp.Paren) or (isinstance(outer, exp.Cast) and outer.to.is_type(*vocabulary.MOMENT_TYPES)):
+        clock, outer = outer, outer.parent
+    if isinstance(outer, exp.Cast):
+        return "" if outer.to.is_type("date") else None
+    if not isinstance(outer, exp.Date) or clock is not outer.this:
+        return None
+    zone = outer.args.get("zone")
+    return "" if zone is None else zone.name if zone.is_string else None
 
 
 def _can_follow(tree: exp.Expr, tokens: list[Token]) -> bool:

@@ -122,7 +122,6 @@ def _statement(text: str, tokens: list[Token], dialect: str) -> Statement:
         is_controlled=bool(prefix["control"] or _OTHER_CONTROL.match(rest)),
         is_housekeeping=bool(_HOUSEKEEPING.fullmatch(outline)),
         advances_sequence="nextval (" in words,
-        uses_last_partition="_dbt_max_partition" in words,
     )
     forms = [(action, found) for form, action in _FORMS if (found := form.match(rest))]
     forms += [(action, found) for action, found in writes_in(rest) if found.start() == 0]

@@ -13,6 +13,10 @@ CLOCKS = _words("""
     sysdate pg_postmaster_start_time pg_conf_load_time
 """)
 
+# Those of them that give the present moment, and the types in which it stays on the same day.
+MOMENTS = _words("now current_timestamp current_datetime get_current_timestamp transaction_timestamp")
+MOMENT_TYPES = ("timestamp", "timestampntz", "timestamptz", "datetime")
+
 # Randomness, sequences, and the state of the session.
 IMPURE = _words("""
     random rand setseed uuid uuidv4 uuidv7 gen_random_uuid generate_uuid reservoir_quantile nextval currval getvariable

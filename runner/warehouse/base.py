@@ -1,9 +1,9 @@
 """What the runner asks of a warehouse, and what a warehouse asks of dbt's connection to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from runner import records
@@ -30,6 +30,8 @@ class Description:
     doubt: str | None = None
     # The query of a view, or the body of a SQL routine as a query.
     sql: str | None = None
+    # Gives a digest of each of its descriptions, labels and indexes, which its readers do not depend on.
+    fittings: Callable[[], frozenset[str]] = field(default=frozenset, compare=False)
 
 
 MISSING = Description("missing", "missing")
@@ -37,6 +39,11 @@ MISSING = Description("missing", "missing")
 
 def digest(*parts: object) -> str:
     return records.digest(parts)
+
+
+def fittings_of(found: Iterable[tuple[object, object]]) -> frozenset[str]:
+    """From the place and the value of each, if it has one."""
+    return frozenset(digest(place, value)[:10] for place, value in found if value)
 
 
 def unknown(kind: Kind, doubt: str) -> Description:
@@ -140,6 +147,14 @@ class Warehouse(ABC):
 
     def begin(self, labels: Mapping[str, str | None]) -> None:  # noqa: B027
         """Before a build's first query."""
+
+    def new_job(self) -> str:
+        """An id for a statement that is about to be sent, if the warehouse can say later how it ended."""
+        return ""
+
+    def has_landed(self, job: str, table: Name) -> bool | None:
+        """Whether the statement with such an id has changed a row of the table. None if that cannot be told."""
+        return None
 
     def hidden_functions(self) -> frozenset[str]:
         """The names of built-in functions in whose place a routine of the user's may be called."""

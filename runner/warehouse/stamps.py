@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from runner.project.node import Relation, key_of
+from runner.project.node import Relation, covers, key_of
 from runner.sql import Effects, Name
 from runner.warehouse.base import Description, Warehouse
 
@@ -32,7 +32,8 @@ class StampCache:
         self._owned = owned
         self._read = functools.cache(read)
         self._known: dict[Relation, Future[Description]] = {}
-        self._by_key: dict[str, Relation] = {}
+        self._by_key = {key_of(name): Relation(name) for name in owned}
+        self.wildcards: frozenset[Name] = frozenset()
         self._mutex = threading.Lock()
         self._pool = ThreadPoolExecutor(_AT_ONCE)
         self.today = functools.cache(warehouse.today)
@@ -43,6 +44,7 @@ class StampCache:
 
     def _begin(self, relation: Relation) -> Future[Description]:
         self._by_key[relation.key] = relation
+        self.wildcards |= {relation.name} if "".join(relation.name).endswith("*") else set()
         context = contextvars.copy_context()
         self._known[relation] = self._pool.submit(lambda: context.run(self._describe, *relation))
         return self._known[relation]
@@ -54,12 +56,18 @@ class StampCache:
         return self.ask_for([relation])[0].result()
 
     def forget(self, names: Iterable[Name]) -> None:
-        self.forget_keys(key_of(name, is_routine) for name in names for is_routine in (False, True))
+        relations = [Relation(name, is_routine) for name in names for is_routine in (False, True)]
+        self._by_key.update(written := {relation.key: relation for relation in relations})
+        self.forget_keys(written)
 
     def forget_keys(self, keys: Iterable[str]) -> None:
         with self._mutex:
             for key in keys:
-                self._known.pop(self._by_key.get(key, Relation(())), None)
+                written = self._by_key.get(key)
+                self._known.pop(written or Relation(()), None)
+                for wildcard in self.wildcards:
+                    if written is None or covers(wildcard, written.name):
+                        self._known.pop(Relation(wildcard), None)
 
     def forget_all(self) -> None:
         with self._mutex:

@@ -1,9 +1,10 @@
 """Gathers what a node's rule needs and keeps what it leaves, with all that the nodes of one build share."""
 
+import functools
 import statistics
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as amend
 
@@ -11,18 +12,33 @@ from msgspec.structs import replace
 
 from runner.project.graph import Project
 from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
-from runner.project.plan import NodeResult, Plan, is_failure, is_good, is_test, kind_of, reachable
+from runner.project.plan import (
+    NodeResult,
+    Plan,
+    children_of,
+    display_name,
+    is_failure,
+    is_good,
+    is_test,
+    kind_of,
+    reachable,
+)
 from runner.project.reasons import Explanation, Why
+from runner.project.trace import PER_RUN, Use
 from runner.protocol import BuildOrder, LogLine, Suspects
-from runner.records import Built, TableRecord
+from runner.records import Appends, Batch, Built, TableRecord, Trace, digest
+from runner.reuse.appends import settle
+from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState, loaded
-from runner.reuse.rules import AppendRule, BatchRule, Leaves, NodeState, Rule
-from runner.sql import Name
+from runner.reuse.receipts import ReceiptRule
+from runner.reuse.rules import Leaves, NodeState, Rule
+from runner.sql import Effects
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
-from runner.worker.engine.base import Execution, Specs
+from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
+from runner.worker.watch import Watch
 
 
 @dataclass
@@ -55,10 +71,20 @@ def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder)
     return table.kind == "missing" or is_sample or bool(is_own and not order.was_complete)
 
 
-def holds_a_load(node: NodeSpec, record: TableRecord, order: BuildOrder) -> bool:
+def _holds_a_load(node: NodeSpec, record: TableRecord, order: BuildOrder, specs: Specs) -> bool:
     """An incremental sample that an earlier request made of real rows, and to which a backfill must add."""
     built = None if record.is_dirty or node.shape != "incremental" else record.built
-    return bool(built and built.request != order.request and built.recipe.values == node.recipe.values)
+    return bool(
+        built
+        and built.request != order.request
+        and built.recipe.values == specs.recipe(node.unique_id, built.trace).values
+    )
+
+
+def is_expendable(node: NodeSpec, record: TableRecord, table: Description, order: BuildOrder, specs: Specs) -> bool:
+    """Nothing is lost if one-off values rewrite it."""
+    is_load = table.kind != "missing" and _holds_a_load(node, record, order, specs)
+    return lacks_real_table(record, table, order) and not is_load
 
 
 @dataclass(kw_only=True)
@@ -70,13 +96,13 @@ class Bookkeeper:
     ledger: LedgerCache
     observer: Observer
     turns: Turns
-    # For each source upstream of a failure: the attempt in which that happened.
-    suspects: Mapping[str, int]
+    watch: Watch
+    reads_run_value: Callable[[str], Effects | None]
     # The list of triggers may reach a node other than by `env_var` as it is compiled.
     is_fed_triggers: Callable[[str], bool]
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
-    # The added ancestors that the run's one-off vars reach. What it builds of them is only a sample.
+    # The nodes whose code the run's one-off vars reach. What it builds of an added one is only a sample.
     with_one_off_vars: Collection[str] = ()
     has_window: bool = False
     # What is really sent of a node's statements.
@@ -88,7 +114,7 @@ class Bookkeeper:
             # Its rows serve no one.
             self.order = replace(order, caller=[uuid.uuid4().hex])
         self._request = RequestState(
-            order.request, time.time(), bool(order.triggers), self.suspects, order.was_complete
+            order.request, time.time(), bool(order.triggers), self.watch.suspects, order.was_complete
         )
         self._planned = {node.unique_id: node for node in self.plan.nodes}
         named = (node.unique_id for node in self.plan.nodes if node.is_named and not is_test(node.unique_id))
@@ -99,10 +125,12 @@ class Bookkeeper:
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
+        self._children = children_of(self.plan.parents)
+        self.reads_run_value = functools.cache(self.reads_run_value)
 
     def after_start_hooks(self) -> None:
         """They may have written any table. The sources take longest to stamp, so all are asked for at once."""
-        self.observer.stamps.forget_all()
+        self.watch.after_loading()
         declared = (name for node in self._planned if node in self.specs for name in self.specs[node].declared)
         self.observer.stamps.ask_for(Relation(name) for name in declared if key_of(name) not in self._writers)
 
@@ -113,10 +141,10 @@ class Bookkeeper:
         typical = statistics.median(known.values()) if known else 1
         return {node: known.get(node, typical if node in builds else 0) for node in nodes}
 
-    def await_asked(self, unique_id: str, sql: str, table: Name) -> None:
-        if not self.turns.is_exclusive:
-            asked = [Relation(self.observer.warehouse.resolve(table))] if table else self.observer.read_by(sql)
-            self.turns.await_inputs(unique_id, {relation.key: label_of(relation.name) for relation in asked})
+    def note_skipped(self, task: Task, window: Sequence[Batch]) -> None:
+        if not (self.project.is_sampled or self.turns.is_held_up(task.unique_id)):
+            node = self.recall(task.unique_id)
+            self.ledger.save(node.key, self._batch_rule(node, task).skipped(window))
 
     def recall(self, unique_id: str) -> NodeSpec:
         """Read again those of its records that an earlier ticket has written meanwhile."""
@@ -167,7 +195,9 @@ class Bookkeeper:
         if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
         # A backfill loads only a part. It adds to what is there, and the table is real from then on.
-        has_vars = bool(self.order.one_off_vars) and holds_a_load(node, self.ledger.table(node.key), self.order)
+        has_vars = bool(self.order.one_off_vars) and _holds_a_load(
+            node, self.ledger.table(node.key), self.order, self.specs
+        )
         is_partial = has_vars or (self.has_window and self.project.nodes[node.unique_id].is_batched)
         is_backfill = is_partial and self._planned[node.unique_id].is_named
         return not is_backfill and self._is_sample(node) and not self._may_be_real(node)
@@ -175,73 +205,143 @@ class Bookkeeper:
     def _what_it_leaves(self, node: NodeSpec) -> Leaves:
         # Under --empty and --sample an added node is built only if it is missing.
         is_sampled = self.project.is_sampled and (not self._planned[node.unique_id].is_named or self._is_sample(node))
-        if (is_sampled and not node.is_test) or node.unique_id in self.with_one_off_vars:
+        has_vars = node.unique_id in self.with_one_off_vars and not self._planned[node.unique_id].is_named
+        if (is_sampled and not node.is_test) or has_vars:
             return Leaves.SAMPLE
         if node.unique_id in self._beyond and (self._is_sample(node) or self.observer.own(node).kind == "missing"):
             return Leaves.STAND_IN
         return Leaves.TABLE
 
-    def rule_for(self, node: NodeSpec, is_batched: bool, is_refresh: bool) -> Rule:
-        unique_id, table = node.unique_id, self.ledger.table(node.key)
-        planned = self._planned[unique_id]
+    def state_of(self, node: NodeSpec) -> NodeState:
+        planned, observer = self._planned[node.unique_id], self.observer
         named = Why.NAMED if planned.is_named else None
-        state = NodeState(
+        return NodeState(
             node=node,
             order=self.order,
             request=self._request,
-            table=table,
+            table=self.ledger.table(node.key),
             earlier=self.ledger.built(node),
             must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
-            is_modified=unique_id in self.moved,
+            is_modified=node.unique_id in self.moved,
             leaves=self._what_it_leaves(node),
             is_one_off=planned.is_named and (self.has_window or bool(self.order.one_off_vars)),
-            describe=lambda: self.observer.own(node),
-            count=lambda: self.observer.warehouse.table(node.table, count_rows=True),
+            describe=lambda: observer.own(node),
+            look=lambda: observer.look_at(node),
+            recipe_by=functools.partial(self.specs.recipe, node.unique_id),
+            reader_of_run_value=functools.partial(self._reader_of_run_value, node.unique_id),
+            keep=functools.partial(self.ledger.save, node.key),
         )
-        if is_batched:
-            return BatchRule(state, self.project.is_sampled)
-        if kind_of(unique_id) == "model" and not node.starts_afresh and self.project.is_blind_append(unique_id):
-            is_fed = self.is_fed_triggers(unique_id) or any(
-                self._planned[each].reads_triggers for each in planned.parents
-            )
-            return AppendRule(state, is_fed, is_refresh, self._is_reloaded(node, table.built))
-        return Rule(state)
 
-    def _is_reloaded(self, node: NodeSpec, built: Built | None) -> bool:
-        """Since it was built, a step of this request has loaded other rows into a source above it."""
-        if not self.suspects:
+    def rule_for(self, node: NodeSpec, task: Task) -> Rule:
+        if task.is_batched:
+            return self._batch_rule(node, task)
+        if node.shape != "incremental" or node.starts_afresh:
+            return Rule(self.state_of(node))
+        planned = self._planned[node.unique_id]
+        is_fed = self.is_fed_triggers(node.unique_id) or any(self._planned[n].reads_triggers for n in planned.parents)
+        return ReceiptRule(
+            self.state_of(node),
+            known=self.receipts_of(node),
+            settle=functools.partial(self._settled, node),
+            new_job=self.observer.warehouse.new_job,
+            repeat_of=functools.partial(self.project.repeat_of, node.unique_id),
+            is_reloaded=functools.partial(self._is_reloaded, node),
+            reads_triggers=is_fed,
+            is_refresh=task.is_refresh,
+            is_added=not planned.is_named,
+        )
+
+    def receipts_of(self, node: NodeSpec) -> Appends:
+        known = self.ledger.table(node.key).appends
+        return self._settled(node, known) if known else Appends()
+
+    def _settled(self, node: NodeSpec, known: Appends) -> Appends:
+        warehouse = self.observer.warehouse
+        return settle(known, self.observer.look_at(node), lambda receipt: warehouse.has_landed(receipt.job, node.table))
+
+    def _batch_rule(self, node: NodeSpec, task: Task) -> BatchRule:
+        nodes = self.project.nodes
+        above = reachable(
+            nodes[node.unique_id].parents, lambda each: () if nodes[each].is_batched else nodes[each].parents
+        )
+        self.ledger.fetch(
+            keys := [self.specs[each].key for each in above if nodes[each].is_batched and each in self.specs]
+        )
+        paid = filter(None, (self.ledger.table(key).batches for key in keys))
+        return BatchRule(
+            self.state_of(node),
+            is_sampled=self.project.is_sampled,
+            late_above={key: span for batches in paid for key, span in batches.late.items()},
+            within=task.batches_within,
+            following=task.batches_following,
+        )
+
+    def _is_reloaded(self, node: NodeSpec, seen: Observation) -> bool:
+        if not (suspects := self.watch.suspects):
             return False
+        built = self.ledger.last_build(node)
         attempt = built.attempt if built and built.request == self.order.request else 0
         above = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
-        keys = (key_of(name) for each in above if each in self.specs for name in self.specs[each].declared)
-        return any(self.suspects.get(loaded(key), 0) > attempt for key in keys)
+        keys = [key_of(name) for each in above if each in self.specs for name in self.specs[each].declared]
+        return any(suspects.get(loaded(key), 0) > attempt for key in (*keys, *seen.row_inputs))
+
+    def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
+        for each in sorted(reachable(self._children[unique_id], self._children.__getitem__)):
+            built = self.ledger.built(self.specs[each]) if each in self.specs else None
+            reading = None if built and built.request == self.order.request else self.reads_run_value(each)
+            if reading and not (to_choose_rows and reading.audit_candidates):
+                return display_name(each)
+        return None
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
-        node, compiled = rule.state.node, self.as_sent(compiled)
-        if compiled.queries and not node.is_test:
-            # Its Jinja may have written its own table.
-            self.observer.stamps.forget([node.table])
+        node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
+        trace = built.trace if (built := self.ledger.last_build(node)) else Trace()
+        self.watch.forget_stamps(node.unique_id)
         while True:
             changes = self.turns.changes
-            seen = self.observer.observe(node, compiled)
+            seen = self.observer.observe(node, compiled, specs.recipe(node.unique_id, trace))
             labels = {key: found.label for key, found in seen.inputs.items()}
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
+        variables = {*Use.VARIABLE.among(seen.used), *specs.variables_above(node.unique_id)} - PER_RUN
+        seen = amend(
+            seen,
+            variables=dict.fromkeys(variables, "") | specs.definitions_of(variables),
+            runs_otherwise=bool(trace and trace.running and trace != self._traced(trace.compiling, trace.running)),
+        )
         if node.is_test or not rule.needs_own_stamp(seen):
             return seen
         own = self.observer.own(node)
         # A view that cannot be looked into may hide any change below it from its readers.
         return amend(seen, own=own, input_columns="" if own.doubt else seen.input_columns)
 
+    def _traced(self, compiling: frozenset[str], running: frozenset[str]) -> Trace:
+        return Trace(compiling, running, digest(self.specs.definitions_of(running)))
+
+    def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
+        """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
+        state, node = rule.state, rule.state.node
+        running = state.table.built.trace.running if state.table.built and state.table.built.trace else ()
+        route = None if node.is_test else self.watch.one_off_route([*seen.used, *running], seen.inputs)
+        if route and not (self._planned[node.unique_id].is_named or state.leaves is Leaves.SAMPLE):
+            if is_expendable(node, state.table, self.observer.own(node), self.order, self.specs):
+                rule.state = amend(state, leaves=Leaves.SAMPLE)
+            elif not rule.judge(seen).reuses:
+                return Decision(Action.FAIL, Explanation(Why.ONE_OFF_VALUES, route))
+        decision = rule.decide(seen, compiled)
+        if (route or node.unique_id in self.with_one_off_vars) and decision.reason.why is not Why.CURRENT:
+            self.watch.note_shaped([node.table])
+        return decision
+
     def record(self, visit: Visit, execution: Execution) -> None:
         rule, seen, decision = visit.rule, visit.seen, visit.decision
         node, ledger, stamps = rule.state.node, self.ledger, self.observer.stamps
         executed = seen if decision and decision.executes else None
-        if seen and (executed or seen.writes):
-            own = [] if node.is_test else [node.table]
-            stamps.forget_all() if seen.writes is None else stamps.forget([*own, *seen.writes])
+        self.watch.forget_stamps(node.unique_id)
+        if executed and not node.is_test:
+            stamps.forget_all() if executed.writes is None else stamps.forget([node.table])
         self._inputs[node.unique_id] = list(seen.inputs if seen else map(key_of, node.declared))
         has_passed = execution.status in ("success", "pass", "warn")
         built = self._as_built(rule, executed, execution) if executed and has_passed else None
@@ -252,8 +352,10 @@ class Bookkeeper:
         elif node.is_test and (built or not has_passed):
             ledger.save_built(node, built)
         elif executed:
-            table = ledger.table(node.key)
-            ledger.save(node.key, rule.completed(table, built) if built else rule.failed(table, executed))
+            table = rule.completed(built) if built else rule.failed(executed)
+            # A hook may have moved a watermark that is kept in another table, so it could not be made again.
+            is_final = built and table.is_stand_in and (node.forbids_refresh or executed.writes != frozenset())
+            ledger.save(node.key, replace(table, is_sample=False, is_stand_in=False) if is_final else table)
         if is_failure({"status": execution.status}):
             self._note_failure(node)
 
@@ -263,16 +365,20 @@ class Bookkeeper:
         written = [Relation(name) for name in seen.writes or () if key_of(name) in seen.inputs]
         stamped = {each.key: observer.input(each, observer.stamps.of(each)).stamp for each in written}
         # "Then or now": rows that were in a streaming buffer leave it without a trace.
-        had_doubt = any(found.doubt for found in seen.inputs.values())
-        read_unseen = any(_is_unseen(node, seen, observer.warehouse.resolve(name)) for name in execution.referenced)
-        is_shown = (seen.input_columns or not (had_doubt or read_unseen)) and not (after and after.doubt)
+        had_doubt = any(found.doubt for found in seen.inputs.values()) and not seen.input_columns
+        sent = amend(execution, referenced=()) if seen.input_columns else execution
+        is_shown = not (had_doubt or (after and after.doubt)) and observer.has_seen_all(node, seen, sent)
         looks_the_same = after and seen.own and seen.own.kind == "table" and after.content == seen.own.content
+        trace = self._traced(seen.used, execution.used)
         return replace(
             begun,
+            trace=trace,
+            recipe=rule.state.recipe_by(trace),
             statement=seen.statement if is_shown else "",
             inputs=begun.inputs | stamped,
             stamp=after.stamp if after else "",
-            is_settled=bool(looks_the_same and (execution.rows_affected == 0 or not seen.may_churn)),
+            fittings=after.fittings() if after and node.has_fittings else frozenset(),
+            is_settled=bool(looks_the_same and (execution.rows_affected == 0 or observer.warehouse.hashes_rows)),
             seconds=round(execution.seconds, 3),
             bytes_billed=execution.bytes_billed,
             has_warned=execution.status == "warn",
@@ -289,11 +395,4 @@ class Bookkeeper:
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
         for key in self._inputs[failed.unique_id] if failed.shape == "test" else ():
             if key in self._writers and self.specs[self._writers[key]].stands_for:
-                self.ledger.save_failure(failed, key)
-
-
-def _is_unseen(node: NodeSpec, seen: Observation, name: Name) -> bool:
-    # dbt's own temporary tables, a script's, and the lookups that it makes for grants.
-    is_dbts = name[-1].startswith(f"{node.table[-1]}__dbt") or name[-2].startswith("_")
-    is_dbts |= "information_schema" in ".".join(name).lower()
-    return not is_dbts and name != node.table and key_of(name) not in seen.inputs
+                self.ledger.save_failure(key)

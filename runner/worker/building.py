@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -13,12 +14,12 @@ from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
-from runner.project.node import AFTER, BEFORE, START, label_of
-from runner.project.plan import GOOD_STATUSES, Plan
+from runner.project.node import AFTER, BEFORE, NodeSpec, label_of
+from runner.project.plan import GOOD_STATUSES, Plan, reachable
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
-from runner.sql import Name
-from runner.worker.bookkeeper import Bookkeeper, holds_a_load, lacks_real_table
+from runner.sql import Effects, Name
+from runner.worker.bookkeeper import Bookkeeper, is_expendable, lacks_real_table
 from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
@@ -29,6 +30,9 @@ from runner.worker.node import run_node
 from runner.worker.observe import Observer
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
+from runner.worker.watch import Watch
+
+_RUN_VALUE = re.compile(r"\b(invocation_id|run_started_at)\b")
 
 
 class Building:
@@ -55,15 +59,17 @@ class Building:
 
     @functools.cached_property
     def _steps(self) -> Steps:
-        return Steps(
-            self._engine, self._order, self._channel, self._turns, lambda: self._observer.stamps, self._scratch
-        )
+        return Steps(self._engine, self._order, self._channel, self._turns, lambda: self._watch, self._scratch)
 
     @functools.cached_property
     def _observer(self) -> Observer:
         engine, build = self._engine, self._build
         owned, run_values = set(engine.specs.tables.values()), [*engine.run_values, build.run_id]
-        return Observer(engine.warehouse, self._ledger, owned, build.audit_columns, run_values, self._steps.loaders)
+        return Observer(engine.warehouse, self._ledger, owned, build.audit_columns, run_values)
+
+    @functools.cached_property
+    def _watch(self) -> Watch:
+        return Watch(self._build, self._observer, self._turns, self._channel, self._engine.has_window)
 
     def run(self) -> Verdict:
         engine, steps = self._engine, self._steps
@@ -83,13 +89,13 @@ class Building:
         triggers = TriggerFlow(engine, self._build, steps.hooks)
         plan = triggers.with_readers(plan)
         self._claim(plan)
-        with_one_off_vars = self._check_one_off_vars(plan)
-        if first := triggers.to_serve_first(plan, self._ledger):
+        keeper = self._keeper(plan, triggers)
+        if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
         self._announce(plan)
         if "source_status" in methods:
             steps.warn_of_stale_sources()
-        if steps.run(BEFORE) and (not plan.nodes or self._run_nodes(plan, triggers, with_one_off_vars)):
+        if steps.run(BEFORE) and (not plan.nodes or self._run_nodes(keeper)):
             steps.run(AFTER)
         return self._finish()
 
@@ -154,30 +160,27 @@ class Building:
         raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
     def _check_one_off_vars(self, plan: Plan) -> set[str]:
-        """Give the added ancestors that they reach, which may be built with them only if there is nothing to lose."""
-        has_window = self._engine.has_window and self._build.is_override
-        if not (self._build.one_off_vars or has_window) or self._engine.project.is_sampled:
+        """Give the nodes that they reach. An added one may be built with them only if there is nothing to lose."""
+        if not self._build.one_off_vars or self._engine.project.is_sampled:
             return set()
-        specs, hooks = self._engine.specs, (*self._engine.hooks, *self._steps.hooks)
-        first = [specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE)]
-        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind, specs.tables, first, has_window)
+        specs = self._engine.specs
+        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind)
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
-        added &= reached.keys()
-        missing = (specs[node] for node in self._missing_among(added))
-        free = {
-            node.unique_id
-            for node in missing
-            if self._observer.own(node).kind == "missing"
-            or not holds_a_load(node, self._ledger.table(node.key), self._build)
-        }
-        refuse_to_rewrite({node: reached[node] for node in added - free})
-        return added
+        free = {node for node in added & reached.keys() if self._is_expendable(specs[node])}
+        refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
+        return set(reached)
+
+    def _is_expendable(self, node: NodeSpec) -> bool:
+        return is_expendable(
+            node, self._ledger.table(node.key), self._observer.own(node), self._build, self._engine.specs
+        )
 
     def _get_ready(self) -> None:
         if self._is_ready:
             return
         self._channel.ask(Ready(self._engine.invocation_id, self._engine.warehouse.jobs_target))
         self._engine.warehouse.begin(self._build.labels)
+        self._engine.trace(self._watch)
         self._is_ready = self._channel.is_building = True
         # What importing, parsing and planning made stays alive, so the collector need never visit it.
         gc.freeze()
@@ -223,8 +226,9 @@ class Building:
     def _announce(self, plan: Plan) -> None:
         self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
-    def _run_nodes(self, plan: Plan, triggers: TriggerFlow, with_one_off_vars: set[str]) -> bool:
-        keeper = Bookkeeper(
+    def _keeper(self, plan: Plan, triggers: TriggerFlow) -> Bookkeeper:
+        self._watch.sources = self._steps.sources
+        return Bookkeeper(
             order=self._build,
             plan=plan,
             project=self._engine.project,
@@ -232,13 +236,33 @@ class Building:
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,
-            suspects=self._steps.suspects,
+            watch=self._watch,
+            reads_run_value=self._reads_run_value,
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_one_off_vars=with_one_off_vars,
+            with_one_off_vars=self._check_one_off_vars(plan),
             has_window=self._engine.has_window,
         )
-        executions = self._execute(keeper)
+
+    def _reads_run_value(self, unique_id: str) -> Effects | None:
+        """What its SQL comes to, if it holds the id or the time of the run outside its audit columns."""
+        engine = self._engine
+        if not _RUN_VALUE.search(engine.specs.code_behind(unique_id)):
+            return None
+        inlined = reachable(
+            [unique_id],
+            lambda node: (n for n in engine.project.nodes[node].parents if engine.project.nodes[n].is_ephemeral),
+        )
+        rehearsals = (engine.rehearse(node, engine.templates(node).all or [""]) for node in inlined)
+        readings = (self._observer.read(sql) for rehearsal in rehearsals for sql in rehearsal.statements)
+        return min(
+            (each for each in readings if each.holds_run_value),
+            key=lambda each: len(each.audit_candidates),
+            default=None,
+        )
+
+    def _run_nodes(self, keeper: Bookkeeper) -> bool:
+        executions, plan = self._execute(keeper), keeper.plan
         # dbt gives no result for an ephemeral model that compiles.
         wanted = (node for node in plan.parents if not self._engine.project.nodes[node].is_ephemeral)
         return all(node in executions for node in wanted) and all(

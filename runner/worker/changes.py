@@ -133,11 +133,11 @@ class LedgerComparison:
         own = {node.unique_id: observer.own(node) for node in nodes if observer and not node.is_test}
         nodes = [node for node in nodes if node.unique_id not in own or own[node.unique_id].kind != "missing"]
         for node in nodes:
-            self._ledger.save_built(node, Built(recipe=node.recipe), to_store=False)
+            self._ledger.save_built(node, Built(recipe=self._specs.recipe(node.unique_id, None)), to_store=False)
         for node in nodes:
             stamp = own[node.unique_id].stamp if node.unique_id in own else ""
             revisions = self._revisions_above(node)
-            built = Built(recipe=node.recipe, stamp=stamp, parent_revisions=revisions)
+            built = Built(recipe=self._specs.recipe(node.unique_id, None), stamp=stamp, parent_revisions=revisions)
             self._ledger.save_built(node, built, to_store=bool(observer))
 
     def _new(self) -> set[str]:
@@ -145,7 +145,7 @@ class LedgerComparison:
 
     def _modified(self, part: str | None) -> set[str]:
         def differs(unique_id: str, built: Built) -> bool:
-            recipe = self._specs[unique_id].recipe
+            recipe = self._specs.recipe(unique_id, built.trace)
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
 
         return self._moved | {

@@ -72,11 +72,11 @@ class LedgerCache:
         failure, built = record.tests.get(_FAILURE), record.table.built
         return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
 
-    def save_failure(self, test: NodeSpec, key: str) -> None:
+    def save_failure(self, key: str) -> None:
         """It names the build that failed, and is kept with the passes, since any run may test a table."""
         self.fetch([key])
         if built := self.table(key).built:
-            self.line.send(SaveTest(key, _FAILURE, Built(recipe=test.recipe, run_id=built.run_id, at=built.at), True))
+            self.line.send(SaveTest(key, _FAILURE, Built(recipe=built.recipe, run_id=built.run_id, at=built.at), True))
 
     def last_build(self, node: NodeSpec) -> Built | None:
         """Even if another has begun since."""
@@ -85,14 +85,10 @@ class LedgerCache:
     def parent_revisions(self, parents: Iterable[NodeSpec]) -> str:
         return digest([built and built.revision for built in map(self.last_build, parents)])
 
-    def mark(self, key: str, table: TableRecord) -> None:
-        """Return once it is in the store."""
+    def save(self, key: str, table: TableRecord, is_awaited: bool = False) -> None:
+        """With `is_awaited`, return once it is in the store."""
         self.assume(key, table)
-        self.line.ask(MarkTable(key, table))
-
-    def save(self, key: str, table: TableRecord) -> None:
-        self.assume(key, table)
-        self.line.send(SaveTable(key, table))
+        self.line.ask(MarkTable(key, table)) if is_awaited else self.line.send(SaveTable(key, table))
 
     def assume(self, key: str, table: TableRecord) -> None:
         """For this run alone."""

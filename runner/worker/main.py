@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from runner.outcome import Refused
 from runner.planning.planner import make_plan
+from runner.project.node import Repeat
 from runner.protocol import LogLine, Order, Verdict
 from runner.worker.building import Building
 from runner.worker.changes import StateComparison
@@ -78,7 +79,7 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project, comparison = engine.project, StateComparison(engine, None)
     project.answer_states_with(comparison)
     engine.write_artifacts()
-    channel.send(Verdict(blind_appends=list(filter(project.is_blind_append, project.nodes))))
+    channel.send(Verdict(blind_appends=[node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]))
     while True:
         try:
             channel.send(Verdict(plan=make_plan(project, channel.await_order().selection, comparison, is_outline=True)))

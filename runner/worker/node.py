@@ -18,20 +18,20 @@ def run_node(keeper: Bookkeeper, task: Task) -> NodeResult:
         return {"status": "error"}
     if keeper.must_start_afresh(node):
         task.start_afresh()
-    rule = keeper.rule_for(node, task.is_batched, task.is_refresh)
+    rule = keeper.rule_for(node, task)
     visit = Visit(rule)
 
     # dbt compiles and executes a node in one call. This comes between the two.
     def choose(compiled: Compiled) -> Decision:
         visit.seen = keeper.observe(rule, compiled)
-        decision = rule.decide(visit.seen, compiled)
+        decision = keeper.decide(rule, visit.seen, compiled)
         if decision.executes:
             keeper.turns.await_readers(node.unique_id)
         if decision.mark:
-            ledger.mark(node.key, decision.mark)
+            ledger.save(node.key, decision.mark, is_awaited=True)
         visit.decision = decision
         return decision
 
-    execution = task.run(choose, rule.unserved_triggers(), lambda batch: ledger.save(node.key, rule.paid(batch)))
+    execution = task.run(choose, rule.unserved_triggers(), rule)
     keeper.record(visit, execution)
     return visit.explain(execution)

@@ -5,14 +5,15 @@ import re
 from collections.abc import Collection
 from datetime import UTC, date, datetime
 
-from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
+from runner.project.node import Compiled, NodeSpec, Relation, covers, key_of, label_of
 from runner.project.reasons import Explanation, Why
-from runner.records import digest
-from runner.reuse.blind_appends import reads_only_watermark
+from runner.project.trace import CLOCKS, PER_RUN
+from runner.records import Recipe, digest
 from runner.reuse.currency import Input, Observation
 from runner.sql import Effects, Name, effects
 from runner.warehouse.base import Description, Warehouse
 from runner.warehouse.stamps import Reach, StampCache
+from runner.worker.engine.base import Execution
 from runner.worker.ledger import LedgerCache
 
 
@@ -24,57 +25,57 @@ class Observer:
         owners: Collection[Name],
         audit: Collection[str],
         run_values: list[str],
-        loaders: str = "",
     ) -> None:
-        """`loaders` is a digest of the steps that may load sources, if the run has any."""
-        self._loaders = loaders
         self.warehouse = warehouse
         self._ledger = ledger
         self._owners = owners
         self._options = tuple(audit), tuple(run_values)
         self._hidden_functions = functools.cache(warehouse.hidden_functions)
-        self.stamps = StampCache(warehouse, owners, self._read)
+        self.stamps = StampCache(warehouse, owners, self.read)
 
-    def _read(self, sql: str) -> Effects:
+    def read(self, sql: str) -> Effects:
         return effects(sql, self.warehouse.dialect, *self._options)
 
-    def observe(self, node: NodeSpec, compiled: Compiled) -> Observation:
+    def observe(self, node: NodeSpec, compiled: Compiled, recipe: Recipe) -> Observation:
         """It leaves out the node's own stamp, which most builds have no need of."""
-        body = self._read(compiled.sql) if compiled.sql else Effects("")
-        around = [self._read(sql) for sql in (*compiled.hooks, *compiled.expressions)]
+        body = self.read(compiled.sql) if compiled.sql else Effects("")
+        hooks, expressions = {sql: self.read(sql) for sql in compiled.hooks}, list(map(self.read, compiled.expressions))
+        around = [*hooks.values(), *expressions]
         # Their answers are in the compiled SQL, so only what they read and write counts.
-        queries = [self._read(sql) for sql in compiled.queries]
+        queries = [self.read(sql) for sql in compiled.queries]
         own = None if node.is_test else node.relation
-        named = [relation for reading in (body, *around) for relation in self.stamps.relations_in(reading)]
-        named += [
-            relation for query in queries for relation in self.stamps.relations_in(query) if _holds_data(relation)
-        ]
-        named += map(Relation, node.declared)
+        for_rows = [relation for reading in (body, *expressions) for relation in self.stamps.relations_in(reading)]
+        is_made_from_itself = node.shape == "table" and own in self.stamps.reach(for_rows).relations
+        for_rows += filter(_holds_data, (relation for query in queries for relation in self.stamps.relations_in(query)))
+        for_rows += map(Relation, node.declared)
+        named = [*for_rows, *(relation for hook in hooks.values() for relation in self.stamps.relations_in(hook))]
         writes = {self.warehouse.resolve(name) for reading in (body, *around, *queries) for name in reading.writes}
         others = writes - {node.table}
         direct = [relation for relation in named if relation != own]
         # A table of the project that a hook writes is an input too: if it is built again, the hook must run again.
         reach = self.stamps.reach([*direct, *(Relation(name) for name in sorted(others) if name in self._owners)])
         is_read = own in named or own in reach.relations
+        is_read |= bool(own) and any(covers(relation.name, node.table) for relation in reach.relations)
+        row_keys = {relation.key for relation in self.stamps.reach(each for each in for_rows if each != own).relations}
         inputs = {
             relation.key: self.input(relation, found) for relation, found in reach.relations.items() if relation != own
         }
 
-        columns = [
-            reach.relations[relation].columns or reach.relations[relation].sql for relation in sorted(set(direct))
-        ]
+        # A view's own list of columns stays as it was when the view was made.
+        columns = [found.columns or found.sql for _, found in sorted(reach.relations.items())]
         needs_only_columns = node.shape in ("view", "unit_test") and all(columns) and not (body.is_opaque or around)
         if needs_only_columns and node.shape == "view":
             # Its clock and its randomness are its readers'.
             body, reach = Effects(body.text), Reach()
         readings = [body, *around]
         hooks_are_opaque = not compiled.are_hooks_known or any(reading.is_opaque for reading in around)
+        hooks_are_opaque |= any(query.may_write_any for query in queries)
         if node.is_opaque or body.is_opaque or reach.is_opaque:
-            inputs[key_of((node.unique_id,))] = Input(
-                "it", "", "reads what cannot be checked", is_source=True, load=self._loaders
-            )
+            inputs[key_of((node.unique_id,))] = Input("it", "", "reads what cannot be checked", True, is_vague=True)
+            row_keys.add(key_of((node.unique_id,)))
         dates = {zone: self.stamps.today(zone) for zone in sorted(reach.zones.union(*(r.zones for r in readings)))}
-        reads_clock = node.reads_clock or reach.reads_clock or any(reading.reads_clock for reading in readings)
+        reads_clock = node.never is Why.PYTHON or reach.reads_clock or any(each.reads_clock for each in readings)
+        reads_clock |= not CLOCKS.isdisjoint(compiled.used)
         impurities = [Explanation(Why.IMPURE, detail=each.impurity) for each in readings if each.impurity]
         if reach.impurity:
             impurities.append(Explanation(Why.IN_DOUBT, label_of(reach.impurity[0]), reach.impurity[1]))
@@ -82,20 +83,26 @@ class Observer:
             texts = [*(each.text for each in readings), *(each.sql or "" for each in reach.relations.values())]
             called = sorted(hidden.intersection(re.findall(r"\w+", " ".join(texts).lower())))
             impurities += [Explanation(Why.IMPURE, detail=f"may call a macro that hides {name}") for name in called]
-        is_made_from_itself = is_read and node.shape == "table" and own in self.stamps.relations_in(body)
         reasons_for_never = [
             node.never and Explanation(node.never),
             compiled.is_refresh and Explanation(Why.REFRESH),
             hooks_are_opaque and Explanation(Why.UNKNOWN_HOOKS),
             others and Explanation(Why.WRITES_ELSEWHERE, label_of(min(others))),
             is_made_from_itself and Explanation(Why.MADE_FROM_ITSELF),
+            not compiled.is_whole and Explanation(Why.NOTHING_TO_COMPARE),
             None in dates.values() and Explanation(Why.NO_DATE),
             body.is_opaque and impurities[0],
         ]
         is_incremental = node.shape == "incremental" and not node.starts_afresh
         reads_itself = is_incremental and (is_read or node.table in writes or compiled.reads_itself)
         return Observation(
-            recipe=node.recipe,
+            recipe=recipe,
+            sql=digest([compiled.config, [reading.text for reading in (body, *expressions)]]),
+            row_inputs={key: found for key, found in inputs.items() if key in row_keys},
+            used=compiled.used,
+            may_vary=bool(queries or compiled.window) or not PER_RUN.isdisjoint(compiled.used),
+            holds_run_value=not node.is_test and any(reading.holds_run_value for reading in readings),
+            is_anew=compiled.replaces,
             statement=digest([node.setting, [reading.text for reading in readings], dates, compiled.window]),
             inputs=inputs,
             input_columns=digest(columns) if needs_only_columns else "",
@@ -107,16 +114,31 @@ class Observer:
             stands_for=0 if node.stands_for and self._ledger.has_failed_a_test(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             audit_candidates=sorted(body.audit_candidates) if len(impurities) == 1 else [],
-            may_churn=reads_itself and not self.warehouse.hashes_rows and not self._has_watermark(node, compiled),
+            hook_writes={
+                hook: {key_of(self.warehouse.resolve(name)) for sql in sent for name in hooks[sql].writes}
+                for hook, sent in compiled.post_hooks.items()
+            },
         )
 
-    def read_by(self, query: str) -> list[Relation]:
+    def read_by(self, query: Effects) -> list[Relation]:
         """Through views too."""
-        return list(self.stamps.reach(filter(_holds_data, self.stamps.relations_in(self._read(query)))).relations)
+        return list(self.stamps.reach(filter(_holds_data, self.stamps.relations_in(query))).relations)
 
-    def _has_watermark(self, node: NodeSpec, compiled: Compiled) -> bool:
-        statements = [compiled.sql, *compiled.queries, *(hook for hook in compiled.hooks if self._read(hook).writes)]
-        return reads_only_watermark(node.table, node.table[:-1], statements, self.warehouse.dialect)
+    def has_seen_all(self, node: NodeSpec, seen: Observation, execution: Execution) -> bool:
+        """By what the warehouse says that it read, and by what the project's macros made its materialization send."""
+        sent = [self.read(sql) for sql in execution.sent]
+        if sent and (not PER_RUN.isdisjoint(execution.used) or any(each.is_opaque or each.zones for each in sent)):
+            return False
+        if any(each.impurity or each.routines for each in sent if each.writes or node.is_test):
+            return False
+        names = {*execution.referenced, *(name for each in sent for name in each.tables | each.writes)}
+        wildcards = [name for name in self.stamps.wildcards if key_of(name) in seen.inputs]
+        return all(
+            _is_dbts(node, name)
+            or key_of(name) in seen.inputs
+            or any(covers(each, name) for each in (node.table, *wildcards))
+            for name in map(self.warehouse.resolve, names)
+        )
 
     def input(self, relation: Relation, found: Description) -> Input:
         name, stamp = relation.name, found.stamp
@@ -126,14 +148,23 @@ class Observer:
             stamp = digest([stamp, built and (built.run_id, built.at)])
         # If the SQL runs all the same, it has read something else by that name.
         doubt = "was not found" if found.kind == "missing" else found.doubt
-        is_source = name not in self._owners
-        load = (
-            digest([self._loaders, found.content or found.stamp, found.columns]) if is_source and self._loaders else ""
-        )
-        return Input(label_of(name), stamp, doubt, is_source, load)
+        return Input(label_of(name), stamp, doubt, name not in self._owners, not stamp or name[-1].endswith("*"))
 
     def own(self, node: NodeSpec) -> Description:
         return self.stamps.of(node.relation)
+
+    def look_at(self, node: NodeSpec) -> Description:
+        """As it is at this moment, with its rows counted if that takes a query."""
+        self.stamps.forget([node.table])
+        found = self.own(node)
+        return (
+            self.warehouse.table(node.table, count_rows=True) if found.kind == "table" and found.rows is None else found
+        )
+
+
+def _is_dbts(node: NodeSpec, name: Name) -> bool:
+    """dbt's own temporary tables, a script's, and the lookups that it makes."""
+    return "__dbt_" in name[-1] or "".join(name[-2:-1]).startswith("_") or not _holds_data(Relation(name))
 
 
 def _holds_data(relation: Relation) -> bool:

@@ -1,18 +1,16 @@
 """The steps before and after the nodes. They take turns with other runs as project hooks do."""
 
-import contextlib
-import functools
 import json
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from runner.outcome import Refused
 from runner.phrases import some, suggest
 from runner.planning.selection import sources_named
 from runner.project.names import DOCS_FILES, SOURCES_FILE
-from runner.project.node import AFTER, BEFORE, Hook, Relation, key_of
+from runner.project.node import AFTER, BEFORE, Hook, key_of
 from runner.project.plan import (
     FRESHNESS,
     OPERATION,
@@ -25,14 +23,12 @@ from runner.project.plan import (
     kind_of,
     reachable,
 )
-from runner.protocol import KeepDocs, Order, Suspects
-from runner.records import digest
-from runner.reuse.currency import loaded
-from runner.sql.templates import may_write
-from runner.warehouse.stamps import StampCache
+from runner.protocol import KeepDocs, Order
+from runner.sql import Name
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Engine, Failure, Freshness
+from runner.worker.watch import Watch
 
 
 class Steps:
@@ -42,7 +38,7 @@ class Steps:
         order: Order,
         channel: Channel,
         turns: Turns,
-        stamps: Callable[[], StampCache],
+        watch: Callable[[], Watch],
         scratch: Path,
     ) -> None:
         self._engine = engine
@@ -50,9 +46,8 @@ class Steps:
         self._commands = engine.commands
         self._channel = channel
         self._turns = turns
-        self._stamps = stamps
+        self._watch = watch
         self._scratch = scratch
-        self._attempt = order.build.attempt if order.build else 0
         self._phases = {
             phase: {f"step.{phase}_{number}.{step.name}": step for number, step in enumerate(steps, 1)}
             for phase, steps in ((BEFORE, order.before), (AFTER, order.after))
@@ -65,15 +60,6 @@ class Steps:
         self._freshness: dict[str, Freshness] = {}
         self._reported: dict[str, Freshness] = {}
         self.ids = list(self._steps)
-        # For each source whose readers a retry builds again if it has moved: the attempt that put it in doubt.
-        self.suspects = dict(order.build.suspects if order.build else {})
-        self._first = [hook.code for hook in self.hooks if hook.phase == BEFORE]
-
-    @functools.cached_property
-    def loaders(self) -> str:
-        """A digest of the steps before the build that may write, and so could be what loads any source."""
-        writers = [code for code in self._first if may_write(self._engine.specs.mentions.code_reached_by(code))]
-        return digest([(code, self._engine.specs.mentions.of(code).macros) for code in writers]) if writers else ""
 
     def _check(self, step: Step) -> set[str] | None:
         """Refuse a step that names nothing. Give the sources that it names, if it has a selection."""
@@ -92,6 +78,11 @@ class Steps:
     def note_plan(self, plan: Plan) -> None:
         above = reachable(plan.parents, lambda node: set(self._project.nodes[node].parents).difference(plan.stops))
         self._read_by_plan |= {node for node in above if kind_of(node) == "source"}
+
+    @property
+    def sources(self) -> list[Name]:
+        """Those above the plan."""
+        return [self._engine.specs.sources[source] for source in self._read_by_plan]
 
     def _sources_of(self, step_id: str) -> set[str]:
         named, step = self._named[step_id], self._steps[step_id]
@@ -126,30 +117,12 @@ class Steps:
         have_succeeded = False
         self._turns.enter_hooks(phase)
         try:
-            with self._noting_loads(self._read_by_plan if phase == BEFORE else ()):
-                have_succeeded = all(self._run(key, step) for key, step in steps.items())
+            self._watch().sources = self.sources
+            have_succeeded = all(self._run(key, step) for key, step in steps.items())
+            self._watch().after_loading()
         finally:
             self._turns.leave_hooks(phase, have_succeeded)
         return have_succeeded
-
-    @contextlib.contextmanager
-    def _noting_loads(self, sources: Collection[str]) -> Iterator[None]:
-        """A blind append cannot simply be built again, so it must know of rows that a retry's own step has loaded."""
-        stamps, is_wanted = self._stamps(), self.loaders and self._attempt > 1
-        tables = [Relation(self._engine.specs.sources[source]) for source in sources if is_wanted]
-
-        def look() -> list[str]:
-            stamps.forget_all()
-            return [future.result().content for future in stamps.ask_for(tables)]
-
-        before = look()
-        yield
-        self._suspect([loaded(table.key) for table, old, new in zip(tables, before, look(), strict=True) if old != new])
-
-    def _suspect(self, keys: list[str]) -> None:
-        if keys:
-            self.suspects |= dict.fromkeys(keys, self._attempt)
-            self._channel.send(Suspects(keys))
 
     def _run(self, step_id: str, step: Step) -> bool:
         began, result = time.time(), NodeResult(status="success", file=step.name)
@@ -182,7 +155,7 @@ class Steps:
             self._commands.write_freshness(checked, Path(step.output))
         if bad := [node for node, found in results.items() if not is_good(found.result)]:
             # The retry must build on the rows that have come by then.
-            self._suspect([key_of(self._engine.specs.sources[source]) for source in sources.intersection(bad)])
+            self._watch().suspect([key_of(self._engine.specs.sources[source]) for source in sources.intersection(bad)])
             raise Failure(f"The check did not pass for {some(list(map(display_name, bad)))}.")
         due = {source for source in sources if self._project.nodes[source].has_freshness}
         if unchecked := due - self._freshness.keys():

@@ -7,10 +7,9 @@ from runner.project.mentions import may_read_triggers
 from runner.project.node import BEFORE, START, Hook
 from runner.project.plan import Plan, children_of, reachable
 from runner.protocol import BuildOrder
-from runner.records import Appends
 from runner.reuse.appends import unserved
+from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.engine.base import Engine
-from runner.worker.ledger import LedgerCache
 
 
 class TriggerFlow:
@@ -20,7 +19,7 @@ class TriggerFlow:
         self._steps = steps
 
     def _readers_among(self, hooks: list[Hook]) -> list[Hook]:
-        return [hook for hook in hooks if may_read_triggers(self._engine.specs.mentions.of(hook.code))]
+        return [hook for hook in hooks if may_read_triggers(self._engine.specs.mentions.code_reached_by(hook.code))]
 
     @cached_property
     def _may_reach_any_table(self) -> bool:
@@ -54,16 +53,21 @@ class TriggerFlow:
         is_read = bool(readers or self._readers_among([*self._engine.hooks, *self._steps]))
         return replace(plan, nodes=nodes, reads_triggers=is_read)
 
-    def to_serve_first(self, plan: Plan, ledger: LedgerCache) -> list[str]:
-        """A blind append that has served some of the triggers must see only the others. Its own SQL can be shown a
-        shorter list. If the list reaches it in any other way, those that it has served need a build of their own.
+    def to_serve_first(self, plan: Plan, keeper: Bookkeeper) -> list[str]:
+        """A model that is not safe to repeat, and has served some of the triggers, must see only the others. Its own
+        SQL can be shown a shorter list. If the list reaches it in any other way, or it still owes those that it has
+        served some hooks, they need a build of their own.
         """
         triggers = {uri: tokens for uri, tokens in self._order.triggers.items() if tokens}
         readers = {node.unique_id for node in plan.nodes if node.reads_triggers}
-        for node in (node for node in plan.nodes if node.appends and node.reads_triggers):
-            served = (ledger.table(self._engine.specs[node.unique_id].key).appends or Appends()).served
-            left = set(unserved(triggers, served.get(next(iter(self._order.pending)), ())))
+        specs = self._engine.specs
+        for node in (node for node in plan.nodes if node.reads_triggers and node.unique_id in specs.tables):
+            spec = specs[node.unique_id]
+            if node.full_refresh or not (table := keeper.ledger.table(spec.key)).appends:
+                continue
+            served = keeper.receipts_of(spec).served.get(next(iter(self._order.pending)), ())
+            left = set(unserved(triggers, served))
             is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
-            if is_fed and 0 < len(left) < len(triggers) and self._engine.project.is_blind_append(node.unique_id):
+            if (is_fed or table.is_dirty) and 0 < len(left) < len(triggers):
                 return [uri for uri in triggers if uri not in left]
         return []

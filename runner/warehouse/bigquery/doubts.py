@@ -6,6 +6,7 @@ from typing import Any
 from runner.sql import Name
 
 _KNOWN_TYPES = ("TABLE", "SNAPSHOT", "VIEW", "MATERIALIZED_VIEW", "EXTERNAL")
+_MASKS = ("dataPolicies", "dataPolicyList", "dataGovernanceTagsInfo")
 _FUNCTIONS = ("SCALAR_FUNCTION", "AGGREGATE_FUNCTION", "TABLE_VALUED_FUNCTION")
 
 
@@ -14,8 +15,8 @@ def doubt_of_name(name: Name) -> str | None:
         return "is BigQuery's own metadata"
     if len(name) != 3 or not all(name) or name[1].upper() == "_SESSION":
         return "is not in a dataset"
-    if "*" in name[2]:
-        return "is a wildcard table"
+    if "*" in name[2].removesuffix("*"):
+        return "has a wildcard before the end of its name"
     if "$" in name[2] or "@" in name[2]:
         return "is named with a decorator"
     return None
@@ -82,6 +83,8 @@ def may_take_cdc(table: dict[str, Any]) -> bool:
 
 def _may_be_masked(fields: list[dict[str, Any]]) -> bool:
     return any(
-        field.get("policyTags", {}).get("names") or field.get("dataPolicies") or _may_be_masked(field.get("fields", []))
+        field.get("policyTags", {}).get("names")
+        or any(map(field.get, _MASKS))
+        or _may_be_masked(field.get("fields", []))
         for field in fields
     )

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -66,6 +66,18 @@ class GoogleMetadata:
     def in_dataset(self, permission: str, project: str, dataset: str, *path: str) -> dict[str, Any] | None:
         parts = "projects", project, "datasets", dataset, *path
         return self._get(permission, "/".join(quote(part, safe="") for part in parts))
+
+    def tables(self, project: str, dataset: str) -> Iterator[dict[str, Any]]:
+        query, path = {"maxResults": "1000"}, f"projects/{quote(project, safe='')}/datasets/{quote(dataset, safe='')}"
+        while page := self._get("bigquery.tables.list", f"{path}/tables?{urlencode(query)}"):
+            yield from page.get("tables", ())
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+
+    def job(self, project: str, job: str, location: str | None) -> dict[str, Any] | None:
+        query = urlencode({"location": location} if location else {})
+        return self._get("bigquery.jobs.get", f"projects/{quote(project, safe='')}/jobs/{job}?{query}")
 
     def objects(self, bucket: str, prefix: str, page: str | None) -> dict[str, Any] | None:
         query = {"prefix": prefix, "fields": "items(name,generation),nextPageToken"}

@@ -2,10 +2,13 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
@@ -13,10 +16,11 @@ from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
 from runner.clock import Clock
+from runner.google.errors import PASSING_REASONS
 from runner.project.pull_request import DATASET_PREFIX
 from runner.protocol import BigQueryTarget
 from runner.sql import Name
-from runner.warehouse.base import MISSING, Connection, Description, Warehouse, digest, unchecked, unknown
+from runner.warehouse.base import MISSING, Connection, Description, Warehouse, digest, fittings_of, unchecked, unknown
 from runner.warehouse.bigquery import doubts
 from runner.warehouse.bigquery.client import BigQuery, quoted
 from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, files_of
@@ -29,6 +33,9 @@ Query = Callable[[str], tuple[Any, dict[str, Any]]]
 _DIVIDING_DOT = re.compile(r"\.(?!.*:)")
 _COLUMN_PARTS = ("name", "type", "maxLength", "precision", "scale", "collation", "rangeElementType")
 _ROUTINE_PARTS = ("routineType", "language", "arguments", "returnType", "returnTableType", "definitionBody")
+# Each costs a call, and BigQuery allows 100 a second.
+MOST_SHARDS = 4000
+_AT_ONCE = 16
 _ROW_POLICIES = "has row access policies"
 
 
@@ -79,6 +86,8 @@ class BigQueryWarehouse(Warehouse):
         if doubt := doubts.doubt_of_name(name):
             return unknown("table", doubt)
         try:
+            if name[2].endswith("*"):
+                return self._shards(name)
             table = self._api.in_dataset("bigquery.tables.get", *name[:2], "tables", name[2])
         except Doubt as error:
             return unknown("table", str(error))
@@ -87,13 +96,64 @@ class BigQueryWarehouse(Warehouse):
         if name[1].startswith(DATASET_PREFIX) and int(table.get("expirationTime", 0)) / 1000 > time.time() + 86400:
             # Every table of a pull request expires, but this one will outlast the run.
             del table["expirationTime"]
-        found = _from_metadata(table)
+        found = dataclasses.replace(_from_metadata(table), fittings=lambda: fittings_of(_fittings(table)))
         try:
             if table.get("type") == "EXTERNAL" and not found.doubt:
                 found = self._with_files(table, found)
             return self._as_source(name, table, found) if count_rows else found
         except Doubt as error:
             return dataclasses.replace(found, doubt=found.doubt or str(error))
+
+    def _shards(self, name: Name) -> Description:
+        def describe(shard: str) -> Description:
+            table = self._api.in_dataset("bigquery.tables.get", *name[:2], "tables", shard)
+            if table is None or table.get("type") not in ("TABLE", "SNAPSHOT"):
+                return unknown("table", "is not a plain table")
+            # One that has expired is missing from the list.
+            table.pop("expirationTime", None)
+            return dataclasses.replace(
+                found := _from_metadata(table), doubt=found.doubt or doubts.doubt_of_source(table)
+            )
+
+        listed = (each["tableReference"]["tableId"] for each in self._api.tables(*name[:2]))
+        shards = sorted(itertools.islice((each for each in listed if each.startswith(name[2][:-1])), MOST_SHARDS + 1))
+        if not 0 < len(shards) <= MOST_SHARDS:
+            raise Doubt(f"has more than {MOST_SHARDS:,} shards" if shards else "matches no table")
+        # The newest comes first, since it may be streaming and so spare the other calls.
+        found = {shards[-1]: describe(shards[-1])}
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            found |= zip(shards[:-1], pool.map(describe, () if found[shards[-1]].doubt else shards[:-1]), strict=False)
+        doubt = next(
+            (f"has the shard {shard}, which {each.doubt}" for shard, each in found.items() if each.doubt), None
+        )
+        stamp, content = (
+            digest(shards, [getattr(each, part) for each in found.values()]) for part in ("stamp", "content")
+        )
+        columns = digest(sorted({each.columns for each in found.values()}))
+        return Description("table", stamp, columns, content, doubt=doubt or self._doubt_of_dataset(*name[:2]))
+
+    def new_job(self) -> str:
+        # A run whose jobs go to another project would not find it, and must not take it for never sent.
+        return f"dbt_runner_{digest(self._project)[:8]}_{uuid.uuid4().hex}"
+
+    def has_landed(self, job: str, table: Name) -> bool | None:
+        if job.rpartition("_")[0] != self.new_job().rpartition("_")[0]:
+            return None
+        try:
+            location = (self._api.in_dataset("bigquery.datasets.get", *table[:2]) or {}).get("location")
+            # A job that failed for a passing reason was run again under the next number.
+            tries = (self._api.job(self._project, f"{job}_{number}", location) for number in itertools.count())
+            *_, last = None, *itertools.takewhile(bool, tries)
+        except Doubt:
+            return None
+        if last is None:
+            return False
+        status, statistics = last.get("status", {}), last.get("statistics", {})
+        if status.get("state") != "DONE":
+            return None
+        if status.get("errorResult"):
+            return None if int(statistics.get("numChildJobs", 0)) and _may_have_run(status) else False
+        return str(statistics.get("query", {}).get("numDmlAffectedRows")) != "0"
 
     def routine(self, name: Name) -> Description:
         if doubts.doubt_of_name(name):
@@ -127,7 +187,7 @@ class BigQueryWarehouse(Warehouse):
         doubt = found.doubt or doubts.doubt_of_source(table)
         if is_countable(table):
             rows, statistics = self._query(f"select count(*) from {quoted(name)}")
-            found = _stored(table, int(rows))
+            found = dataclasses.replace(_stored(table, int(rows)), fittings=found.fittings)
             if statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied"):
                 doubt = doubt or _ROW_POLICIES
         elif not doubt and hides_row_policies(table):
@@ -141,6 +201,18 @@ class BigQueryWarehouse(Warehouse):
         if (found := self._api.in_dataset("bigquery.datasets.get", project, dataset)) is None:
             raise Doubt("was dropped while it was checked")
         return doubts.doubt_of_dataset(found)
+
+
+def _may_have_run(status: dict[str, Any]) -> bool:
+    """A script keeps what it did before it ended. The rows go in last, so only a stop can have come after them."""
+    return status["errorResult"].get("reason") in ("stopped", "timeout", *PASSING_REASONS)
+
+
+def _fittings(holder: dict[str, Any], place: str = "") -> Iterator[tuple[object, object]]:
+    yield from (((place, part), holder.get(part)) for part in ("description", "friendlyName", "policyTags"))
+    yield from holder.get("labels", {}).items()
+    for field in holder.get("schema", holder).get("fields", []):
+        yield from _fittings(field, f"{place}.{field['name']}")
 
 
 def is_countable(table: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """DuckDB. It keeps no modification times, so a table's stamp hashes its rows."""
 
 import contextlib
+import dataclasses
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import duckdb
 
 from runner.project.plan import reachable
 from runner.project.pull_request import DATASET_PREFIX
-from runner.sql import Name
+from runner.sql import FILE, Name
 from runner.warehouse.base import (
     MISSING,
     Connection,
@@ -22,19 +23,33 @@ from runner.warehouse.base import (
     Sieve,
     Warehouse,
     digest,
+    fittings_of,
     unchecked,
     unknown,
 )
 from runner.warehouse.duckdb.names import completed, folded, literal, quoted
 
 _VIEW_HEAD = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
-_FILE = re.compile(r"/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
 _COMPUTED_DEFAULT = re.compile(r":= (?!(?:'(?:[^']|'')*'|-?[\d.]+|NULL|CAST\('[tf]' AS BOOLEAN\))[,)])")
 _TABLE_HEAD = re.compile(r'^(?:"[^"]*"|[^"(])*')
 # Some versions of dbt-duckdb stage a snapshot in the default schema, which is production's.
 _UNPLACED_STAGING = re.compile(r'create\s+table\s+(?="\w+__dbt_tmp\w*"\s)')
 _CALLED = re.compile(r'\b(\w++)"?\s*+\(')
 _LABEL = "_dbt_runner"
+_FITTINGS = """
+    select '', comment from system.main.duckdb_tables() where {is_named}
+    union all select '', comment from (select *, view_name table_name from system.main.duckdb_views()) where {is_named}
+    union all select column_name, comment from system.main.duckdb_columns() where {is_named}
+    union all select expressions::varchar, is_unique::varchar from system.main.duckdb_indexes() where {is_named}
+"""
+# A view spells its types as they were typed until the file is opened again, and from then on as on the right.
+_TYPES = (
+    (r'"([A-Z][A-Z_ ]*)"', r"\1"),
+    (r"VARCHAR\(\d+\)", "VARCHAR"),
+    (r"DECIMAL\((\d+)\)", r"DECIMAL(\1,0)"),
+    (r"DECIMAL\((\d+), ", r"DECIMAL(\1,"),
+    (r"DECIMAL\b(?!\()", "DECIMAL(18,3)"),
+)
 
 
 class DuckDbWarehouse(Warehouse):
@@ -66,7 +81,12 @@ class DuckDbWarehouse(Warehouse):
             return name
 
     def table(self, name: Name, count_rows: bool) -> Description:
-        return self._describe("table", name, _relation)
+        return dataclasses.replace(self._describe("table", name, _relation), fittings=lambda: self._fittings(name))
+
+    def _fittings(self, name: Name) -> frozenset[str]:
+        with contextlib.suppress(*self._faults), self._cursor() as cursor:
+            return fittings_of(cursor.execute(_FITTINGS.format(is_named=_is_named(name))).fetchall())
+        return frozenset()
 
     def routine(self, name: Name) -> Description:
         return self._describe("routine", name, _macro)
@@ -136,9 +156,7 @@ class DuckDbSandbox:
         return tuple(part.lower() for part in name)
 
     def copying(self, source: Name, quoted_source: str, quoted_copy: str, is_native: bool) -> str:
-        name = ", ".join(literal(part.lower()) for part in source)
-        where = f"(lower(database_name), lower(schema_name), lower(table_name)) = ({name})"
-        [(definition,)] = self._execute(f"select sql from duckdb_tables() where {where}")
+        [(definition,)] = self._execute(f"select sql from duckdb_tables() where {_is_named(source)}")
         # With its constraints, unless they tie it to something of production's.
         if re.search(r"REFERENCES|nextval|GENERATED", definition):
             return f"create table {quoted_copy} as select * from {quoted_source}"
@@ -171,7 +189,7 @@ def _relation(cursor: Any, name: Name) -> Description:
     try:
         columns = cursor.execute(f"select name, type from pragma_table_info({literal(quoted(*name))})").fetchall()
     except duckdb.CatalogException:
-        return _view(cursor, name) or (unknown("table", "may be a file") if _FILE.search(".".join(name)) else MISSING)
+        return _view(cursor, name) or (unknown("table", "may be a file") if FILE.search(".".join(name)) else MISSING)
     try:
         cursor.execute(f"select 1 from pragma_storage_info({literal(quoted(*name))}) limit 0").fetchall()
     except duckdb.CatalogException:
@@ -188,8 +206,23 @@ def _table(cursor: Any, name: Name, columns: list[tuple[str, str]]) -> Descripti
         "select count(*), sum(('0x' || h[1:16])::ubigint), sum(('0x' || h[17:32])::ubigint) "
         f"from (select md5(to_json([{', '.join(values)}])::varchar) as h from {quoted(*name)})"
     ).fetchall()
-    shape, content = digest(columns), digest(rows, sums)
+    # Only its definition shows a column's collation, which decides what its readers take for equal.
+    has_text = any("VARCHAR" in kind for _, kind in columns)
+    query = f"select sql from system.main.duckdb_tables() where {_is_named(name)} and sql like '% COLLATE %'"
+    shape, content = digest(columns, *(cursor.execute(query).fetchall() if has_text else ())), digest(rows, sums)
     return Description("table", digest(shape, content), shape, content, rows)
+
+
+def _is_named(name: Name) -> str:
+    parts = zip(("database_name", "schema_name", "table_name"), name, strict=False)
+    return " and ".join(f"lower({column}) = lower({literal(part)})" for column, part in parts)
+
+
+def _respelled(definition: str) -> str:
+    pieces = re.split(r"('[^']*')", definition)
+    for typed, stored in _TYPES:
+        pieces[::2] = (re.sub(typed, stored, piece) for piece in pieces[::2])
+    return "".join(pieces)
 
 
 def _is_nested(kind: str) -> bool:
@@ -206,7 +239,7 @@ def _view(cursor: Any, name: Name) -> Description | None:
         return None
     if internal or not (head := _VIEW_HEAD.match(definition)):
         return unknown("table", "is one of DuckDB's own tables")
-    stamp, query = digest(definition), definition[head.end() :].rstrip("; \n")
+    stamp, query = digest(_respelled(definition)), definition[head.end() :].rstrip("; \n")
     try:
         # The catalog keeps the columns that the view had when it was made.
         columns = cursor.execute(f"describe select * from {quoted(*name)}").fetchall()

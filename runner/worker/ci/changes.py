@@ -42,7 +42,7 @@ def find_changes(
         if (built := production_build(node, records)) is None:
             return NEW
         # What a job's own vars and variables were is no change of the pull request's.
-        return None if node.recipe.has_code_of(built.recipe) else CHANGED
+        return None if specs.recipe(node.unique_id, built.trace).has_code_of(built.recipe) else CHANGED
 
     differing = {node: why for node in scope if node in specs and (why := difference(specs[node]))}
     children = children_of({unique_id: node.parents for unique_id, node in nodes.items()})

@@ -17,6 +17,7 @@ from runner.project.plan import GOOD_STATUSES, NodeResult, Plan, Reason, display
 from runner.project.pull_request import Findings, PullRequest
 from runner.protocol import Checked, LogLine, Verdict, WantProduction
 from runner.records import Record, TableRecord
+from runner.reuse.rules import Rule
 from runner.warehouse.base import Sandbox
 from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.building import Building
@@ -151,7 +152,7 @@ class Check(Building):
         """A table that builds on itself starts from production's, and never from an earlier push's."""
         node, move = keeper.recall(task.unique_id), self._moves.get(task.unique_id)
         if move and node.starts_afresh and not self._is_current(keeper, task):
-            keeper.ledger.mark(node.key, TableRecord(is_dirty=True))
+            keeper.ledger.save(node.key, TableRecord(is_dirty=True), is_awaited=True)
             self._observer.stamps.forget([node.table])
             source = self._starts_from[node.unique_id]
             try:
@@ -169,7 +170,7 @@ class Check(Building):
         self._guard.end_session()
         if not compiled:
             return False
-        rule = keeper.rule_for(node, is_batched=False, is_refresh=compiled.is_refresh)
+        rule = Rule(keeper.state_of(node))
         return rule.judge(keeper.observe(rule, compiled)).reuses
 
 

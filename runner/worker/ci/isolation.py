@@ -72,10 +72,11 @@ class WriteGuard:
         # A temporary table that is only rehearsed must not cover for production's table of that name.
         sendable = functools.partial(self._sifted, Territory(self._is_own, set(self._tables), set()))
         try:
-            queries, hooks = (list(map(sendable, part)) for part in (compiled.queries, compiled.hooks))
+            queries, pre_hooks = (list(map(sendable, part)) for part in (compiled.queries, compiled.pre_hooks))
+            post_hooks = {hook: list(map(sendable, statements)) for hook, statements in compiled.post_hooks.items()}
         except Forbidden:
             return compiled
-        return replace(compiled, hooks=hooks, queries=queries)
+        return replace(compiled, queries=queries, pre_hooks=pre_hooks, post_hooks=post_hooks)
 
     def _is_own(self, place: Name) -> bool:
         place = self._sandbox.fold(place)

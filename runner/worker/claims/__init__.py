@@ -104,6 +104,10 @@ class Turns:
         self._line.send(HooksDone(have_succeeded))
         self.done(phase, has_failed=not have_succeeded)
 
+    def is_held_up(self, node: str) -> bool:
+        with self._news:
+            return bool(self._gate.obstacles(node))
+
     def await_readers(self, node: str) -> None:
         self._wait(node, lambda: self._gate.readers_of(node))
 

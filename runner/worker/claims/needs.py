@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, key_of
+from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, covers, key_of
 from runner.project.plan import Plan, is_test, reachable
-from runner.sql import Action, Effects, Name, effects
+from runner.sql import Effects, Name, effects
 from runner.sql.templates import TableWords, called, may_write
 from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine
@@ -19,7 +19,6 @@ _WHOLE_RUN = "the run"
 _SETTING = re.compile(r"\b(var|env_var|target\.name|invocation_id|run_started_at|modules|flags|run_query)\b")
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
-_POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -123,10 +122,8 @@ class NeedsFinder:
             return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
         def below(relation: Relation) -> list[Relation]:
-            *dataset, table = relation.name
-            if table.endswith("*"):
-                shards = (name for name in self._owners if list(name[:-1]) == dataset)
-                return [Relation(name) for name in shards if name[-1].startswith(table[:-1])]
+            if relation.name[-1].endswith("*"):
+                return [Relation(name) for name in self._owners if covers(relation.name, name)]
             owner = self._owners.get(relation.name)
             return relations_in(owner) if owner and self._specs[owner].shape == "view" else []
 
@@ -137,7 +134,7 @@ class NeedsFinder:
         if unique_id not in self._specs or (node := self._specs[unique_id]).shape == "incremental":
             return False
         built = self._ledger.last_build(node)
-        return bool(built and built.request and built.recipe == node.recipe)
+        return bool(built and built.request and built.recipe == self._specs.recipe(unique_id, built.trace))
 
     def _rendered_relations_in(self, unique_id: str) -> list[Relation]:
         """The tables and routines that it reads by name, whether or not the project knows them."""
@@ -190,8 +187,7 @@ class NeedsFinder:
                 found.rewritten.update(self._in_datasets(reading.defines if may_differ else (), is_routine=True))
             # A rehearsal has no answers and no results, so it may not have come to every statement.
             words = mentions.table_words(template)
-            sent = (each for reading in readings for each in reading.statements or () if not each.is_housekeeping)
-            is_unknown = any(each.action is Action.UNKNOWN and not _POLICY.search(each.text) for each in sent)
+            is_unknown = any(each.statements and each.may_write_any for each in readings)
             is_seen = is_exact and not is_unknown and any(each.writes - each.inserts for each in readings)
             may_write_any = words.rewrites_any or (is_unknown and (hook or template != templates.sql))
             found.is_foreseen &= is_seen or phase == END or not may_write_any

@@ -13,7 +13,7 @@ from runner.project.node import Compiled, Hook, NodeSpec, Templates
 from runner.project.plan import NodeResult, Plan, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Survey
-from runner.records import Batch
+from runner.records import Batch, Recipe, Trace
 from runner.reuse.currency import Decision
 from runner.sql import Name
 from runner.warehouse.base import Warehouse
@@ -45,6 +45,29 @@ class Execution:
     message: str = ""
     # For a test that counts them.
     failing_rows: int | None = None
+    # The keys of what it used once it was compiled, and what the project's macros made its materialization send.
+    used: frozenset[str] = frozenset()
+    sent: Sequence[str] = ()
+
+
+class Witness(Protocol):
+    """It is told how a node's run goes."""
+
+    def before_statement(self) -> str: ...
+
+    def after_statement(self, rows_affected: int | None) -> None: ...
+
+    def after_hook(self, hook: str) -> None: ...
+
+    def after_batch(self, batch: Batch) -> None: ...
+
+
+class Listener(Protocol):
+    """It is told what the project's own Jinja is about to do. `holder` is a node, a step or a phase of hooks."""
+
+    def before_query(self, holder: str, sql: str, used: Collection[str]) -> None: ...
+
+    def before_lookup(self, holder: str, table: Name) -> None: ...
 
 
 class Task(Protocol):
@@ -56,12 +79,15 @@ class Task(Protocol):
     @property
     def is_refresh(self) -> bool: ...
 
+    def batches_within(self, span: Batch) -> list[Batch]: ...
+
+    def batches_following(self, latest: Batch) -> list[Batch]:
+        """From the first that would be run one period after the run whose last batch that was."""
+
     def start_afresh(self) -> None:
         """Give it a full refresh."""
 
-    def run(
-        self, choose: Callable[[Compiled], Decision], triggers: Sequence[str], on_batch: Callable[[Batch], None]
-    ) -> Execution:
+    def run(self, choose: Callable[[Compiled], Decision], triggers: Sequence[str], witness: Witness) -> Execution:
         """Compile it, and do what `choose` decides. If there are `triggers`, they are all that its Jinja sees."""
 
     def leave(self, why: str) -> None: ...
@@ -84,8 +110,8 @@ class Conductor(Protocol):
 
     def after_start_hooks(self) -> None: ...
 
-    def await_asked(self, unique_id: str, sql: str, table: Name) -> None:
-        """A node's Jinja is about to send a query, or to look up a table."""
+    def note_skipped(self, task: Task, window: Sequence[Batch]) -> None:
+        """For a microbatch model that has a table."""
 
 
 class Specs(Protocol):
@@ -105,6 +131,15 @@ class Specs(Protocol):
     def __contains__(self, unique_id: object) -> bool: ...
 
     def values(self) -> Collection[NodeSpec]: ...
+
+    def recipe(self, unique_id: str, trace: Trace | None) -> Recipe:
+        """Its code, and all that the trace names, as they are now."""
+
+    def definitions_of(self, keys: Collection[str]) -> dict[str, str]:
+        """A digest of what each key of a trace stands for now, unless that is nothing."""
+
+    def variables_above(self, unique_id: str) -> list[str]:
+        """The keys of the variables from which the names of its sources were made."""
 
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
@@ -237,6 +272,9 @@ class Engine(Protocol):
         """Another run has written them."""
 
     def spare_from_one_off_flags(self, nodes: Collection[str]) -> None: ...
+
+    def trace(self, listener: Listener) -> None:
+        """From now on. It comes before any step or node."""
 
     def execute(
         self, plan: Plan, began: float, conductor: Conductor, run_node: Callable[[Task], NodeResult | None]

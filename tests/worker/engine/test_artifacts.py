@@ -1,6 +1,6 @@
 import json
 
-from runner.worker.engine.dbt_core.artifacts import write_manifest
+from runner.worker.engine.dbt_core.commands import write_manifest
 from tests.rig.shop import copy_shop
 from tests.worker.in_process import build_all, plan_of, with_parsed
 

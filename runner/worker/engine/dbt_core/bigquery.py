@@ -30,6 +30,7 @@ from runner.google.errors import PASSING_REASONS, Refusal, is_outage, raise_if_p
 from runner.sql.templates import may_be_script
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.patches import MissingName, patch, require, wrap
+from runner.worker.engine.dbt_core.tracer import job_id
 
 _PATIENCE_SECONDS = 600
 _CANCEL_SECONDS = 120
@@ -48,6 +49,7 @@ class JobGuard:
         patch(connections, "_retry", RetryFactory(dataclasses.replace(self._target, job_retries=0)))
         wrap(connections, "open", self._open)
         wrap(connections, "raw_execute", self._query)
+        wrap(connections, "generate_job_id", self._name_job)
         wrap(connections, "copy_bq_table", self._transfer)
         wrap(connections, "write_dataframe_to_table", self._transfer)
 
@@ -56,6 +58,13 @@ class JobGuard:
         """The ids of this thread's jobs, oldest first."""
         started: list[str] = self._connections.jobs_by_thread[self._connections.get_thread_identifier()]
         return started
+
+    def _name_job(self, generate: Callable[[], str]) -> str:
+        """A receipt has the id, less the number of the try."""
+        generate()
+        if named := job_id.get():
+            self._started[-1] = f"{named}_{sum(each.startswith(named) for each in self._started)}"
+        return self._started[-1]
 
     def _open(self, open_plainly: Callable[[Any], Any], connection: Any) -> Any:
         if connection.state != ConnectionState.OPEN:
@@ -113,11 +122,11 @@ class JobGuard:
                 reruns -= 1
 
 
-def _settle(client: Any, job_id: str) -> Any:
+def _settle(client: Any, name: str) -> Any:
     """The job once it has ended, cancelled if need be. None when BigQuery does not say: the supervisor then ends it."""
     deadline = time.monotonic() + _CANCEL_SECONDS
     try:
-        job = client.get_job(job_id, retry=None)
+        job = client.get_job(name, retry=None)
         if job.state != "DONE":
             job.cancel(retry=None)
         while not job.done(retry=None):

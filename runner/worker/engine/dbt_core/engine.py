@@ -1,10 +1,11 @@
 """One invocation of dbt: it parses once, and the runner then plans and builds on that manifest."""
 
+import contextlib
 import functools
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ from dbt.contracts.state import PreviousState
 from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.node_types import NodeType
 from dbt.parser.manifest import ManifestLoader, write_semantic_manifest
-from dbt_common.invocation import get_invocation_id, get_invocation_started_at
+from dbt_common.invocation import get_invocation_id
 
 from runner.project.names import SECRET_PREFIX, TRIGGERS_VARIABLE
 from runner.project.node import END, START, Hook, Templates
@@ -29,10 +30,9 @@ from runner.sql import Name
 from runner.warehouse import warehouse_behind
 from runner.warehouse.base import Warehouse
 from runner.worker.channel import Channel
-from runner.worker.engine.base import Conductor, Engine, Execution, Rehearsal, Task
+from runner.worker.engine.base import Conductor, Engine, Execution, Listener, Rehearsal, Task
 from runner.worker.engine.dbt_core.adapter import DbtConnection
-from runner.worker.engine.dbt_core.artifacts import write_manifest
-from runner.worker.engine.dbt_core.commands import DbtCommands
+from runner.worker.engine.dbt_core.commands import DbtCommands, write_manifest
 from runner.worker.engine.dbt_core.errors import explain
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.moving import DbtRelocation
@@ -46,6 +46,7 @@ from runner.worker.engine.dbt_core.runner import execution_of
 from runner.worker.engine.dbt_core.scope import ONE_OFF_FLAGS, has_one_off_flags, hiding, scope_flags
 from runner.worker.engine.dbt_core.specs import DbtSpecs
 from runner.worker.engine.dbt_core.task import PlannedTask, invoke
+from runner.worker.engine.dbt_core.tracer import Tracer, untraced
 
 # Linux starts no process with a variable over 128 KiB.
 _MOST_INHERITED = 100_000
@@ -117,14 +118,9 @@ class DbtEngine:
         self._connection = DbtConnection(task.config, events)
         self._relations = RelationCache(lambda: get_adapter(task.config))
         self.project, self.commands = DbtProject(task), DbtCommands(task)
-        self.as_step, self.report, self.note_written = (
-            events.attributing_to,
-            events.step_finished,
-            self._relations.note_written,
-        )
+        self.report, self.note_written = events.step_finished, self._relations.note_written
         self.invocation_id: str = get_invocation_id()
-        began = get_invocation_started_at()
-        self.run_values = [self.invocation_id, f"{began:%Y-%m-%d %H:%M}", f"{began:%Y-%m-%dT%H:%M}"]
+        self.run_values = self.project.run_values
         self.threads: int = task.config.threads
         self.home = self._connection.home
         self.has_window = bool(getattr(task.args, "EVENT_TIME_START", None))
@@ -161,7 +157,24 @@ class DbtEngine:
 
     def rehearse(self, unique_id: str, templates: Sequence[str]) -> Rehearsal:
         node = self.project.resources.get(unique_id) or self._stand_in(unique_id, templates[0])
-        return rehearse(self.task.config, self.task.manifest, node, templates)
+        with untraced():
+            return rehearse(self.task.config, self.task.manifest, node, templates)
+
+    def trace(self, listener: Listener) -> None:
+        self._listener, self.task.tracer = listener, Tracer(self.task.config, self)
+
+    def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
+        self._listener.before_query(holder, sql, used)
+        self._relations.mend()
+
+    def before_lookup(self, holder: str, table: Name) -> None:
+        self._listener.before_lookup(holder, table)
+        self._relations.mend()
+
+    @contextlib.contextmanager
+    def as_step(self, step_id: str) -> Iterator[None]:
+        with self._events.attributing_to(step_id), self.task.tracer.tracing(step_id):
+            yield
 
     def _stand_in(self, unique_id: str, code: str) -> Any:
         """For a step."""

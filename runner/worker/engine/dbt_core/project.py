@@ -16,15 +16,19 @@ from dbt.graph.cli import DEFAULT_INCLUDES, parse_union
 from dbt.graph.selector import can_select_indirectly
 from dbt.graph.selector_spec import IndirectSelection
 from dbt_common.exceptions import DbtBaseException
+from dbt_common.invocation import get_invocation_id, get_invocation_started_at
 
+from runner.outcome import Refused
 from runner.project.graph import Comparison, Expression, Group, Node, Term
-from runner.project.plan import kind_of
-from runner.reuse.blind_appends import is_blind
+from runner.project.node import Compiled, Loading, Repeat
+from runner.project.plan import kind_of, reachable
 from runner.sql import default_schema
 from runner.worker.engine.dbt_core.patches import patch
-from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_of
+from runner.worker.engine.dbt_core.rehearsal import as_list, rehearse, templates_of
+from runner.worker.engine.dbt_core.tracer import untraced
 
 _COLLECTIONS = "nodes sources exposures metrics semantic_models saved_queries unit_tests functions"
+_OVERWRITING = ("insert_overwrite", "microbatch")
 _OPERATORS: dict[str, Any] = {
     "SelectionUnion": "union",
     "SelectionIntersection": "intersection",
@@ -72,25 +76,43 @@ class DbtProject:
         self.project_flags = read_project_flags(config.project_root, task.args.PROFILES_DIR)
         self._mode_was_chosen = source != click.core.ParameterSource.DEFAULT or self.project_flags.indirect_selection
         self.is_sampled = bool(getattr(task.args, "EMPTY", None) or getattr(task.args, "SAMPLE", None))
+        self._rehearsed = functools.cache(self._rehearse_model)
+        began = get_invocation_started_at()
+        self.run_values = [get_invocation_id(), f"{began:%Y-%m-%d %H:%M}", f"{began:%Y-%m-%dT%H:%M}"]
 
     def _parents_of(self, unique_id: str) -> list[str]:
         writer = self.writer_behind.get(unique_id)
         return [writer] if writer else list(self.graph.graph.predecessors(unique_id))
 
-    def is_blind_append(self, unique_id: str) -> bool:
-        if not self.nodes[unique_id].only_appends:
-            return False
-        model, target = self.resources[unique_id], self._task.config.credentials
-        code = templates_of(model)
-        if re.search(r"\bdbt\.this\b", re.sub(r"#.*", "", code.python)):
-            return False
-        first, last = (
-            self._rehearse(model, [code.sql, code.header, *code.pre_hooks]),
-            self._rehearse(model, code.post_hooks),
-        )
+    def repeat_of(self, unique_id: str, compiled: Compiled | None = None) -> Repeat:
+        model, target, node = self.resources[unique_id], self._task.config.credentials, self.nodes[unique_id]
+        config = model.config
+        if (declared := _declared_safety(model)) is not None:
+            return Repeat.SAFE if declared else Repeat.UNSAFE
+        if config.get("materialized") not in ("incremental", "snapshot") or config.incremental_strategy in _OVERWRITING:
+            return Repeat.SAFE
+        if node.is_python and not (node.only_appends and "dbt.this" not in re.sub(r"#.*", "", model.raw_code)):
+            return Repeat.SAFE
+        from runner.reuse.repeats import repeat_of
+
         schema = default_schema(target.schema, getattr(target, "settings", None) or {}, target.type)
-        table, home = (model.database, model.schema, model.identifier), (target.database, schema)
-        return is_blind(table, home, first, last, self._project_hooks, target.type)
+        key = [] if node.only_appends else as_list(config.unique_key)
+        loading = Loading((model.database, model.schema, model.identifier), (target.database, schema), key)
+        rendered = compiled or self._rehearsed(unique_id)
+        return repeat_of(loading, rendered, lambda: self._project_hooks, target.type, self.run_values)
+
+    def _rehearse_model(self, unique_id: str) -> Compiled:
+        model = self.resources[unique_id]
+        code, inlined = templates_of(model), reachable([unique_id], self._ephemeral_parents) - {unique_id}
+        *queries, sql = self._rehearse(model, [code.sql]) or [""]
+        for parent in map(self.resources.__getitem__, sorted(inlined)):
+            queries += self._rehearse(parent, [parent.raw_code])
+        post_hooks = {hook: self._rehearse(model, [hook]) for hook in code.post_hooks}
+        pre_hooks = self._rehearse(model, [code.header, *code.pre_hooks])
+        return Compiled(sql, pre_hooks, post_hooks, queries=queries)
+
+    def _ephemeral_parents(self, unique_id: str) -> list[str]:
+        return [parent for parent in self.nodes[unique_id].parents if self.nodes[parent].is_ephemeral]
 
     @functools.cached_property
     def _project_hooks(self) -> list[str]:
@@ -99,7 +121,8 @@ class DbtProject:
         ]
 
     def _rehearse(self, node: Any, templates: Sequence[str]) -> list[str]:
-        return rehearse(self._task.config, self._task.manifest, node, filter(None, templates)).statements
+        with untraced():
+            return rehearse(self._task.config, self._task.manifest, node, filter(None, templates)).statements
 
     def answer_states_with(self, comparison: Comparison) -> None:
         self._searches.clear()
@@ -182,6 +205,16 @@ def place_of(node: Any) -> tuple[str, ...]:
     return tuple(str(part).lower() for part in (node.database, node.schema, node.identifier))
 
 
+def _declared_safety(model: Any) -> bool | None:
+    own = (model.config.get("meta") or {}).get("dbt_runner") or {}
+    declared = own.get("safe_to_repeat") if isinstance(own, dict) else own
+    if declared is not None and str(declared).lower() not in ("true", "false"):
+        raise Refused(
+            f"The meta of {model.name} cannot be read. Write it like {{dbt_runner: {{safe_to_repeat: true}}}}."
+        )
+    return None if declared is None else str(declared).lower() == "true"
+
+
 def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
     node = Node(
         resource.name,
@@ -206,7 +239,7 @@ def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
         return node
     config = resource.config
     strategy = config.incremental_strategy
-    keyless = strategy in (None, "default", "merge", "delete+insert") and not config.unique_key
+    keyless = strategy not in _OVERWRITING and not config.unique_key
     return dataclasses.replace(
         node,
         only_appends=materialized == "incremental" and (strategy == "append" or keyless),

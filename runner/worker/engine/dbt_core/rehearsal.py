@@ -74,3 +74,11 @@ def templates_of(node: Any) -> Templates:
         pre_hooks=[hook.sql for hook in config.get("pre_hook", ())],
         post_hooks=[hook.sql for hook in config.get("post_hook", ())],
     )
+
+
+def with_header(header: str, sql: str) -> str:
+    return ";\n".join(filter(None, [header.strip().rstrip(";"), sql]))
+
+
+def as_list(value: object) -> list[str]:
+    return [str(each) for each in value] if isinstance(value, list) else [str(value)] if value else []

@@ -5,15 +5,15 @@ import copy
 import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from dbt.artifacts.schemas.results import RunStatus, TestStatus
 from dbt.artifacts.schemas.run import RunResult
-from dbt.compilation import Compiler
+from dbt.materializations.incremental.microbatch import MicrobatchBuilder
 from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner
 from dbt_common.events.contextvars import log_contextvars
 from dbt_common.exceptions import DbtRuntimeError
@@ -22,21 +22,20 @@ from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.node import Compiled
 from runner.records import Batch, digest
 from runner.reuse.currency import Action, Decision
-from runner.sql import Name
 from runner.worker.claims import GivenUp
-from runner.worker.engine.base import Execution, Failure
+from runner.worker.engine.base import Execution, Failure, Witness
 from runner.worker.engine.dbt_core.events import as_batch, as_failure
 from runner.worker.engine.dbt_core.patches import patch, require, wrap
-from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_of
+from runner.worker.engine.dbt_core.rehearsal import as_list, rehearse, templates_of, with_header
 from runner.worker.engine.dbt_core.scope import showing
+from runner.worker.engine.dbt_core.tracer import Notes, hook_key, untraced
 
 # Configs that dbt pastes into a statement.
 _EXPRESSIONS = ("incremental_predicates", "predicates", "partitions", "updated_at", "unique_key", "fail_calc")
 _CONDITIONS = ("warn_if", "error_if")
 _MERGE_RULES = ("merge_clauses", "merge_update_set_expressions", "merge_update_condition", "merge_insert_condition")
-# The node on this thread, and the queries of the one being compiled: that node or one of its ephemeral models.
-_attended: ContextVar[str | None] = ContextVar("attended", default=None)
-_queries: ContextVar[list[str] | None] = ContextVar("queries", default=None)
+# Each is compiled for the decision. A longer window is not run twice alike.
+_MOST_BATCHES = 100
 
 
 class DbtTask:
@@ -45,6 +44,8 @@ class DbtTask:
     def __init__(self, build: Any, runner: Any, call: Callable[[], Any]) -> None:
         self._build, self._runner, self._node, self._call = build, runner, runner.node, call
         self._paying = threading.Lock()
+        # A unit test is compiled as it runs, so its statements are all that shows what it calls.
+        self.notes = Notes(is_customised=str(runner.node.resource_type) == "unit_test")
         self.unique_id: str = runner.node.unique_id
         self.is_batched = isinstance(runner, MicrobatchModelRunner)
         self.result: Any = None
@@ -70,26 +71,55 @@ class DbtTask:
         patch(self._runner, "compile_and_execute", lambda *_: without_running(self._node, status, message))
         self.result = self._call()
 
-    def run(
-        self, choose: Callable[[Compiled], Decision], triggers: Sequence[str], on_batch: Callable[[Batch], None]
-    ) -> Execution:
+    def batches_within(self, span: Batch) -> list[Batch]:
+        config, (start, end) = self._node.config, map(datetime.fromisoformat, span)
+        start = MicrobatchBuilder.truncate_timestamp(max(start, config.begin.replace(tzinfo=UTC)), config.batch_size)
+        end = MicrobatchBuilder.ceiling_timestamp(end, config.batch_size)
+        builder = MicrobatchBuilder(self._node, True, start, end)
+        return list(map(as_batch, builder.build_batches(start, end))) if start < end else []
+
+    def batches_following(self, latest: Batch) -> list[Batch]:
+        config = self._node.config
+        start = MicrobatchBuilder.offset_timestamp(
+            datetime.fromisoformat(latest[0]), config.batch_size, 1 - config.lookback
+        )
+        return self.batches_within(as_batch((start, datetime.now(UTC))))
+
+    def usual_window(self) -> list[Batch]:
+        """Empty for a backfill, or if there is no table to add to."""
+        is_usual = not any(self._backfill) and require(self._runner, "_is_incremental")(self._node)
+        return list(map(as_batch, self._runner.get_batches(self._node).values())) if is_usual else []
+
+    @property
+    def _backfill(self) -> list[object]:
+        return [getattr(self._build.args, name, None) for name in ("EVENT_TIME_START", "EVENT_TIME_END")]
+
+    def run(self, choose: Callable[[Compiled], Decision], triggers: Sequence[str], witness: Witness) -> Execution:
         def between(run: Callable[..., Any], node: Any, manifest: Any) -> Any:
             try:
-                decision = choose(
-                    replace(self._compiled(self._runner, node), has_read_triggers=TRIGGERS_VARIABLE in asked)
-                )
+                compiled = self._compiled(self._runner, node)
+                with untraced():
+                    decision = choose(compiled)
             except GivenUp:
                 return without_running(node, RunStatus.Skipped, "The build ended while it waited for its table")
             self._build.events.forget_references(self.unique_id)
-            return self._act_on(decision, node, lambda chosen: run(chosen, manifest))
+            self.notes.sql, self.notes.witness = getattr(node, "compiled_code", None) or "", witness
+            with self._build.tracer.tracing(self.unique_id, self.notes):
+                return self._act_on(decision, node, lambda chosen: run(chosen, manifest))
 
-        self._on_batch, began = on_batch, time.monotonic()
-        with showing({TRIGGERS_VARIABLE: json.dumps(triggers)} if triggers else {}) as asked:
+        self._witness, began = witness, time.monotonic()
+        shown = {TRIGGERS_VARIABLE: json.dumps(triggers)} if triggers else {}
+        with showing(shown), self._build.tracer.tracing(self.unique_id):
             wrap(self._runner, "run", between)
             self.result = self._call()
         billed, referenced = self._build.events.spent_by(self.unique_id)
         return replace(
-            execution_of(self.result), seconds=time.monotonic() - began, bytes_billed=billed, referenced=referenced
+            execution_of(self.result),
+            seconds=time.monotonic() - began,
+            bytes_billed=billed,
+            referenced=referenced,
+            used=frozenset(self.notes.used),
+            sent=self.notes.sent,
         )
 
     def _act_on(self, decision: Decision, node: Any, run: Callable[[Any], Any]) -> Any:
@@ -107,17 +137,18 @@ class DbtTask:
         if decision.keeps_rows:
             # dbt's first batch would otherwise replace the table, and the earlier batches with it.
             self._build.override_refresh(node, False)
-        return run(_with_no_rows(node) if decision.action is Action.FINISH_HOOKS else node)
+        self.notes.skips_statement = decision.action is Action.FINISH_HOOKS
+        return run(_with_no_rows(node, decision.finished_hooks) if self.notes.skips_statement else node)
 
     def batch_finished(self, result: Any) -> None:
         with self._paying:
             for batch in result.batch_results.successful if result.batch_results else ():
-                self._on_batch(as_batch(batch))
+                self._witness.after_batch(as_batch(batch))
 
     def preview(self) -> Compiled | None:
         probe = copy.copy(self._runner)
         node = probe.node = copy.deepcopy(self._node)
-        with contextlib.suppress(Failure), self._connected():
+        with contextlib.suppress(Failure), self._connected(), self._build.tracer.tracing(self.unique_id):
             return self._compiled(
                 probe, node if self.is_batched else type(probe).compile(probe, self._build.manifest_for(node))
             )
@@ -151,30 +182,43 @@ class DbtTask:
     def _compiled(self, runner: Any, node: Any) -> Compiled:
         """What it would execute, apart from the SQL that dbt's own materializations wrap around it."""
         build, window = self._build, list(runner.get_batches(node).values()) if self.is_batched else []
-        replaces = self.is_batched and not require(runner, "_is_incremental")(node)
-        if window:
-            # dbt compiles a microbatch model only batch by batch. One stands for them all.
+        codes = [getattr(node, "compiled_code", None) if getattr(node, "language", None) == "sql" else None]
+        # dbt compiles a microbatch model only batch by batch.
+        for batch in window[-_MOST_BATCHES:]:
             node = copy.deepcopy(runner.node)
-            single = MicrobatchBatchRunner(runner.config, runner.adapter, node, 0, 0, 0, {0: window[-1]}, True, True)
+            single = MicrobatchBatchRunner(runner.config, runner.adapter, node, 0, 0, 0, {0: batch}, True, True)
             node = single.compile(build.manifest_for(node))
-        config, templates = node.config, templates_of(node)
-        code = getattr(node, "compiled_code", None) if getattr(node, "language", None) == "sql" else None
-        hooks = rehearse(build.config, build.manifest, node, [*templates.pre_hooks, *templates.post_hooks])
-        pieces = [piece for name in _EXPRESSIONS for piece in _as_list(config.get(name))]
+            codes.append(node.compiled_code if node.language == "sql" else None)
+        config, templates, code = node.config, templates_of(node), codes.pop()
+        first, *last = (
+            rehearse(build.config, build.manifest, node, hooks)
+            for hooks in (templates.pre_hooks, *([hook] for hook in templates.post_hooks))
+        )
+        pieces = [piece for name in _EXPRESSIONS for piece in as_list(config.get(name))]
         pieces += [f"0 {config.get(name)}" for name in _CONDITIONS if config.get(name) not in (None, "!= 0")]
-        backfill = [getattr(build.args, name, None) for name in ("EVENT_TIME_START", "EVENT_TIME_END")]
+        expressions = [f"select {piece}" for piece in pieces if not piece.isidentifier() and piece != "count(*)"]
+        notes = build.tracer.compiling(node)
         return Compiled(
-            sql=";\n".join(filter(None, [templates.header.strip().rstrip(";"), code])),
-            hooks=hooks.statements,
-            are_hooks_known=hooks.is_exact,
-            expressions=[f"select {piece}" for piece in pieces if not piece.isidentifier() and piece != "count(*)"],
-            queries=build.queries.of(node),
+            sql=with_header(templates.header, code or ""),
+            pre_hooks=first.statements,
+            post_hooks={hook_key(hook): each.statements for hook, each in zip(templates.post_hooks, last, strict=True)},
+            are_hooks_known=all(each.is_exact for each in (first, *last)),
+            expressions=[*expressions, *filter(None, codes if window else ())],
+            queries=notes.sent,
             reads_itself="_dbt_max_partition" in (code or "") or any(map(config.get, _MERGE_RULES)),
             is_refresh=self.is_refresh,
-            backfill=digest(backfill) if window and any(backfill) else "",
+            backfill=digest(self._backfill) if window and any(self._backfill) else "",
             window=list(map(as_batch, window)),
-            replaces=replaces,
+            is_whole=len(window) <= _MOST_BATCHES,
+            replaces=config.get("materialized") in ("incremental", "snapshot") and self._replaces(node),
+            config=digest({name: value for name, value in config.to_dict().items() if not name.endswith("hook")}),
+            used=frozenset(notes.used),
         )
+
+    def _replaces(self, node: Any) -> bool:
+        with untraced():
+            earlier = self._runner.adapter.get_relation(node.database, node.schema, node.identifier)
+        return self.is_refresh or not earlier or earlier.is_view
 
 
 def execution_of(result: Any) -> Execution:
@@ -194,64 +238,18 @@ def without_running(node: Any, status: Any, message: str) -> Any:
     return result
 
 
-def _as_list(value: object) -> list[str]:
-    return [str(each) for each in value] if isinstance(value, list) else [str(value)] if value else []
-
-
-def _with_no_rows(node: Any) -> Any:
-    """A copy of an incremental model that adds nothing, so that dbt runs only what follows its rows."""
-    empty = copy.deepcopy(node)
-    empty.config.pre_hook = []
-    source = f"(\n{node.compiled_code}\n)" if node.language == "sql" else node.relation_name
+def _with_no_rows(node: Any, finished_hooks: Sequence[str]) -> Any:
+    """A copy that stages nothing, so that dbt runs only what follows its statement, which is left out."""
+    empty, finished = copy.deepcopy(node), Counter(finished_hooks)
+    config = empty.config
+    config.pre_hook, hooks, config.post_hook = [], config.post_hook, []
+    for hook in hooks:
+        finished[hook_key(hook.sql)] -= 1
+        config.post_hook += [hook] if finished[hook_key(hook.sql)] < 0 else []
+    config.on_schema_change = "ignore"
+    if isinstance(partitioning := config.get("partition_by"), dict):
+        partitioning["copy_partitions"] = False
+    # A snapshot's table has more columns than its query.
+    source = f"(\n{node.compiled_code}\n)" if str(node.resource_type) == "snapshot" else node.relation_name
     empty.language, empty.compiled_code = "sql", f"select * from {source} as added_already where false limit 0"
     return empty
-
-
-class JinjaQueries:
-    """What a node's Jinja asks the warehouse as it is compiled. `before` is told the node, and the SQL or the table."""
-
-    def __init__(self, adapter: Any, before: Callable[[str, str, Name], None]) -> None:
-        self._before = before
-        self._by_node: dict[str, list[str]] = {}
-        wrap(Compiler, "_compile_code", self._compile)
-        wrap(adapter, "execute", self._execute)
-        wrap(adapter, "get_relation", self._get_relation)
-        wrap(adapter, "get_columns_in_relation", self._get_columns)
-
-    @contextlib.contextmanager
-    def attending(self, unique_id: str) -> Iterator[None]:
-        token = _attended.set(unique_id)
-        try:
-            yield
-        finally:
-            _attended.reset(token)
-
-    def of(self, node: Any) -> list[str]:
-        """dbt compiles an ephemeral model once, for all its readers."""
-        holders = [node.unique_id, *(cte.id for cte in getattr(node, "extra_ctes", ()))]
-        return [query for holder in holders for query in self._by_node.get(holder, ())]
-
-    def _compile(self, compile_code: Callable[..., Any], compiler: Any, node: Any, *rest: Any) -> Any:
-        token = _queries.set(self._by_node.setdefault(node.unique_id, []))
-        try:
-            return compile_code(compiler, node, *rest)
-        finally:
-            _queries.reset(token)
-
-    def _execute(self, execute: Callable[..., Any], sql: str, *args: Any, **named: Any) -> Any:
-        if (queries := _queries.get()) is not None:
-            queries.append(str(sql))
-        self._tell(str(sql))
-        return execute(sql, *args, **named)
-
-    def _get_relation(self, get: Callable[..., Any], database: str, schema: str, identifier: str) -> Any:
-        self._tell("", database, schema, identifier)
-        return get(database, schema, identifier)
-
-    def _get_columns(self, get: Callable[..., Any], relation: Any) -> Any:
-        self._tell("", *(getattr(relation, part, "") for part in ("database", "schema", "identifier")))
-        return get(relation)
-
-    def _tell(self, sql: str, *parts: str | None) -> None:
-        if (node := _attended.get()) and _queries.get() is not None:
-            self._before(node, sql, tuple(str(part) for part in parts if part))

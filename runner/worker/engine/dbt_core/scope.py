@@ -6,7 +6,7 @@ read. Here that object answers according to the node that the asking thread is w
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -47,25 +47,24 @@ def hiding(flags: Mapping[str, object]) -> Iterator[None]:
 
 
 class Environment(dict[str, str]):
-    """It notes what is asked of it."""
+    on_lookup: Callable[[object], None] | None = None
 
-    asked: set[object]
-
-    def __getitem__(self, name: str) -> str:
-        self.asked.add(name)
-        return super().__getitem__(name)
+    def __contains__(self, name: object) -> bool:
+        if self.on_lookup:
+            self.on_lookup(name)
+        return super().__contains__(name)
 
 
 @contextlib.contextmanager
-def showing(changes: Mapping[str, str | None]) -> Iterator[set[object]]:
-    """`env_var` reads this thread's copy of the environment. Give the names that it comes to read."""
+def showing(changes: Mapping[str, str | None], on_lookup: Callable[[object], None] | None = None) -> Iterator[None]:
+    """`env_var` reads this thread's copy of the environment."""
     context = copy.copy(get_invocation_context())
     env = Environment({name: value for name, value in {**context.env, **changes}.items() if value is not None})
-    env.asked = context.env.asked if isinstance(context.env, Environment) else set()
+    env.on_lookup = on_lookup or getattr(context.env, "on_lookup", None)
     patch(context, "_env", env)
     token = _INVOCATION_CONTEXT_VAR.set(context)
     try:
-        yield env.asked
+        yield
     finally:
         _INVOCATION_CONTEXT_VAR.reset(token)
 

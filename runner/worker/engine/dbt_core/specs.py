@@ -5,21 +5,24 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from dbt.adapters.factory import get_adapter_package_names
+from msgspec.structs import replace
 
+from runner.migrate.recipes import WordRecipes
 from runner.outcome import Refused
-from runner.project.mentions import MARKED, Mentioned, Mentions, may_read_triggers
+from runner.project.mentions import STRING, Mentions, may_read_triggers
 from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
 from runner.project.node import NodeSpec, Shape
 from runner.project.plan import is_test, kind_of, reachable
 from runner.project.reasons import Why
-from runner.records import Recipe, digest
+from runner.project.trace import Definitions, Use
+from runner.records import Recipe, Trace, digest
 from runner.sql import Name
 from runner.warehouse.base import Warehouse
 from runner.worker.engine.dbt_core.project import DbtProject
@@ -29,8 +32,6 @@ _KNOWN_MATERIALIZATIONS = ("table", "view", "incremental", "seed", "snapshot", "
 _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "insert_overwrite", "microbatch")
 # These say how a node is selected, shown or scheduled, and change nothing that executes.
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
-_NAMING_MACROS = ("generate_schema_name", "generate_alias_name", "generate_database_name")
-_CLOCKS = frozenset({"run_started_at", "now", "utcnow", "today"})
 _ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
@@ -38,10 +39,10 @@ _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 
 @dataclass(frozen=True)
 class _Code:
-    # Digests of a node's body and of its config, and what the two reach.
+    # Digests of a node's body and of its config, and the text of the two.
     body: str
     config: str
-    mentioned: Mentioned
+    text: str
 
 
 class DbtSpecs:
@@ -56,7 +57,14 @@ class DbtSpecs:
         self._manifest, self._config, self._args = task.manifest, task.config, task.args
         self._warehouse = warehouse
         self._made: dict[str, NodeSpec] = {}
+        self._recipes: dict[str, Recipe] = {}
         self._code = functools.cache(self._code_of)
+        # Compiling adds to these.
+        self._parsed = {
+            key: list(getattr(getattr(node, "depends_on", None), "macros", ()))
+            for key, node in project.resources.items()
+        }
+        self._called_by = functools.cache(self._macros_behind)
         self._is_custom = functools.cache(self._is_custom_materialization)
         self.tables = {node: self._name(node) for node in project.nodes if self._writes(node)}
         self.sources = {node: self._name(node) for node in project.nodes if kind_of(node) == "source"}
@@ -74,16 +82,60 @@ class DbtSpecs:
         return self._made[unique_id]
 
     def may_read_triggers(self, unique_id: str) -> bool:
-        return may_read_triggers(self._code(unique_id).mentioned)
+        code = self.mentions.code_reached_by(self._code(unique_id).text)
+        return may_read_triggers(code) or bool(self._first_trigger and self._first_trigger in code)
+
+    def recipe(self, unique_id: str, trace: Trace | None) -> Recipe:
+        own, inlined = self._recipes[self[unique_id].unique_id], self._inlined_in(unique_id)
+        if trace is None:
+            return self._by_words.complete(own, [self._code(each).text for each in inlined])
+        # The parse may have taken another branch than the build. Nothing shows what a Python model reads.
+        keys = trace.keys.union(*(self._called_by(macro) for each in inlined for macro in self._parsed[each]))
+        if self._project.nodes[unique_id].is_python:
+            keys = keys.union(map(Use.VARIABLE.key, STRING.findall(self._code(unique_id).text)))
+        context = [self._context(name) for name in ("target", "graph") if Use.CONTEXT.key(name) in keys]
+        return replace(
+            own,
+            macros=digest([self._defined.of(Use.MACRO.among(keys)), self._config.dispatch]),
+            values=digest([self._sample, self._defined.of(Use.VAR.among(keys)), context]),
+            given=digest(self._given.of(keys)),
+        )
+
+    def definitions_of(self, keys: Collection[str]) -> dict[str, str]:
+        context = {
+            key: digest(self._context(name)) for name in ("target", "graph") if (key := Use.CONTEXT.key(name)) in keys
+        }
+        return self._defined.of(keys) | self._given.of(keys) | context
+
+    def variables_above(self, unique_id: str) -> list[str]:
+        parents = (parent for node in self._inlined_in(unique_id) for parent in self._project.nodes[node].parents)
+        sources = [self._project.resources[parent] for parent in parents if kind_of(parent) == "source"]
+        read = (
+            self._manifest.files[each.file_id].env_vars.get("sources", {}).get(each.source_name, ()) for each in sources
+        )
+        return [Use.VARIABLE.key(name) for names in read for name in names]
+
+    def _macros_behind(self, macro: str) -> list[str]:
+        macros = self._manifest.macros
+        called = reachable([macro], lambda each: macros[each].depends_on.macros if each in macros else ())
+        return [Use.MACRO.key(each.rpartition(".")[2]) for each in called]
+
+    def _inlined_in(self, unique_id: str) -> list[str]:
+        """A unit test runs its model's code on fixtures, and reads only the columns of that model's inputs."""
+        nodes = self._project.nodes
+        return sorted(reachable(self._holders(unique_id), lambda node: filter(self._is_ephemeral, nodes[node].parents)))
+
+    def _holders(self, unique_id: str) -> list[str]:
+        is_unit_test = kind_of(unique_id) == "unit_test"
+        return [unique_id, *(self._project.resources[unique_id].depends_on.nodes[:1] if is_unit_test else ())]
 
     def code_behind(self, unique_id: str) -> str:
-        project = self._project
-        inlined = reachable([unique_id], lambda node: filter(self._is_ephemeral, project.nodes[node].parents))
+        project, inlined = self._project, self._inlined_in(unique_id)
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
         written = [(_own_code(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
         config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
-        text = f"{written} {config.to_dict()} {read} {self.implied_by(config)} {self._replacing}"
+        text = f"{written} {config.to_dict()} {read} {self.implied_by(config)}"
         # An escaped tab or line break would run into the word after it.
         return self.mentions.code_reached_by(re.sub(r"\\+[nrt]", " ", text))
 
@@ -99,8 +151,8 @@ class DbtSpecs:
         project, first = self._project, self._first_trigger
         sources = [project.resources[each] for each in project.nodes[unique_id].parents if kind_of(each) == "source"]
         written = repr([self._yaml_of(node) for node in (project.resources[unique_id], *sources)])
-        is_marked = MARKED in self._code(unique_id).mentioned.signals
-        return is_marked or TRIGGERS_VARIABLE in written or bool(first and first in repr(sources))
+        rendered = self.mentions.code_reached_by(self._code(unique_id).text) + repr(sources)
+        return TRIGGERS_VARIABLE in written or bool(first and first in rendered)
 
     def spelled_table(self, unique_id: str) -> str:
         return str(self._project.resources[unique_id].relation_name)
@@ -119,38 +171,25 @@ class DbtSpecs:
 
     def _make(self, unique_id: str) -> NodeSpec:
         project, node, kind = self._project, self._project.resources[unique_id], kind_of(unique_id)
-        # A unit test runs its model's code on fixtures, and reads only the columns of that model's inputs.
-        holders = [unique_id, *node.depends_on.nodes[:1]] if kind == "unit_test" else [unique_id]
-        inlined = sorted(reachable(holders, lambda n: filter(self._is_ephemeral, project.nodes[n].parents)))
+        holders, inlined = self._holders(unique_id), self._inlined_in(unique_id)
         read = sorted({parent for holder in inlined for parent in project.nodes[holder].parents} - set(inlined))
         declared = [self._name(parent) for parent in read if kind_of(parent) in ("source", "model", "seed", "snapshot")]
         hosts = [self.tables[each] for each in (*holders, *read) if each in self.tables] or declared or [(unique_id,)]
-        codes = [self._code(each) for each in inlined]
-        mentioned = [code.mentioned for code in codes]
-        signals = frozenset().union(*(each.signals for each in mentioned))
         columns = getattr(node, "columns", {}).values()
         persisted = node.config.get("persist_docs")
         is_enforced = getattr(getattr(node, "contract", None), "enforced", False)
-        recipe = Recipe(
-            body=digest([code.body for code in codes]),
+        recipe = self._recipes[unique_id] = Recipe(
+            body=digest([self._code(each).body for each in inlined]),
             configs=digest([self._code(each).config for each in holders]),
             relation=digest([self.tables.get(unique_id), declared]),
-            macros=digest([self._overrides, [each.macros for each in mentioned]]),
+            macros="",
             persisted_descriptions=digest(persisted and [node.description, [column.to_dict() for column in columns]]),
             contract=digest(is_enforced and [node.all_constraints, [(c.name, c.data_type, c.quote) for c in columns]]),
-            values=digest([self._sample, [each.own_vars for each in mentioned], self._seen_of_project(signals)]),
-            given=digest([[each.vars for each in (*mentioned, self._overriding)], self._variables(mentioned, signals)]),
+            values="",
         )
-        # These are not compiled before the decision, so their recipes must stand for their SQL.
-        whole = recipe.spelled if kind in ("seed", "unit_test") else None
-        fixed = [
-            recipe.configs,
-            recipe.persisted_descriptions,
-            recipe.contract,
-            self._overrides,
-            self._overriding.vars,
-            self._sample,
-        ]
+        # These are not compiled before the decision, so their code must stand for their SQL.
+        code = [recipe.body, recipe.relation] if kind in ("seed", "unit_test") else None
+        fixed = [recipe.configs, recipe.persisted_descriptions, recipe.contract, self._sample, self._config.dispatch]
         is_python = getattr(node, "language", None) == "python"
         return NodeSpec(
             unique_id=unique_id,
@@ -162,11 +201,10 @@ class DbtSpecs:
             else None,
             starts_afresh=unique_id in self._starts_from,
             parents=[parent for parent in read if parent in self.tables],
-            recipe=recipe,
-            setting=digest([self._engine, whole, *fixed]),
+            setting=digest([self._engine, code, *fixed]),
             never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
-            reads_clock=is_python or bool(signals & _CLOCKS),
+            has_fittings=any(map(node.config.get, ("persist_docs", "labels", "indexes", "pre_hook", "post_hook"))),
             forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
         )
@@ -183,7 +221,7 @@ class DbtSpecs:
                 body = hashlib.file_digest(file, "sha256").hexdigest()
         elif kind_of(unique_id) == "function":
             body += repr([node.arguments, node.returns])
-        return _Code(digest(body), digest(config), self.mentions.of(f"{body} {config} {self.implied_by(node.config)}"))
+        return _Code(digest(body), digest(config), f"{body} {config} {self.implied_by(node.config)}")
 
     def implied_by(self, config: Any) -> str:
         """The macros that dbt calls for a node's config."""
@@ -192,21 +230,30 @@ class DbtSpecs:
         implied.append(f"get_incremental_{config.get('incremental_strategy')}_sql")
         return " ".join(implied)
 
-    def _variables(self, mentioned: list[Mentioned], signals: frozenset[str]) -> object:
-        strings = frozenset().union(*(each.strings for each in mentioned))
-        names = set(strings)
-        if "env_var" in signals:
-            # A computed name is most likely made of a string that the code has.
-            pieces = tuple(piece.upper() for piece in strings)
-            names.update(name for name in self._env if name.upper().startswith(pieces) or name.upper().endswith(pieces))
-        return {name: self._env[name] for name in names if name in self._env}
+    def _context(self, name: str) -> object:
+        config = self._config
+        return (
+            self._whole_project
+            if name == "graph"
+            else (config.target_name, config.credentials.database, config.credentials.schema)
+        )
 
-    def _seen_of_project(self, signals: frozenset[str]) -> object:
-        target = self._config.target_name, self._config.credentials.database, self._config.credentials.schema
-        return [
-            target if "target" in signals else None,
-            self._whole_project if "graph" in signals else None,
-        ]
+    @functools.cached_property
+    def _defined(self) -> Definitions:
+        """By the project's files."""
+        macros = ((Use.MACRO.key(each.name), [each.unique_id, each.macro_sql]) for each in self._own_macros)
+        return Definitions([*macros, *((Use.VAR.key(name), [scope, value]) for scope, name, value in self._own_vars)])
+
+    @functools.cached_property
+    def _given(self) -> Definitions:
+        variables = ((Use.VARIABLE.key(name), value) for name, value in self._env.items())
+        return Definitions([*variables, *((Use.VAR.key(name), value) for name, value in self._given_vars)])
+
+    @functools.cached_property
+    def _by_words(self) -> WordRecipes:
+        own = {macro.unique_id for macro in self._own_macros}
+        internal = [macro.name for key, macro in self._manifest.macros.items() if key not in own]
+        return WordRecipes(self.mentions, internal, self._config.dispatch, self._sample, self._context, self._env)
 
     @functools.cached_property
     def _env(self) -> dict[str, str]:
@@ -244,36 +291,35 @@ class DbtSpecs:
         return [macros[key] for key in sorted(macros) if macros[key].package_name not in internal]
 
     @functools.cached_property
-    def mentions(self) -> Mentions:
-        config = self._config
-        projects = config.load_dependencies()
-        blocks = [projects[name].vars.to_dict() for name in sorted(projects) if hasattr(projects[name].vars, "to_dict")]
-        blocks += [
-            inner for block in blocks for name, inner in block.items() if name in projects and isinstance(inner, dict)
+    def _own_vars(self) -> list[tuple[str, str, str]]:
+        """The project or package that each is set for, its name and its value."""
+        projects = self._config.load_dependencies()
+        blocks = [
+            (name, projects[name].vars.to_dict())
+            for name in sorted(projects)
+            if hasattr(projects[name].vars, "to_dict")
         ]
-        variables = (
-            (str(name), repr(value)) for block in blocks for name, value in block.items() if name not in projects
-        )
-        given = ((str(name), repr(value)) for name, value in config.cli_vars.items())
-        return Mentions(
-            ((macro.name, macro.macro_sql) for macro in self._own_macros), variables, self._first_trigger, given
-        )
+        blocks += [
+            (name, inner)
+            for _, block in blocks
+            for name, inner in block.items()
+            if name in projects and isinstance(inner, dict)
+        ]
+        return [
+            (scope, str(name), repr(value))
+            for scope, block in blocks
+            for name, value in block.items()
+            if name not in projects
+        ]
+
+    @property
+    def _given_vars(self) -> list[tuple[str, str]]:
+        return [(str(name), repr(value)) for name, value in self._config.cli_vars.items()]
 
     @functools.cached_property
-    def _overrides(self) -> list[str]:
-        return [self._overriding.macros, self._overriding.own_vars, digest(self._config.dispatch)]
-
-    @functools.cached_property
-    def _overriding(self) -> Mentioned:
-        return self.mentions.of(self._replacing)
-
-    @functools.cached_property
-    def _replacing(self) -> str:
-        """The names of the macros that replace one of dbt's own, which any materialization may call."""
-        own = {macro.unique_id for macro in self._own_macros}
-        dbts = {_undispatched(macro.name) for key, macro in self._manifest.macros.items() if key not in own}
-        names = sorted({_undispatched(macro.name) for macro in self._own_macros} & dbts - set(_NAMING_MACROS))
-        return " ".join(name for name in names if not name.startswith(("materialization_", "test_")))
+    def mentions(self) -> Mentions:
+        macros = ((macro.name, macro.macro_sql) for macro in self._own_macros)
+        return Mentions(macros, ((name, value) for _, name, value in self._own_vars), self._given_vars)
 
     def _never(self, kind: str, node: Any) -> Why | None:
         config = node.config
@@ -315,10 +361,6 @@ def _may_lag_for(node: Any) -> float:
             f"The build_after of {node.name} cannot be read. Write it like {{count: 24, period: hour}}, with minute, "
             "hour or day as the period."
         ) from None
-
-
-def _undispatched(name: str) -> str:
-    return name.partition("__")[2] or name
 
 
 def _shape(kind: str, node: Any) -> Shape:

@@ -15,7 +15,6 @@ import dbt.task.seed
 import dbt.task.snapshot
 import dbt.task.test
 from dbt import selected_resources
-from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.artifacts.schemas.run import RunResult
 from dbt.cli.main import dbtRunner
@@ -26,20 +25,20 @@ from dbt_common.events.contextvars import task_contextvars
 from dbt_common.exceptions import DbtBaseException
 
 from runner.project.plan import NodeResult, Plan, kind_of, reachable
-from runner.sql import Name
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Conductor
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.patches import overriding, patch, require, wrap
 from runner.worker.engine.dbt_core.project import DbtProject
 from runner.worker.engine.dbt_core.relations import RelationCache
-from runner.worker.engine.dbt_core.runner import DbtTask, JinjaQueries, without_running
+from runner.worker.engine.dbt_core.runner import DbtTask, without_running
 from runner.worker.engine.dbt_core.scope import (
     ONE_OFF_FLAGS,
     has_one_off_flags,
     hiding,
     with_own_ephemerals,
 )
+from runner.worker.engine.dbt_core.tracer import Tracer
 
 _RECORDED = ("model", "seed", "snapshot", "function", "test", "unit_test")
 # For each command: the module and the name of its task, and the kinds of node that it runs.
@@ -84,6 +83,7 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
 @overriding("override_refresh", "run_plan", "manifest_for")
 class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
     graph: Graph
+    tracer: Tracer
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -105,13 +105,8 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         run_node: Callable[[DbtTask], NodeResult | None],
     ) -> None:
         """Unlike dbt's `run`, this runs the hooks even when no node is left."""
-
-        def before_query(unique_id: str, sql: str, table: Name) -> None:
-            conductor.await_asked(unique_id, sql, table)
-            relations.mend()
-
         self.events, self.relations, self.conductor, self.run_node = events, relations, conductor, run_node
-        self.queries, self.turns = JinjaQueries(get_adapter(self.config), before_query), conductor.turns
+        self.turns = conductor.turns
         self.turns.is_ending = lambda: require(self, "_raise_next_tick") is not None
         self.nodes, self.writer_behind = set(plan.parents), project.writer_behind
         self.lineage = reachable(self.nodes, lambda node: project.nodes[node].parents)
@@ -188,7 +183,8 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         before, status = len(self.node_results), None
         self.turns.enter_hooks(str(phase))
         try:
-            status = super().safe_run_hooks(adapter, phase, *rest)
+            with self.tracer.tracing(f"operation.{phase}"):
+                status = super().safe_run_hooks(adapter, phase, *rest)
             return status
         finally:
             self.turns.leave_hooks(str(phase), have_succeeded=status == RunStatus.Success)
@@ -209,9 +205,11 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
 
     def _call_and_report(self, runner: Any, call: Callable[[], Any]) -> Any:
         if isinstance(runner, MicrobatchBatchRunner):
-            result = call()
+            task = self._tasks[runner.node.unique_id]
+            with self.tracer.tracing(task.unique_id, task.notes):
+                result = call()
             self.events.batch_finished(result)
-            self._tasks[result.node.unique_id].batch_finished(result)
+            task.batch_finished(result)
             return result
         started_at = time.time()
         self.events.node_started(runner.node)
@@ -224,18 +222,16 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         """Give dbt's result, and what the runner has to add to it."""
         node = runner.node
         try:
-            with self.queries.attending(node.unique_id):
-                if (
-                    runner.skip
-                    or getattr(node, "is_ephemeral_model", False)
-                    or kind_of(node.unique_id) not in _RECORDED
-                ):
+            self.relations.mend()
+            task = DbtTask(self, runner, call)
+            if runner.skip and task.is_batched and (window := task.usual_window()):
+                self.conductor.note_skipped(task, window)
+            if runner.skip or getattr(node, "is_ephemeral_model", False) or kind_of(node.unique_id) not in _RECORDED:
+                with self.tracer.tracing(node.unique_id):
                     return call(), None
-                self.relations.mend()
-                task = DbtTask(self, runner, call)
-                self._tasks |= {node.unique_id: task} if task.is_batched else {}
-                notes = self.run_node(task)
-                return task.result, notes
+            self._tasks |= {node.unique_id: task} if task.is_batched else {}
+            notes = self.run_node(task)
+            return task.result, notes
         except Exception as bug:
             # Raised on one of dbt's threads, it would hang the build.
             self.events.report_bug()

@@ -1,0 +1,89 @@
+"""The rule for a microbatch model, whose record says which batches its table is still owed."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from dataclasses import replace as amend
+
+from msgspec.structs import replace
+
+from runner.phrases import count
+from runner.project.node import Compiled
+from runner.project.reasons import Explanation, Why
+from runner.records import Batch, Batches, Built, TableRecord
+from runner.reuse.currency import Action, Decision, Observation, retry_obstacle
+from runner.reuse.rules import Rule
+
+_MOST_LATE = 50
+
+
+@dataclass(kw_only=True)
+class BatchRule(Rule):
+    is_sampled: bool
+    # What the nearest microbatch models above it have paid late.
+    late_above: Mapping[str, Batch]
+    # Its batches within a span, and those that the runs after the one with a given last batch would have had.
+    within: Callable[[Batch], Sequence[Batch]]
+    following: Callable[[Batch], Sequence[Batch]]
+
+    def _debts(self, window: Sequence[Batch], is_backfill: bool) -> Batches:
+        """With those of an outage, and those that its parents have paid late. A backfill's run takes on none."""
+        table = self.state.table
+        known = table.batches or Batches([], [])
+        if is_backfill or self.is_sampled or not window:
+            return known
+        latest = known.latest or (known.window[-1] if known.window and table.built and not table.built.mode else None)
+        missed = {*(self.following(latest) if latest else ())}
+        missed.update(
+            each for key, span in self.late_above.items() if key not in known.heard for each in self.within(span)
+        )
+        owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
+        return replace(known, owed=sorted(owed), latest=max(window[-1], latest or window[-1]), heard=[*self.late_above])
+
+    def skipped(self, window: Sequence[Batch]) -> TableRecord:
+        known = self._debts(window, is_backfill=False)
+        return replace(self.state.table, batches=replace(known, window=[], owed=sorted({*known.owed, *window})))
+
+    def decide(self, seen: Observation, compiled: Compiled) -> Decision:
+        table, request, decision = self.state.table, self.state.request, self.judge(seen)
+        if table.is_damaged and not (compiled.replaces or compiled.backfill or self.state.order.force):
+            return Decision(Action.FAIL, Explanation(Why.BATCHES_IN_DOUBT))
+        known = self._debts(compiled.window, bool(compiled.backfill))
+        owed = set(known.owed)
+        if decision.reuses and not owed:
+            return self._renewing(decision, seen)
+        begun, window = table.built, set(compiled.window)
+        is_same_work = begun and known.window and (begun.request, begun.mode) == (request.id, seen.mode)
+        if is_same_work:
+            window.update(known.window)
+        due = window if compiled.replaces or self.is_sampled else window | owed
+        if begun and is_same_work and owed and not retry_obstacle(begun, seen, request):
+            due = due if self.state.describe().kind == "missing" else owed
+        reason = decision.reason
+        if owed and (owed == due or owed - set(compiled.window)):
+            reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
+        self._is_partial = not due >= window
+        # A sample pays no debt.
+        self._kept = sorted(owed) if self.is_sampled else []
+        if (late := sorted(owed & due - set(compiled.window))) and not self.is_sampled:
+            spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
+            known = replace(known, late=dict(spans[-_MOST_LATE:]))
+        known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}))
+        self._begun = begun if begun and self._is_partial else self.begun(seen)
+        self.record = TableRecord(self._begun, is_dirty=True, batches=known, is_sample=self.state.leaves_sample)
+        decision = Decision(Action.BUILD, reason, self.record)
+        return amend(decision, batches=sorted(due), keeps_rows=self._is_partial)
+
+    def after_batch(self, batch: Batch) -> None:
+        known = self.record.batches
+        assert known
+        owed = [each for each in known.owed if each != batch or each in self._kept]
+        self.record = replace(self.record, batches=replace(known, owed=owed))
+        self.state.keep(self.record, False)
+
+    def completed(self, built: Built) -> TableRecord:
+        assert self.record.batches
+        if self._is_partial:
+            # Its earlier batches read the inputs as they were then.
+            built = replace(built, inputs=self._begun.inputs, attempt=self._begun.attempt)
+        return replace(super().completed(built), batches=replace(self.record.batches, owed=self._kept))

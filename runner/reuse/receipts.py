@@ -1,0 +1,224 @@
+"""The rule for an incremental model or a snapshot: rows that landed for a request are never sent again."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from dataclasses import replace as amend
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from runner.project.node import Compiled, Repeat
+from runner.project.reasons import Explanation, Why
+from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens
+from runner.reuse import appends
+from runner.reuse.currency import Action, Decision, Observation
+from runner.reuse.rules import Rule
+
+
+@dataclass(kw_only=True)
+class ReceiptRule(Rule):
+    # The settled receipts, which the planner has read too.
+    known: Appends
+    settle: Callable[[Appends], Appends]
+    new_job: Callable[[], str]
+    # By what it was compiled to, or else by a rehearsal.
+    repeat_of: Callable[[Compiled | None], Repeat]
+    # A step or a hook of this request has loaded other rows into a source above it since it was built.
+    is_reloaded: Callable[[Observation], bool]
+    reads_triggers: bool
+    is_refresh: bool
+    is_added: bool
+
+    def __post_init__(self) -> None:
+        order, table = self.state.order, self.state.table
+        if table.is_damaged:
+            self.known = appends.taken_as_served(self.known, self._tokens, is_sure=False)
+        self.known = appends.without_consumed(self.known, order.pending)
+        self._is_sent = False
+
+    @property
+    def _tokens(self) -> Tokens:
+        """A model that does not depend on the list also serves the triggers that were set aside."""
+        order = self.state.order
+        listed = [token for tokens in order.triggers.values() for token in tokens]
+        return (dict.fromkeys(order.pending, listed) if self.reads_triggers else order.pending) | {
+            CALLERS: order.caller
+        }
+
+    @cached_property
+    def _repeat(self) -> Repeat:
+        """A first build does not take the branch that shows it."""
+        return self.repeat_of(None if self._compiled.replaces else self._compiled)
+
+    def unserved_triggers(self) -> list[str]:
+        """With none left it is only compiled, and sees them all, since an empty list could trip its SQL."""
+        order = self.state.order
+        left = appends.unserved(order.triggers, self.known.served.get(next(iter(order.pending), ""), {}))
+        is_partly_served = 0 < len(left) < len(order.triggers) and not self.is_refresh
+        self._sees_all = not (is_partly_served and self.repeat_of(None) is Repeat.UNSAFE)
+        return [] if self._sees_all else left
+
+    def decide(self, seen: Observation, compiled: Compiled) -> Decision:
+        self._seen, self._compiled, state = seen, compiled, self.state
+        self.reads_triggers |= seen.has_read_triggers
+        decision = self._decision = self._by_receipts(self.judge(seen))
+        known = replace(self.known, reads_triggers=self.known.reads_triggers or self.reads_triggers)
+        if decision.action is Action.FAIL:
+            # Rows that come later must not clear the doubt. An open receipt keeps it by itself.
+            is_news = decision.reason.why is Why.ROWS_IN_DOUBT and not known.latest
+            return amend(decision, mark=replace(state.table, appends=known, is_damaged=False) if is_news else None)
+        if decision.reuses and decision.reason.why is not Why.HAS_APPENDED:
+            return self._renewing(decision, seen)
+        if self._repeat is Repeat.UNSAFE and not self.is_refresh:
+            # `--force` has answered any doubt.
+            is_done = decision.action is not Action.BUILD
+            served = {
+                key: [t for t in each if is_done or t in known.served.get(key, ())]
+                for key, each in self._tokens.items()
+            }
+            known = appends.taken_as_served(known, served)
+        if decision.action is not Action.BUILD and known.latest:
+            known = replace(known, latest=replace(known.latest, state="landed"))
+        table = TableRecord(is_sample=True) if state.leaves_sample and decision.executes else state.table
+        self.record = replace(table, appends=known, is_dirty=decision.executes, is_damaged=False)
+        # Otherwise the receipt is the first thing that it writes.
+        is_early = compiled.pre_hooks or decision.action is not Action.BUILD
+        return amend(decision, mark=self.record if is_early and self.record != state.table else None)
+
+    def _by_receipts(self, usual: Decision) -> Decision:
+        seen, order, latest = self._seen, self.state.order, self.known.latest
+        if self.is_refresh:
+            # It replaces its rows, so nothing can double.
+            return usual
+        if usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added:
+            return usual
+        if self._repeat is Repeat.UNSAFE:
+            is_harmless = self.state.leaves_sample or usual.reuses or not self.is_added
+            return self._by_tokens(usual) if is_harmless else Decision(Action.FAIL, Explanation(Why.NOT_TO_BE_ADDED))
+        if not (latest and self.state.table.is_dirty):
+            return usual
+        has_landed = latest.state == "landed"
+        if self._repeat is Repeat.AFTER_HOOKS and self._owed_writes & seen.row_inputs.keys() and not order.force:
+            # A first build has not read the watermark.
+            has_moved = any(latest.inputs.get(key, now.stamp) != now.stamp for key, now in seen.row_inputs.items())
+            if has_moved or not has_landed or (self.reads_triggers and None in self._states):
+                return Decision(Action.FAIL, Explanation(Why.WATERMARK_BEHIND))
+            return self._finishing()
+        inputs = {key: not now.doubt and now.stamp for key, now in seen.row_inputs.items()}
+        is_same = (latest.request, latest.sql, latest.inputs) == (order.request, seen.sql, inputs)
+        # Its post-hooks may need what a pre-hook has made for the session.
+        return self._finishing() if has_landed and is_same and not self._compiled.pre_hooks else usual
+
+    @property
+    def _owed_writes(self) -> set[str]:
+        done = self.known.latest.hooks if self.known.latest else ()
+        return {key for hook, keys in self._seen.hook_writes.items() if hook not in done for key in keys}
+
+    @property
+    def _states(self) -> list[bool | None]:
+        """For each trigger, or else for the caller: None if it is not served, and else whether that is sure."""
+        origin, tokens = next(iter(self._tokens.items()))
+        return [self.known.served.get(origin, {}).get(token) for token in tokens]
+
+    def _by_tokens(self, usual: Decision) -> Decision:
+        state, order, states = self.state, self.state.order, self._states
+        latest, built = self.known.latest, state.table.built
+        if not any(self.known.served.values()) and (self.known.rows != 0 or usual.reuses):
+            # It was safe to repeat when it last ran, or has added no row, so only its request is on record.
+            is_done = (latest.request if latest else built and built.request) == order.request
+            is_done &= bool(latest or usual.reuses or not state.table.appends)
+            states = [True] * len(states) if is_done else states
+        if False in states and not order.force:
+            return _failing(Why.ROWS_IN_DOUBT)
+        if None not in states and not order.force and self.is_reloaded(self._seen):
+            return _failing(Why.RELOADED)
+        if not order.pending and states[0] and (None in states or self._has_other_variables):
+            return _failing(Why.OTHER_VARS)
+        if None in states and True in states and self._sees_all and self.reads_triggers and not order.force:
+            return _failing(Why.ROWS_IN_DOUBT)
+        if None in states:
+            return (
+                usual if usual.reason.why is Why.EARLIER_ATTEMPT else Decision(Action.BUILD, Explanation(Why.APPENDS))
+            )
+        if self._seen.holds_run_value and not order.force and (reader := state.reader_of_run_value(True)):
+            return Decision(Action.FAIL, Explanation(Why.STALE_RUN_VALUE, reader))
+        if state.table.is_dirty:
+            return self._finishing()
+        return Decision(Action.REUSE, Explanation(Why.HAS_APPENDED), reused=state.earlier)
+
+    @property
+    def _has_other_variables(self) -> bool:
+        then: Mapping[str, str] = self.known.variables.get(self.state.order.caller[0], {})
+        return any(then.get(key, value) != value for key, value in self._seen.variables.items())
+
+    def _finishing(self) -> Decision:
+        done = self.known.latest.hooks if self.known.latest else []
+        return Decision(Action.FINISH_HOOKS, Explanation(Why.HOOKS_UNFINISHED), finished_hooks=done)
+
+    def before_statement(self) -> str:
+        seen, order, table, known = self._seen, self.state.order, self.state.look(), self._appends
+        replaces = self._compiled.replaces
+        # A long backlog in every record would be dead weight.
+        tokens = self._tokens if self._repeat is not Repeat.SAFE else {}
+        fresh = {key: [t for t in each if t not in known.served.get(key, ())] for key, each in tokens.items()}
+        receipt = Receipt(
+            tokens=tokens if replaces else fresh,
+            state="begun",
+            rows_before=appends.rows_of(table),
+            content_before=table.content or table.stamp,
+            replaces=replaces,
+            request=order.request,
+            sql=seen.sql,
+            inputs={key: now.stamp for key, now in seen.row_inputs.items()},
+            job=self.new_job(),
+        )
+        variables = known.variables | ({order.caller[0]: dict(seen.variables)} if tokens and seen.variables else {})
+        self._keep(replace(known, latest=receipt, rows=None, variables=variables), is_awaited=True)
+        self._is_sent = True
+        return receipt.job
+
+    def after_statement(self, rows_affected: int | None) -> None:
+        # With no job to ask about, only this shows later that a change to the table was the statement's.
+        self._amend_receipt(state="replied", rows_affected=None if self._compiled.replaces else rows_affected)
+        if not (self._appends.latest and self._appends.latest.job):
+            self._keep(self._appends, is_awaited=True)
+
+    def after_hook(self, hook: str) -> None:
+        if latest := self._appends.latest:
+            self._amend_receipt(hooks=[*latest.hooks, hook])
+            self._keep(self._appends, is_awaited=False)
+
+    @property
+    def _appends(self) -> Appends:
+        return self.record.appends or Appends()
+
+    def _amend_receipt(self, **changes: object) -> None:
+        assert self._appends.latest
+        self.record = replace(
+            self.record, appends=replace(self._appends, latest=replace(self._appends.latest, **changes))
+        )
+
+    def _keep(self, known: Appends, is_awaited: bool) -> None:
+        self.record = replace(self.record, appends=known)
+        self.state.keep(self.record, is_awaited)
+
+    def failed(self, seen: Observation) -> TableRecord:
+        # Its own hooks may have taken rows out.
+        known = self.settle(replace(self._appends, rows=None))
+        is_open = known.latest and known.latest.state != "landed"
+        known = self._appends if is_open else replace(known, rows=appends.rows_of(self.state.look()))
+        return replace(super().failed(seen), appends=known)
+
+    def completed(self, built: Built) -> TableRecord:
+        known = appends.landed(self._appends) if self._is_sent else self._appends
+        if self._repeat is Repeat.SAFE and not any(known.served.values()):
+            known = Appends()
+        is_comparable = self._decision.action is Action.BUILD and self._repeat is not Repeat.UNSAFE
+        record = super().completed(built if is_comparable else replace(built, statement=""))
+        return replace(
+            record, appends=replace(known, rows=appends.rows_of(self.state.look())) if known.latest else None
+        )
+
+
+def _failing(why: Why) -> Decision:
+    return Decision(Action.FAIL, Explanation(why))

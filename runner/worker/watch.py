@@ -1,0 +1,109 @@
+"""Follows what the project's own SQL writes as it is sent, from a node's Jinja, a hook or a step."""
+
+import functools
+import threading
+from collections.abc import Collection, Iterable
+
+from runner.project.node import AFTER, END, Relation, key_of, label_of
+from runner.project.plan import is_around_build
+from runner.project.trace import Use
+from runner.protocol import BuildOrder, Suspects
+from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
+from runner.sql import Effects, Name
+from runner.worker.claims import Turns
+from runner.worker.ledger import Line
+from runner.worker.observe import Observer
+
+_FLAGS = frozenset(map(Use.CONTEXT.key, ("flags", "invocation_args_dict")))
+
+
+class Watch:
+    def __init__(self, order: BuildOrder, observer: Observer, turns: Turns, line: Line, has_window: bool) -> None:
+        self._attempt = order.attempt
+        self._observer = observer
+        self._turns = turns
+        self._line = line
+        self._mutex = threading.Lock()
+        # For each source whose readers a retry builds again if it has moved: the attempt that put it in doubt.
+        self.suspects = dict(order.suspects)
+        # The sources above the plan.
+        self.sources: Collection[Name] = ()
+        # By node: the tables that it has written besides its own, or None for any.
+        self._written: dict[str, frozenset[Name] | None] = {}
+        self._before_loading: dict[Name, str] = {}
+        self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in order.one_off_vars}
+        self._one_off_flags = dict.fromkeys(_FLAGS, "its flags") if has_window and order.is_override else {}
+        # By key, the tables that one-off values have shaped. `ANY_SOURCE` stands for all.
+        self._shaped: dict[str, str] = {}
+        self._read = functools.lru_cache(100)(observer.read)
+
+    def before_lookup(self, holder: str, table: Name) -> None:
+        self._await(holder, [Relation(self._observer.warehouse.resolve(table))] if self._is_sharing(holder) else [])
+
+    def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
+        is_around = is_around_build(holder)
+        matters = self._attempt > 1 or self._one_off_vars or self._one_off_flags
+        if is_around and (not matters or holder.partition(".")[2].startswith((END, AFTER))):
+            return
+        reading = self._read(sql)
+        names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
+        if self._is_sharing(holder):
+            rewritten = map(self._observer.warehouse.resolve, reading.writes - reading.inserts)
+            self._await(holder, [*self._observer.read_by(reading), *map(Relation, rewritten)])
+        if names is None or names or reading.defines:
+            earlier = self._written.get(holder, frozenset())
+            self._written[holder] = None if names is None or earlier is None else earlier | names
+            self._note_loading(names, is_around)
+            self._note_shaping(holder, reading, names, used)
+
+    def _is_sharing(self, holder: str) -> bool:
+        """The project's hooks hold a lock that an earlier run may need, so they must not wait for that run."""
+        return not (self._turns.is_exclusive or is_around_build(holder))
+
+    def _await(self, holder: str, relations: Iterable[Relation]) -> None:
+        self._turns.await_inputs(holder, {relation.key: label_of(relation.name) for relation in relations})
+
+    def forget_stamps(self, holder: str) -> None:
+        """Of what it has written."""
+        written, stamps = self._written.get(holder, ()), self._observer.stamps
+        stamps.forget_all() if written is None else stamps.forget(written)
+
+    def _note_loading(self, names: Collection[Name] | None, is_around: bool) -> None:
+        """What a retry itself writes, a slow run would not have met."""
+        if self._attempt > 1:
+            self.suspect([SOME_TABLE, *([ANY_SOURCE] if names is None else map(key_of, names))])
+            for name in (
+                {*(self.sources if names is None else names)} - self._before_loading.keys() if is_around else ()
+            ):
+                self._before_loading[name] = self._observer.warehouse.table(name, count_rows=True).content
+
+    def after_loading(self) -> None:
+        """A model that is not safe to repeat cannot simply be built again, so it must know whether rows are new."""
+        stamps, before = self._observer.stamps, self._before_loading
+        stamps.forget_all()
+        self.suspect([loaded(key_of(name)) for name in before if stamps.of(Relation(name)).content != before[name]])
+        before.clear()
+
+    def suspect(self, keys: Iterable[str]) -> None:
+        with self._mutex:
+            if new := [key for key in keys if self.suspects.get(key) != self._attempt]:
+                self.suspects |= dict.fromkeys(new, self._attempt)
+                self._line.send(Suspects(new))
+
+    def _note_shaping(
+        self, holder: str, reading: Effects, names: Collection[Name] | None, used: Collection[str]
+    ) -> None:
+        if not (self._one_off_vars or self._one_off_flags):
+            return
+        sees_flags = is_around_build(holder) and not self._one_off_flags.keys().isdisjoint(used)
+        if sees_flags or self.one_off_route(used, (each.key for each in self._observer.read_by(reading))):
+            self.note_shaped(names)
+            self._shaped |= {key_of(self._observer.warehouse.resolve(n), True): label_of(n) for n in reading.defines}
+
+    def note_shaped(self, names: Collection[Name] | None) -> None:
+        self._shaped |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
+
+    def one_off_route(self, used: Iterable[str], inputs: Iterable[str]) -> str | None:
+        """A var or a table by which the run's one-off values reach what has used these keys and reads these tables."""
+        routes = [*map(self._one_off_vars.get, used), *map(self._shaped.get, (*inputs, ANY_SOURCE))]
+        return min(filter(None, routes), default=None)
