@@ -13,6 +13,7 @@ from runner.sql.templates import code_of
 
 _EARLIER = (exp.Sub, exp.DateSub, exp.TimestampSub, exp.DatetimeSub, exp.Neg)
 _LATER = (exp.Add, exp.DateAdd, exp.TimestampAdd, exp.DatetimeAdd)
+_AGES = (exp.Sub, exp.DateDiff, exp.TimestampDiff, exp.DatetimeDiff)
 _UPPER_BOUNDS = (exp.LT, exp.LTE)
 _FILTERS = ("where", "having", "qualify")
 _DAY = re.compile(r"\d{4}-?\d\d")
@@ -27,10 +28,12 @@ def tree_of(sql: str, dialect: str) -> exp.Expr | None:
     return parse(tokens, sql, dialect) if len(sql) <= MAX_CHARACTERS else None
 
 
-def is_lax(sql: str) -> bool:
-    """For a watermark that is read apart from the rows: they are compared with it only by `>=` or `between`."""
-    code = code_of(sql)
-    return bool(re.search(r"(?i)>=|\bbetween\b", code)) and not re.search(r"(?i)(?<![<=-])>(?!=)|\bnot\s+in\b", code)
+def may_be_strict(sql: str) -> bool:
+    """For a watermark that is read apart from the rows: they are filtered, and not only by `>=` or `between`."""
+    code = code_of(sql).lower()
+    if re.search(r">=|\bbetween\b", code):
+        return bool(re.search(r"(?<![<=-])>(?!=)|\bnot\s+(in|exists)\b", code))
+    return not code.strip() or bool(re.search(r"\b(where|having|qualify|offset|on|except)\b", code))
 
 
 class Marks:
@@ -115,10 +118,10 @@ class Marks:
         """All that a value is computed from, through the select items that its columns name."""
         found, waiting = dict[int, exp.Expr](), [expression]
         while waiting:
-            for node in waiting.pop().dfs(prune=lambda node: node.arg_key in _FILTERS or id(node) in found):
-                if id(node) not in found and node.arg_key not in _FILTERS:
-                    found[id(node)] = node
-                    waiting += self._origins(node) if isinstance(node, exp.Column) else []
+            if id(node := waiting.pop()) not in found:
+                found[id(node)] = node
+                waiting += (child for child in node.iter_expressions() if child.arg_key not in _FILTERS)
+                waiting += self._origins(node) if isinstance(node, exp.Column) else []
         return list(found.values())
 
     def _origins(self, column: exp.Column) -> list[exp.Expr]:
@@ -169,13 +172,13 @@ class Marks:
         """Its key is drawn at random, read off a clock or the run, or counted on from the rows that are there."""
         names = {word.lower() for part in key for word in re.findall(r"\w+", part)}
         trail = [node for name in names for item in self.outputs(query, name, set()) for node in self.trail(item)]
-        is_counted_on = any(self._reads_mark(self.trail(n)) for n in trail if isinstance(n, exp.Max | exp.Count))
+        if self._reads_mark(trail):
+            # Otherwise it looks up the key that a row has already.
+            return any(self._reads_mark(self.trail(node)) for node in trail if isinstance(node, exp.Max | exp.Count))
         leaves = [n for n in trail if isinstance(n, exp.Func | exp.Literal) and not n.find(exp.Column, exp.Select)]
         texts = [*key, *(leaf.sql(self._dialect) for leaf in leaves)]
         readings = (effects(f"select {text}", self._dialect, run_values=run_values) for text in set(texts))
-        return (is_counted_on and _any(trail, exp.Add)) or any(
-            each.impurity and not each.is_opaque for each in readings
-        )
+        return any(each.impurity and not each.is_opaque for each in readings)
 
 
 def is_partial_delete(statement: exp.Expr | None, rows: exp.Expr | None) -> bool:
@@ -189,8 +192,10 @@ def is_partial_delete(statement: exp.Expr | None, rows: exp.Expr | None) -> bool
         if isinstance(predicate, exp.Is) or not predicate.find(exp.Column, exp.Select):
             return False
         if isinstance(predicate, exp.GT | exp.GTE | exp.LT | exp.LTE):
-            bounded = predicate.left if isinstance(predicate, _UPPER_BOUNDS) else predicate.right
-            return not bounded.find(exp.Column) or isinstance(bounded, exp.Subquery)
+            lesser = predicate.left if isinstance(predicate, _UPPER_BOUNDS) else predicate.right
+            greater = predicate.right if lesser is predicate.left else predicate.left
+            is_age = isinstance(greater, _AGES) and greater.find(exp.Column) and not greater.this.find(exp.Column)
+            return not is_age and (not lesser.find(exp.Column) or isinstance(lesser, exp.Subquery))
         values = list(predicate.iter_expressions())[1:]
         return not values or not all(
             isinstance(each, exp.Boolean) or (each.is_string and each.name not in given and not _DAY.match(each.name))

@@ -6,10 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dbt.adapters.clients.jinja import QueryStringGenerator
 from dbt.adapters.factory import get_adapter, get_adapter_package_names
 from dbt.compilation import Compiler
 from dbt.context.base import Var
-from dbt_common.clients.jinja import BaseMacroGenerator, MacroFuzzEnvironment
+from dbt_common.clients.jinja import CallableMacroGenerator, MacroFuzzEnvironment
 from jinja2.runtime import Context
 
 from runner.project.trace import WATCHED, Use
@@ -86,7 +87,8 @@ class Tracer:
         self._listener = listener
         self._internal = set(get_adapter_package_names(config.credentials.type))
         self._compiles: dict[str, Notes] = {}
-        wrap(BaseMacroGenerator, "call_macro", self._call_macro)
+        wrap(CallableMacroGenerator, "call_macro", self._call_macro)
+        wrap(QueryStringGenerator, "call_macro", _comment_on_query)
         wrap(Var, "has_var", _has_var)
         wrap(Compiler, "_compile_code", self._compile)
         patch(MacroFuzzEnvironment, "context_class", _Noting)
@@ -187,6 +189,11 @@ def _reporting(
         yield hook
         if hook.get("transaction") == inside_transaction:
             witness.after_hook(hook_key(hook["sql"]))
+
+
+def _comment_on_query(render: Callable[..., str], *args: Any, **named: Any) -> str:
+    with untraced():
+        return render(*args, **named)
 
 
 def _has_var(has_var: Callable[..., bool], var: Any, var_name: str) -> bool:

@@ -1,0 +1,187 @@
+"""Which incremental models a second run on the same inputs leaves as they are."""
+
+import pytest
+
+from runner.project.node import Compiled, Loading, Repeat
+from runner.reuse.repeats import repeat_of
+from runner.sql import default_schema
+
+OWN = "`shop`.`sales`.`orders`"
+MARK = f"(select max(ts) from {OWN})"
+SAFE, AFTER_HOOKS, UNSAFE = Repeat.SAFE, Repeat.AFTER_HOOKS, Repeat.UNSAFE
+
+
+def verdict(sql, pre=(), post=(), queries=(), project=(), key=(), dialect="bigquery"):
+    compiled = Compiled(sql, pre, {hook: [hook] for hook in post}, queries=queries)
+    loading = Loading(("shop", "sales", "orders"), ("shop", "sales"), key)
+    return repeat_of(loading, compiled, lambda: project, dialect, ["run-1234"])
+
+
+@pytest.mark.parametrize(
+    ("dialect", "name", "is_own"),
+    [
+        ("duckdb", '"shop"."sales"."orders"', True),
+        ("duckdb", "Sales.ORDERS", True),
+        ("duckdb", "orders", True),
+        ("duckdb", '"landing"."sales"."orders"', False),
+        ("duckdb", '"sales.orders"', False),
+        ("duckdb", "raw.orders", False),
+        ("bigquery", "`shop.sales.orders`", True),
+        ("bigquery", "sales.orders", True),
+        ("bigquery", "sales.Orders", False),
+        ("bigquery", "other-project.sales.orders", False),
+        ("unheard of", "sales.orders", True),
+    ],
+)
+def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
+    expected = SAFE if is_own else UNSAFE
+    assert verdict(f"select * from raw where ts > (select max(ts) from {name})", dialect=dialect) is expected
+    assert verdict("select 1", project=[f"truncate table {name}"], dialect=dialect) is expected
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"select * from raw where ts > {MARK}",
+        f"select * from raw where a = 1 and ({MARK} < ts)",
+        f"select * from raw where ts > coalesce({MARK}, '2000-01-01')",
+        f"select * from raw where ts > {MARK} or {MARK} is null",
+        f"select * from raw where day >= date_add({MARK}, interval 1 day)",
+        f"select * from raw where day = {MARK} + 1",
+        f"select * from raw where ts < (select min(ts) from {OWN})",
+        f"with m as (select max(id) as id from {OWN}) select r.* from raw r, m where r.id > m.id",
+        f"with m as (select max(id) as top from {OWN}) select * from raw join m on id > top",
+        f"with m as (select max(id) as top from {OWN}), j as (select * from raw, m) select * from j where id > top",
+        f"with own as (select * from {OWN}) select * from raw where id > (select max(id) from own)",
+        f"with new_rows as (select * from raw where ts > {MARK}) select * from new_rows left join users using (u)",
+        f"with n as (select u from raw where ts > {MARK}) select * from raw where u in (select u from n)",
+        f"with f as (select *, ts > {MARK} as is_new from raw) select * from f where is_new",
+        f"select * from a where ts > {MARK} union all select * from b where ts > {MARK}",
+        f"select * from (select * from a union all select * from b) where ts > {MARK}",
+        f"select u from raw group by u having max(ts) > {MARK}",
+        f"select * from raw left join {OWN} o using (id) where o.id is null",
+        f"select * from raw r left join {OWN} o using (id) where o.id is null or o.hash != r.hash",
+        f"select * from raw where id not in (select id from {OWN})",
+        f"select * from raw r where not exists (select 1 from {OWN} o where o.id = r.id)",
+        f"select * from raw r where (select count(*) from {OWN} o where o.id = r.id) = 0",
+        f"select * from raw except distinct select * from {OWN}",
+        "select * from raw where ts > _dbt_max_partition",
+        "select * from raw where day > (select max(partition_id) from sales.INFORMATION_SCHEMA.PARTITIONS "
+        "where table_name = 'orders')",
+        f"declare top timestamp default {MARK}; select * from raw where ts > top",
+        # A template that got no answer to its query may render to SQL that does not parse.
+        f"select cast( as ) from raw where ts > {MARK}",
+        f"with u as (), mark as (select max(id) id from {OWN}) select * from u, mark where u.id > mark.id",
+        f"with u as () select * from u left join {OWN} o using (id) where o.id is null",
+        f"with u as () select u.id from u, {OWN} t group by u.id having u.id > max(t.id)",
+    ],
+)
+def test_sql_that_keeps_its_own_rows_out(sql):
+    assert verdict(sql) is SAFE
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from raw -- _dbt_max_partition",
+        f"select * from raw where ts >= {MARK}",
+        f"select * from raw where ts = {MARK}",
+        f"select * from raw where ts < {MARK}",
+        f"select * from raw where ts > timestamp_sub({MARK}, interval 3 day)",
+        f"select * from raw where ts > (select max(ts) - 3 from {OWN})",
+        f"select * from raw where ts > {MARK} or is_open",
+        f"select * from raw where ts > (select min(ts) from {OWN})",
+        f"select * from raw where id in (select id from {OWN})",
+        f"select * from raw left join {OWN} o using (id)",
+        f"select * from raw left join {OWN} o using (id) where o.id is not null",
+        f"select * from raw left join {OWN} o using (id) where raw.deleted is null",
+        f"select * from a where ts > {MARK} union all select * from b",
+        f"with unused as (select * from raw where ts > {MARK}) select * from raw",
+        f"with m as (select max(sk) as m from {OWN}) select m + row_number() over () as sk from raw, m where a > 1",
+        f"select ts > {MARK} as is_new from raw",
+        f"select {MARK} + 1 as id",
+        f"select (select count(*) from {OWN}) + 1, (select sum(v) from raw)",
+        "select * from raw where ts >= _dbt_max_partition",
+        "select * from raw where day > (select max(partition_id) from sales.INFORMATION_SCHEMA.PARTITIONS "
+        "where table_name = 'other')",
+        f"select cast( as ), {MARK} from raw",
+        f"select cast( as ) from raw where ts >= {MARK}",
+    ],
+)
+def test_sql_that_would_add_them_again(sql):
+    assert verdict(sql) is UNSAFE
+
+
+@pytest.mark.parametrize(
+    ("sql", "around", "expected"),
+    [
+        ("select * from raw where ts > '2026'", {"queries": [MARK]}, SAFE),
+        ("select * from raw where ts >= '2026'", {"queries": [MARK]}, UNSAFE),
+        ("select 8 as batch from raw", {"queries": [f"select max(batch) from {OWN}"]}, UNSAFE),
+        ("select * from raw limit 9 offset 0", {"queries": [f"select count(*) as n from {OWN}"]}, SAFE),
+        ("select * from t", {"pre": [f"create temp table t as select * from raw where ts > {MARK}"]}, SAFE),
+        ("select 1", {"pre": [f"begin delete {OWN} where true; end"]}, SAFE),
+        ("select 1", {"pre": [f"if case when true then true end then delete from {OWN} where true; end if"]}, SAFE),
+        ("select 1", {"pre": [f"delete {OWN} where day = '2026-01-01'"]}, SAFE),
+        ("select 1", {"pre": [f"delete {OWN} where day >= current_date - 3"]}, SAFE),
+        ("select 1", {"pre": [f"delete {OWN} where id in (select id from raw)"]}, SAFE),
+        ("select 'eu' as region", {"pre": [f"delete {OWN} where region = 'eu'"]}, SAFE),
+        ("select 1", {"pre": [f"delete {OWN} where day < current_date - 90"]}, UNSAFE),
+        ("select 1", {"pre": [f"delete {OWN} where current_date - 90 > day and kind = 'log'"]}, UNSAFE),
+        ("select 1", {"pre": [f"delete {OWN} where date_diff(current_date, day, day) > 90"]}, UNSAFE),
+        ("select 1", {"pre": [f"delete {OWN} where id is null"]}, UNSAFE),
+        ("select 1", {"pre": [f"create table sales.backup clone {OWN}"]}, UNSAFE),
+        ("select 1", {"pre": [f"copy {OWN} to 'backup.parquet'"]}, UNSAFE),
+        ("select 1", {"pre": [f"execute immediate 'delete {OWN} where true'"]}, UNSAFE),
+        ("select 1", {"post": [f"delete {OWN} where day < (select max(day) - 90 from {OWN})"]}, UNSAFE),
+        ("select 1", {"post": [f"create or replace table {OWN} as select distinct * from {OWN}"]}, SAFE),
+        ("select 1", {"post": [f"delete {OWN} a where n < (select max(n) from {OWN} b where a.id = b.id)"]}, SAFE),
+        ("select * from raw where ts > (select ts from sales.m)", {"post": ["update sales.m set ts = 1"]}, AFTER_HOOKS),
+        ("select * from raw where ts >= (select ts from sales.m)", {"post": ["update sales.m set ts = 1"]}, UNSAFE),
+        ("select * from raw where ts > (select ts from other.m)", {"post": ["update sales.m set ts = 1"]}, UNSAFE),
+        ("select * from sales.landing", {"post": ["delete sales.landing where true"]}, AFTER_HOOKS),
+        ("select * from sales.landing", {"post": ["delete sales.landing where day < current_date - 9"]}, UNSAFE),
+        ("select * from sales.b", {"post": ["alter table sales.b set options (labels = [('a', 'b')])"]}, UNSAFE),
+        (
+            "select * from sales.s",
+            {"pre": ["create or replace table sales.s as select 1"], "post": ["drop table sales.s"]},
+            UNSAFE,
+        ),
+        (
+            "select * from raw join sales.s using (f)",
+            {"pre": ["delete sales.s where old"], "post": ["insert sales.s select 1"]},
+            AFTER_HOOKS,
+        ),
+    ],
+)
+def test_what_its_jinja_and_its_hooks_do(sql, around, expected):
+    assert verdict(sql, **around) is expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("select id as k, generate_uuid() as trace, current_timestamp() as at from raw", SAFE),
+        ("select md5(concat(id, '-', current_date)) as k from raw", SAFE),
+        (f"select id + 1 as k from raw where ts >= {MARK}", SAFE),
+        ("select sales.key_of(id) as k from raw", SAFE),
+        ("select cast( as )", SAFE),
+        ("select generate_uuid() as k from raw", UNSAFE),
+        ("with a as (select generate_uuid() as u from raw), b as (select md5(u) as K from a) select * from b", UNSAFE),
+        ("select concat(id, 'run-1234') as k from raw", UNSAFE),
+        ("select concat(id, cast(current_timestamp() as string)) as k from raw", UNSAFE),
+        (f"select {MARK} + row_number() over () as k from raw", UNSAFE),
+        (f"select generate_uuid() as k from raw where ts > {MARK}", SAFE),
+        (f"select coalesce(o.k, generate_uuid()) as k from raw left join {OWN} o using (id)", SAFE),
+    ],
+)
+def test_a_merge_needs_a_key_that_comes_out_the_same(sql, expected):
+    assert verdict(sql, key=["k"]) is expected
+
+
+@pytest.mark.parametrize(
+    ("dialect", "settings", "schema"),
+    [("duckdb", {}, "main"), ("duckdb", {"search_path": "prod,main"}, "prod"), ("postgres", {}, "sales")],
+)
+def test_where_a_short_name_is_looked_for(dialect, settings, schema):
+    assert default_schema("sales", settings, dialect) == schema
