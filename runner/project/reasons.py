@@ -64,7 +64,7 @@ class Why(Enum):
         "table needs nothing more, run `dbt-runner build --force`."
     )
     OTHER_VARS = (
-        "This model has already appended for this run key, with other vars or variables. To append again, use "
+        "This model has already appended for this run key with other vars or variables. To append again, use "
         "another run key. To keep the table as it is, use the earlier values."
     )
     WATERMARK_BEHIND = (

@@ -189,9 +189,9 @@ def _lack_of_proof(built: Built, seen: Observation) -> Iterator[Explanation]:
 
 def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bool:
     """For work of the same request. Clocks and moving sources are forgiven, since a slow run would have met them."""
-    if built.trace is None or (built.recipe, built.mode, built.day) != (seen.recipe, seen.mode, seen.day):
+    if (built.recipe, built.mode, built.day) != (seen.recipe, seen.mode, seen.day):
         return True
-    if built.sql != seen.sql and not (seen.may_vary or built.is_anew):
+    if built.sql and built.sql != seen.sql and not (seen.may_vary or built.is_anew):
         return True
     if seen.input_columns and seen.input_columns != built.input_columns:
         return True

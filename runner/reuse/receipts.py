@@ -155,7 +155,7 @@ class ReceiptRule(Rule):
         done = self.known.latest.hooks if self.known.latest else []
         return Decision(Action.FINISH_HOOKS, Explanation(Why.HOOKS_UNFINISHED), finished_hooks=done)
 
-    def before_statement(self) -> str:
+    def before_statement(self, is_sql: bool) -> str:
         seen, order, table, known = self._seen, self.state.order, self.state.look(), self._appends
         replaces = self._compiled.replaces
         # A long backlog in every record would be dead weight.
@@ -170,7 +170,7 @@ class ReceiptRule(Rule):
             request=order.request,
             sql=seen.sql,
             inputs={key: now.stamp for key, now in seen.row_inputs.items()},
-            job=self.new_job(),
+            job=self.new_job() if is_sql else "",
         )
         variables = known.variables | ({order.caller[0]: dict(seen.variables)} if tokens and seen.variables else {})
         self._keep(replace(known, latest=receipt, rows=None, variables=variables), is_awaited=True)

@@ -135,7 +135,7 @@ class Rule:
             is_behind=is_one_off and not (was_current and earlier and earlier.recipe.has_code_of(seen.recipe)),
         )
 
-    def before_statement(self) -> str:
+    def before_statement(self, is_sql: bool) -> str:
         """Its rows are about to be sent. Give the id for that job, if it needs one."""
         return ""
 

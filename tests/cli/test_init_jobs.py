@@ -36,7 +36,10 @@ def proposed(job):
     def use(engine):
         project, manifest = engine.project, engine.task.manifest
         tables = {name for name, node in manifest.nodes.items() if not (is_test(name) or node.is_ephemeral_model)}
-        blind, parents = set(filter(project.is_blind_append, tables)), {k: n.parents for k, n in project.nodes.items()}
+        blind, parents = (
+            {n for n in tables if not project.repeat_of(n)},
+            {k: n.parents for k, n in project.nodes.items()},
+        )
         graph = Graph(manifest.nodes, tables, blind, parents, sorted(project.selectors))
         proposal = Proposer(graph, lambda selection: make_plan(project, selection, is_outline=True)).propose()
         runs, notes = Counter(), " ".join(proposal.notes)

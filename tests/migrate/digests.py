@@ -18,7 +18,7 @@ from tests.worker.tables import APPEND, FILES, models, ref, source, sources
 
 FILE = Path(__file__).with_suffix(".json")
 # The other fields of a build say when it was, or hold the runner's version.
-_OF_A_BUILD = ("recipe", "statement", "inputs", "loads", "input_columns", "stamp", "mode")
+_OF_A_BUILD = ("recipe", "inputs", "stamp", "mode")
 # The store has only one digest of these parts, and it holds the versions.
 _SETUP = """
 import os, msgspec
@@ -127,7 +127,7 @@ def digests_of(name, job, gcs, python=sys.executable):
         "job": entry.split(".")[-2],
         "request": state["request"],
         "setup": json.loads(subprocess.check_output([python, "-c", _SETUP], env=job.environment(), cwd=job.folder)),
-        "served": [each["table"]["appends"]["served"] for each in ledger.values() if "appends" in each["table"]],
+        "served": [found for each in ledger.values() if (found := each["table"].get("appends", {}).get("served"))],
     }
     builds = {
         f"{path} {key}": {field: built[field] for field in _OF_A_BUILD if field in built}

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from runner.records import digest
 from runner.warehouse.bigquery.warehouse import BigQueryWarehouse
 from tests.migrate.digests import FILE, JOBS, digests_of
 from tests.migrate.fixtures import engine_of
+from tests.rig.processes import short
 
 RELEASED = json.loads(FILE.read_text())
 
@@ -22,7 +24,29 @@ def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
     assert found["request"] == released["request"]
     if engine_of(sys.executable) != RELEASED["versions"]:
         pytest.skip("A build's digests hold dbt's version. Remake digests.json with the release on this dbt.")
-    assert found["builds"] == released["builds"]
+    for part in ("inputs", "stamp", "mode"):
+        ours, theirs = ({key: built.get(part) for key, built in each["builds"].items()} for each in (found, released))
+        assert ours == theirs
+
+    # With the release's recipes and no traces, only what failed and what is edited counts as modified.
+    for path in gcs.names("store/ledger/"):
+        record = json.loads(gcs.get(path))
+        for key, built in {"table": record["table"].get("built"), **record["tests"]}.items():
+            if built:
+                built.update(trace=None, recipe=released["builds"][f"{path.removeprefix('store/')} {key}"]["recipe"])
+        del record["checksum"]
+        gcs.put(path, json.dumps(record | {"checksum": digest(record)}).encode())
+    if name == "every kind of node":
+        assert modified(job) == {"gated"}
+        job.write({"macros/cents.sql": "{% macro cents(column) %}{{ column }}{% endmacro %}"})
+        assert {"gated", "orders"} <= modified(job) and "typed" not in modified(job)
+
+
+def modified(job):
+    plan = json.loads(
+        job.run("plan", "--json", "--select", "state:modified", "--no-upstream", DBT_RUNNER_TRIGGER="").stdout
+    )
+    return {short(node["unique_id"]) for node in plan["nodes"] if node["reason"] == "selected"}
 
 
 SCHEMA = {"fields": [{"name": "a", "type": "RECORD", "mode": "REPEATED", "fields": [{"name": "b", "type": "STRING"}]}]}

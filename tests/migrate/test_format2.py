@@ -1,7 +1,6 @@
 """Stores that release 0.2 wrote are read whole, and a job carries on from them."""
 
 import json
-import sys
 
 import pytest
 
@@ -18,7 +17,7 @@ from runner.reporting.status import RunStatus
 from runner.reporting.trends import Samples
 from runner.state.attempts import State
 from runner.state.completion import Completion
-from tests.migrate.fixtures import engine_of, losses, open_gate
+from tests.migrate.fixtures import losses, open_gate
 from tests.migrate.format2 import NAMES, restore
 from tests.migrate.format2.remake import BACKLOG
 from tests.worker.tables import counts, reused, values
@@ -65,16 +64,13 @@ def test_history_report_and_status(job, gcs, name):
     assert ("Nothing to do" in status.stdout) == (name == "success")
 
 
-def current(facts, *nodes):
-    return set(nodes) if facts["versions"] == engine_of(sys.executable) else set()
-
-
-def test_after_a_success_only_a_new_upload_appends_and_the_ancestors_are_reused(job, gcs):
-    facts = restore("success", job, gcs)
+def test_after_a_success_only_a_new_upload_appends_and_the_ancestors_are_built_once_more(job, gcs):
+    restore("success", job, gcs)
     job.run().expect("idle", 0)
-    gcs.put("ready")
-    assert reused(job.run().expect("succeeded", 0)) == current(facts, "staged", "orders", "t:has_ids")
-    assert (counts(job, "orders", "log", "gated"), gcs.names("ready")) == ([1, 2, 2], [])
+    for expected in (set(), {"staged", "orders", "t:has_ids"}):
+        gcs.put("ready")
+        assert reused(job.run().expect("succeeded", 0)) == expected
+    assert (counts(job, "orders", "log", "gated"), gcs.names("ready")) == ([1, 3, 3], [])
 
 
 def test_a_half_done_request_builds_only_what_failed(job, gcs):
@@ -120,12 +116,12 @@ def test_owed_batches_are_built(job, gcs, age):
     assert job.rows("select year(ts) from yearly order by 1") == [(2020,), (2021,), (2022,)]
 
 
-def test_a_pull_request_reuses_its_tables_and_cleaning_drops_them(job, gcs):
-    facts = restore("pull_request", job, gcs)
+def test_a_pull_request_is_built_once_more_and_cleaning_drops_its_tables(job, gcs):
+    restore("pull_request", job, gcs)
     # A week after its last check, a dataset is anyone's to drop.
     job.rows("update dbt_pr_7__main._dbt_runner set expires = epoch(now())::int + 3600")
-    check = job.run("ci", "--pr", "7").expect("succeeded", 0)
-    assert reused(check) == current(facts, "orders", "log", "gated")
+    checks = [job.run("ci", "--pr", "7").expect("succeeded", 0) for _ in range(2)]
+    assert list(map(reused, checks)) == [set(), {"orders", "log", "gated"}]
     assert counts(job, "orders", "log", "dbt_pr_7__main.orders", "dbt_pr_7__main.log") == [1, 1, 2, 3]
     job.run("ci", "--pr", "7", "--clean").expect("succeeded", 0)
     assert job.rows("select distinct schema_name from duckdb_tables()") == [("main",)]

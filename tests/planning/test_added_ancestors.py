@@ -3,6 +3,7 @@
 import pytest
 
 from runner.outcome import Refused
+from runner.project.node import Repeat
 from tests.worker.in_process import plan_of, with_parsed
 from tests.worker.tables import TABLES, day
 
@@ -73,6 +74,10 @@ INCREMENTALS = {
         WATERMARK.replace("WATERMARK", "(select id from marks)"),
         False,
     ),
+    "vouched_for": ("meta={'dbt_runner': {'safe_to_repeat': true}}", "", False),
+    "disowned": ("unique_key='id', meta={'dbt_runner': {'safe_to_repeat': 'False'}}", "", True),
+    "own_strategy": ("incremental_strategy='add'", "", True),
+    "behind_ephemeral": ("", WATERMARK.replace("WATERMARK", "(from {{ ref('mark') }})"), False),
     "keyed": ("unique_key='id'", "", False),
     "watermark": ("", WATERMARK.replace("WATERMARK", "(select max(id) from {{ this }})"), False),
     "spelled": ("", WATERMARK.replace("WATERMARK", "(select max(id) from {{ this.schema }}.spelled)"), False),
@@ -88,13 +93,14 @@ def test_a_blind_append_is_added_only_by_name(job):
         "macros/newest.sql": "{% macro newest(table) %}{% if execute %}"
         "{{ run_query('select max(id) from ' ~ table).columns[0].values()[0] + 0 }}{% endif %}{% endmacro %}"
     }
+    files["models/mark.sql"] = "{{ config(materialized='ephemeral') }} select max(id) from main.behind_ephemeral"
     for name, (config, rest, _) in INCREMENTALS.items():
         files[f"models/{name}.sql"] = f"{{{{ config(materialized='incremental', {config}) }}}} select 1 as id {rest}"
         files[f"models/on_{name}.sql"] = f"select * from {{{{ ref('{name}') }}}}"
     job.new_project(files, "on-run-start: truncate table {{ target.schema }}.cleared_at_start")
 
     def check(build):
-        assert {name: build.project.is_blind_append(f"model.tiny.{name}") for name in INCREMENTALS} == {
+        assert {name: build.project.repeat_of(f"model.tiny.{name}") is Repeat.UNSAFE for name in INCREMENTALS} == {
             name: is_blind for name, (*_, is_blind) in INCREMENTALS.items()
         }
         with pytest.raises(Refused, match=r"needs plain.*add `plain` to the selection.*DBT_EXCLUDE='plain'"):

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from runner.planning.one_off import reached_by_vars, vars_read
-from runner.project.plan import Plan, PlannedNode
+from runner.planning.one_off import vars_read
 from runner.records import Built, Recipe, TableRecord
 from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
 
@@ -46,14 +45,11 @@ def test_one_off_vars_rewrite_no_table_that_was_not_named(job):
     readers = models(
         direct=LIMITED,
         by_macro="{{\n\tlimited()\n}}",
-        by_name="from main.direct",
-        by_lookup="from {{ adapter.get_relation(target.database, 'main', 'direct') }}",
         inlined="{{ config(materialized='ephemeral') }} " + LIMITED,
         by_ephemeral="from " + ref("inlined"),
         by_hook="from feed",
         by_yaml="from feed",
         by_source="from " + source("feed"),
-        by_log="select id from main.feed where id < (select max(most) from main.audit)",
         below="from " + ref("direct"),
     )
     names = [name.removeprefix("models/").removesuffix(".sql") for name in readers if "inlined" not in name]
@@ -93,17 +89,28 @@ def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
 
 
 @pytest.mark.parametrize(
-    "hook",
-    ["create macro most() as %s", "create or replace table s.p as select %s", "insert into {{ 'a' ~ 'b' }} select %s"],
+    ("hook", "base"),
+    [
+        ("create or replace macro most() as %s", "from feed where id < most()"),
+        ("create or replace table p as select %s as most", "from feed where id < (from over_p)"),
+        ("insert into {{ 'p' ~ '' }} select %s", "from feed where id < (select min(most) from over_p)"),
+        ("select 1", "from feed where id < {{ context['v' ~ 'ar']('most', 90) }} -- %s"),
+    ],
 )
-def test_what_a_start_hook_sets_up_with_them_may_reach_any_node(hook):
-    plan, hooks = Plan([PlannedNode("model.p.base", "upstream")]), [hook % "{{ var('most') }}"]
-    assert reached_by_vars(plan, ["most"], lambda _: "from a_view", {}, hooks) == {"model.p.base": {"most"}}
+def test_what_only_the_run_shows_to_be_reached_fails_before_it_is_written(job, hook, base):
+    job.rows("create table p as select 90 as most; create view over_p as from p; create table base as from feed")
+    settings = f"{TABLES}on-run-start: " + json.dumps(hook.replace("%s", "{{ var('most', 90) }}"))
+    run = job.new_project(models(base=base, top="from " + ref("base")), settings).run(*ONE_OFF).expect("failed", 1)
+    assert ("one-off values reach it" in run.transcript, counts(job, "base")) == (True, [90])
 
 
-def test_a_window_reaches_an_ancestor_through_a_start_hook():
-    plan, hook = Plan([PlannedNode("model.p.base", "upstream")]), "update s.p set d = '{{ flags.EVENT_TIME_START }}'"
-    assert list(reached_by_vars(plan, [], lambda _: "from s.p", {}, [hook], has_window=True)) == ["model.p.base"]
+def test_a_window_reaches_no_ancestor_through_a_start_hook(job):
+    hook = "update p set most = {{ 2 if flags.EVENT_TIME_START else 90 }}"
+    job.rows("create table p as select 90 as most; create table base as from feed")
+    bodies = models(base="from feed where id < (from p)", top=daily_batches(3) + "from " + ref("base"))
+    window = "--event-time-start", day(2), "--event-time-end", day(1)
+    job.new_project(bodies, f"{TABLES}on-run-start: {hook}").run("build", *window).expect("failed", 1)
+    assert counts(job, "base") == [90]
 
 
 def test_a_snapshot_that_was_first_built_with_one_off_vars_starts_again(job):

@@ -1,37 +1,29 @@
-"""The macros, vars and variables that a piece of code could reach."""
+"""The macros and vars that a piece of code could reach."""
 
 import pytest
 
-from runner.project.mentions import MARKED, Mentions
+from runner.project.mentions import Mentions, may_read_triggers
 
 MACROS = {"outer": "{{ inner() }} {{ outer() }}", "duckdb__inner": "{{ var('vat') }} {{ target.name }}", "apart": "1"}
-VARS = {"vat": "{{ env_var('RATE') }}", "files": "['gs://in/a.done']"}
-
-
-def of(text, macros=None, variables=None):
-    return Mentions((MACROS | (macros or {})).items(), (VARS | (variables or {})).items(), "gs://in/a.done").of(text)
+VARS = {"vat": "{{ env_var('RATE') }}", "files": "{{ env_var('DBT_RUN_TRIGGERS') }}"}
+MENTIONS = Mentions(MACROS.items(), VARS.items())
 
 
 def test_names_are_followed_through_dispatch_cycles_and_vars():
-    text = "{% if execute %}{{ outer() }}{% endif %}"
-    found = of(text)
-    assert (found.strings, found.signals) == ({"vat", "RATE"}, {"target"})
-    assert of(text, {"duckdb__inner": MACROS["duckdb__inner"] + " + 1"}).macros != found.macros
-    assert of(text, variables={"vat": "25"}).vars != found.vars
-    assert of(text, {"apart": "2"}, {"files": "[]"}) == found
+    assert MENTIONS.reached_by("{% if execute %}{{ outer() }}{% endif %}") == ["$vat", "inner", "outer"]
 
 
 @pytest.mark.parametrize(
-    ("text", "signals"),
+    ("text", "expected"),
     [
-        ("env_var('A')", set()),
-        ("env_var( \"A\" , 'b')", set()),
-        (r"env_var(\'A\')", set()),
-        ("env_var('DBT_' ~ name)", {"env_var"}),
-        ("env_var(name | upper)", {"env_var"}),
-        ("var('files')", {MARKED}),
-        ("var(name)", {"var", MARKED}),
+        ("env_var('A')", False),
+        ("env_var( \"A\" , 'b')", False),
+        (r"env_var(\'A\')", False),
+        ("env_var('DBT_' ~ name)", True),
+        ("env_var(name | upper)", True),
+        ("var('files')", True),
+        ("var(name)", True),
     ],
 )
-def test_a_computed_name_could_be_any(text, signals):
-    assert of(text).signals == signals
+def test_a_computed_name_could_be_any(text, expected):
+    assert may_read_triggers(MENTIONS.code_reached_by(text)) is expected

@@ -1,72 +1,79 @@
-"""What a blind append has served, by its record and its table."""
+"""What a model has served, by its receipts and by the warehouse."""
 
 import pytest
 from msgspec.structs import replace
 
-from runner.records import CALLERS, Appends
+from runner.records import CALLERS, Appends, Receipt
 from runner.reuse import appends
 from runner.warehouse.base import Description
 
 MISSING = Description("missing", "")
+A, BOTH, IN_DOUBT = {"a": True}, {"a": True, "b": True}, {"a": True, "b": False}
 
 
 def table(rows, content=None):
     return Description("table", "stamp", content=content or f"{rows} rows", rows=rows)
 
 
-def adding_b(replaces=False):
-    """`a` has put two rows in the table, and the statement for `b` has begun."""
-    first = appends.landed(appends.begun(Appends(), {"in": ["a"]}, MISSING, False), table(2))
-    return appends.begun(first, {"in": ["b"]}, table(2), replaces)
+def adding_b(**changes):
+    """`a` has put two rows in the table, and the statement for `b` has been sent."""
+    receipt = Receipt(tokens={"in": ["b"]}, state="begun", rows_before=2, content_before="2 rows", replaces=False)
+    return Appends({"in": A}, latest=replace(receipt, **changes))
 
 
-def served(record, now):
-    return appends.settle(record, now).served.get("in", {})
+def served(record, now, job_has_landed=None):
+    return appends.settle(record, now, lambda _: job_has_landed).served.get("in", {})
+
+
+@pytest.mark.parametrize("now", [table(1), table(2), table(3), table(None)])
+@pytest.mark.parametrize(("outcome", "expected"), [(True, BOTH), (False, A), (None, IN_DOUBT)])
+def test_a_job_says_how_it_ended_whatever_the_size_of_the_table(now, outcome, expected):
+    assert served(adding_b(job="j"), now, outcome) == expected
 
 
 @pytest.mark.parametrize(
-    ("now", "expected"),
+    ("state", "now", "expected"),
     [
-        (table(2), {"a": True}),
-        (table(3), {"a": True, "b": True}),
-        (table(1), {"a": True, "b": False}),
-        (table(None), {"a": True, "b": False}),
-        (table(0), {}),
-        (MISSING, {}),
+        ("begun", table(2), A),
+        ("begun", table(3), IN_DOUBT),
+        ("replied", table(3), BOTH),
+        ("replied", table(2, "two newer"), BOTH),
+        ("replied", table(2), A),
+        ("replied", Description("table", "", doubt="could not be checked"), IN_DOUBT),
+        ("replied", table(0), {}),
+        ("replied", MISSING, {}),
     ],
 )
-def test_after_a_kill(now, expected):
-    assert served(adding_b(), now) == expected
+def test_with_no_job_a_change_counts_only_if_the_statement_replied(state, now, expected):
+    assert served(adding_b(state=state), now) == expected
+
+
+def test_a_statement_that_changed_no_row_has_served_nothing():
+    assert served(adding_b(state="replied", job="j", rows_affected=0), table(3), True) == A
 
 
 @pytest.mark.parametrize(
     ("now", "expected"),
     [
-        (table(4), {"a": True, "b": True}),
-        (table(9), {"a": True, "b": True}),
-        (table(2), {"a": True}),
+        (table(4), BOTH),
+        (table(9), BOTH),
+        (table(2), A),
         (table(2, "two others"), {"a": False, "b": False}),
         (table(3), {"a": False, "b": False}),
     ],
 )
-def test_after_its_rows_landed_and_a_hook_failed(now, expected):
-    assert served(appends.failed(adding_b(), table(4)), now) == expected
+def test_rows_that_have_gone_since_they_landed(now, expected):
+    assert served(appends.settle(adding_b(state="replied"), table(4), None), now) == expected
 
 
-def test_rows_that_come_after_a_failed_statement_may_be_anyones():
-    failed = appends.failed(adding_b(), table(2))
-    assert (served(failed, table(2)), served(failed, table(3))) == ({"a": True}, {"a": True, "b": False})
-
-
-def test_a_retention_hook_that_took_out_as_many_rows_as_went_in_leaves_it_in_doubt():
-    rolled, in_doubt = table(2, "two newer"), {"a": True, "b": False}
-    assert served(adding_b(), rolled) == served(appends.failed(adding_b(), rolled), rolled) == in_doubt
-    assert served(appends.failed(adding_b(), table(2)), rolled) == {"a": True}
+def test_a_doubt_ends_when_the_warehouse_can_tell():
+    doubtful = appends.settle(adding_b(job="j"), table(3), lambda _: None)
+    assert (served(doubtful, table(3), True), served(doubtful, table(3), False)) == (BOTH, A)
 
 
 def test_a_refresh_that_landed_forgets_only_the_triggers_that_it_could_not_see():
-    refreshing = adding_b(replaces=True)
-    assert (served(refreshing, table(2)), served(refreshing, table(2, "new"))) == ({"a": True}, {"a": True, "b": True})
+    refreshing = adding_b(state="replied", replaces=True)
+    assert (served(refreshing, table(2)), served(refreshing, table(2, "new"))) == (A, BOTH)
     assert served(replace(refreshing, reads_triggers=True), table(2, "new")) == {"b": True}
 
 

@@ -6,16 +6,24 @@ import msgspec
 import pytest
 
 from runner.project.reasons import Explanation, Why
-from runner.records import Built, Recipe
+from runner.records import Built, Recipe, Trace
 from runner.reuse.currency import Input, Observation, RequestState, decide
 from runner.warehouse.base import Description
 
 RECIPE, EDITED = Recipe(*"abcdefg"), Recipe(*"Abcdefg")
 PARENT, SOURCE, OWN = Input("stg", "p1"), Input("raw.orders", "s1", is_source=True), Description("table", "o1")
 BUILT = Built(
-    recipe=RECIPE, statement="sql", inputs={"p": "p1", "s": "s1"}, stamp="o1", request="first", attempt=2, at=1000
+    recipe=RECIPE,
+    trace=Trace(),
+    sql="sql",
+    statement="sql",
+    inputs={"p": "p1", "s": "s1"},
+    stamp="o1",
+    request="first",
+    attempt=2,
+    at=1000,
 )
-PRESENT = Observation(RECIPE, "sql", {"p": PARENT, "s": SOURCE}, OWN)
+PRESENT = Observation(RECIPE, "sql", {"p": PARENT, "s": SOURCE}, sql="sql", own=OWN)
 ANOTHER, RETRY = RequestState("second", now=1060), RequestState("first")
 BUFFER = "has a streaming buffer"
 
@@ -45,7 +53,19 @@ def test_a_current_node_is_reused_unless_the_run_wants_it_or_it_has_no_record():
         ({"statement": "other", "day": "tomorrow"}, "the date changed", False),
         ({"never": Explanation(Why.REFRESH), "mode": "refresh"}, "a full refresh was asked for", False),
         ({"input_columns": "new", "built": {"input_columns": "old"}}, "the columns of its inputs changed", False),
-        ({"statement": "other"}, "its compiled SQL changed", True),
+        ({"statement": "other", "sql": "other"}, "its compiled SQL changed", False),
+        ({"statement": "other", "sql": "other", "may_vary": True}, "its compiled SQL changed", True),
+        ({"statement": "other", "sql": "other", "built": {"is_anew": True}}, Why.FIRST_INCREMENT.value, True),
+        ({"runs_otherwise": True, "recipe": EDITED}, "its code or settings changed", False),
+        ({"built": {"trace": None}}, "its record does not say what its last build used", True),
+        ({"built": {"fittings": frozenset("a")}}, "a description, label or index of its table was changed", False),
+        ({"own": Description("table", "", doubt="could not be checked")}, "its table could not be checked", False),
+        ({"built": {"stamp": ""}}, "its table could not be checked after its last build", False),
+        (
+            {"statement": "other", "recipe": EDITED, "own": replace(OWN, stamp="o2"), **with_source(stamp="s2")},
+            "its code or settings changed; its table was changed or dropped; raw.orders changed",
+            False,
+        ),
         (with_source(stamp="s2"), "raw.orders changed", True),
         (with_source(doubt=BUFFER), f"raw.orders {BUFFER}", True),
         ({"own": replace(OWN, doubt=BUFFER)}, f"it {BUFFER}", True),

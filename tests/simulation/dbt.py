@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from runner import protocol
 from runner.project.graph import Node
-from runner.project.node import Compiled, NodeSpec, key_of
+from runner.project.node import Compiled, NodeSpec, Repeat, key_of
 from runner.project.plan import Plan, PlannedNode
 from runner.records import Recipe
 from runner.reuse.currency import Action
@@ -19,6 +19,7 @@ from runner.worker.engine.base import Execution
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
+from runner.worker.watch import Watch
 from tests.simulation.scheduler import Process
 from tests.simulation.warehouse import CHECK, HOOK, LOG, PARENTS, RAW, STAGE
 
@@ -35,13 +36,21 @@ def plan_for(names):
 
 def spec_of(node, code, dbt_vars):
     parents, shape = PARENTS[node], {CHECK: "test", LOG: "incremental"}.get(node, "table")
-    recipe = Recipe(code, "", "", "", "", "", dbt_vars)
     table, planned = (STAGE if node == CHECK else node,), [parent for parent in parents if parent != RAW]
-    return NodeSpec(node, shape, table, [(parent,) for parent in parents], planned, recipe, f"{code} {dbt_vars}")
+    return NodeSpec(node, shape, table, [(parent,) for parent in parents], planned, f"{code} {dbt_vars}")
 
 
 class Specs(dict):
     tables = {node: name for name, node in OWNERS.items()}  # noqa: RUF012
+
+    def recipe(self, node, trace):
+        return Recipe(self[node].setting, "", "", "", "", "", "")
+
+    def definitions_of(self, keys):
+        return {}
+
+    def variables_above(self, node):
+        return []
 
 
 class AtOnce:
@@ -180,12 +189,13 @@ class SimulatedDbt:
         keeper = Bookkeeper(
             order=self.order,
             plan=self._plan,
-            project=SimpleNamespace(nodes=nodes, is_blind_append=LOG.__eq__, is_sampled=False),
+            project=SimpleNamespace(nodes=nodes, repeat_of=lambda *_: Repeat.UNSAFE, is_sampled=False),
             specs=Specs(self._nodes),
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,
-            suspects=self.order.suspects,
+            watch=Watch(self.order, self._observer, self._turns, self._line, has_window=False),
+            reads_run_value=lambda _: None,
             is_fed_triggers=lambda _: True,
         )
         keeper.after_start_hooks()
@@ -213,23 +223,29 @@ class SimulatedDbt:
         task = SimpleNamespace(unique_id=node, is_batched=False, is_refresh=False, run=partial(self._run_task, node))
         return run_node(keeper, task)
 
-    def _run_task(self, node, choose, triggers, on_batch):
-        began, decision = self._cloud.time, choose(Compiled())
+    def _run_task(self, node, choose, triggers, witness):
+        began, is_missing = self._cloud.time, node not in self._cloud.warehouse.tables
+        decision = choose(Compiled(replaces=node == LOG and is_missing))
         if not decision.executes:
             return Execution("success" if decision.reuses else "error")
-        uris = (triggers or self.order.triggers) if node == LOG and decision.action is Action.BUILD else ()
-        rows = [row for uri in uris for row in self._rows_for(self.order.triggers[uri])]
-        return Execution(self._query(node, rows), self._cloud.time - began)
+        if decision.action is Action.FINISH_HOOKS:
+            return Execution("success")
+        uris, job = (triggers or self.order.triggers) if node == LOG else (), witness.before_statement(True)
+        status = self._query(node, [row for uri in uris for row in self._rows_for(self.order.triggers[uri])], job)
+        if status == "success":
+            witness.after_statement(None)
+        return Execution(status, self._cloud.time - began)
 
     def _rows_for(self, tokens):
         """A row for each piece of news in a trigger. If it holds none, running the append doubles them."""
         table = self._cloud.warehouse.tables.get(LOG)
         return [token for token in tokens if not (table and token in table.rows)] or tokens
 
-    def _query(self, node, rows=()):
+    def _query(self, node, rows=(), job=""):
         self._check_lease()
         warehouse = self._cloud.warehouse
         query = warehouse.begin(node, self._invocation, self.ticket, self._vars, rows)
+        warehouse.jobs[job] = query
         self._process.sleep(query.ends_at - self._cloud.time + 1e-3)
         self.tell(protocol.Billed(warehouse.billed, 0))
         return "success" if query.succeeded else "fail" if node == CHECK else "error"

@@ -12,8 +12,9 @@ from runner.store import Store
 from runner.worker.claims.gate import Gate
 from runner.worker.ledger import LedgerCache
 from tests.simulation.schedules import play
+from tests.simulation.warehouse import SimulatedWarehouse
 
-TAKE, CLAIMS = Tickets.take, Gate.claims
+TAKE, CLAIMS, SAVE = Tickets.take, Gate.claims, LedgerCache.save
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,9 @@ def _forget_orphans(jobs, lease, spared=()):
         (lock.Lock, "_queue_up", _be_busy, "ended busy with work undone"),
         (Tickets, "take", _take_ticket_and_wait_for_no_one, "has two writers"),
         (Gate, "claims", lambda gate: Claims(CLAIMS(gate).writes), "out of ticket order"),
-        (LedgerCache, "mark", LedgerCache.assume, "an append was doubled"),
+        (LedgerCache, "save", lambda ledger, key, table, *_, **__: SAVE(ledger, key, table), "an append was doubled"),
+        (SimulatedWarehouse, "has_landed", lambda *_: False, "an append was doubled"),
+        (SimulatedWarehouse, "has_landed", lambda *_: True, "an append was lost"),
     ],
 )
 def test_removing_a_safeguard_turns_it_red(monkeypatch, owner, name, broken, symptom):

@@ -1,5 +1,6 @@
 """A warehouse that remembers where each table's rows came from, and notes whatever two runs do out of turn."""
 
+import itertools
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -38,6 +39,8 @@ class SimulatedWarehouse:
 
     def __init__(self, cloud):
         self.queries = []
+        self.jobs = {}
+        self._job_numbers = itertools.count()
         self.tables = {RAW: Table(0, frozenset())}
         self.tested = set()
         # For each build that was good from end to end: the uploads that all of it had seen, and its triggers.
@@ -124,6 +127,13 @@ class SimulatedWarehouse:
         if (table := self.tables.get(name[0])) is None:
             return Description("missing", "missing")
         return Description("table", str(table.stamp), "id", str(len(table.rows)), len(table.rows))
+
+    def new_job(self):
+        return f"job {next(self._job_numbers)}"
+
+    def has_landed(self, job, table):
+        query = self.jobs.get(job)
+        return None if query and query.is_running else bool(query and query.succeeded)
 
     def today(self, zone):
         return "today"

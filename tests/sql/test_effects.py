@@ -107,7 +107,14 @@ def test_housekeeping_is_pure_and_touches_nothing(dialect, sql):
     ("dialect", "call"),
     cases(
         both=["current_timestamp", "current_timestamp()", "current_time", "date_trunc(day, current_timestamp)"],
-        bigquery=["current_datetime", "current_datetime('UTC')", "current_date(zone)", "safe.current_timestamp()"],
+        bigquery=[
+            "date(current_timestamp, z)",
+            "date(timestamp_sub(current_timestamp, interval 3 hour))",
+            "current_datetime",
+            "current_datetime('UTC')",
+            "current_date(zone)",
+            "safe.current_timestamp()",
+        ],
         duck=[
             *("now()", "main.now()", "localtime", "localtimestamp", "get_current_timestamp()", "current_localtime()"),
             *("age(a)", "a.age()", "(a).age()", "ago(interval 1 day)", '"current_timestamp"', "'now'::timestamp"),
@@ -124,9 +131,9 @@ def test_clocks(dialect, call):
 @pytest.mark.parametrize(
     ("dialect", "call", "zone"),
     cases(
-        both=[("current_date", ""), ("current_date()", "")],
-        bigquery=[("current_date('Asia/Tokyo')", "Asia/Tokyo")],
-        duck=[("today()", ""), ('"current_date"', "")],
+        both=[("current_date", ""), ("current_date()", ""), ("cast(cast(current_timestamp as timestamp) as date)", "")],
+        bigquery=[("current_date('Asia/Tokyo')", "Asia/Tokyo"), ("date(current_timestamp(), 'UTC')", "UTC")],
+        duck=[("today()", ""), ('"current_date"', ""), ("(now())::date", "")],
     ),
 )
 def test_the_date_is_an_input(dialect, call, zone):
@@ -328,7 +335,7 @@ STAMPED = "with a as (select id, current_timestamp as Loaded from s.t) "
     ("dialect", "sql"),
     cases(
         both=[
-            "select id, cast(current_timestamp as date) as loaded, current_date as LOADED from s.t order by 1",
+            "select id, cast(current_timestamp as string) as loaded, current_date as LOADED from s.t order by 1",
             "select id, timestamp '2026-03-04 05:06:07' as loaded, count(*) from s.t group by 1, 2",
             STAMPED + "select * from a",
             STAMPED + "select distinct a.loaded, count(*) over () from a join s.u using (id)",

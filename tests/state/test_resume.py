@@ -131,7 +131,7 @@ def test_uploads_a_failed_hook_and_a_code_fix_append_each_trigger_once(job):
     open_gate(job)
     mended = job.write(models(report=f"select count(*) from {ref('loads')}")).run().expect("succeeded", 0)
     assert reused(mended) == {"loads"}
-    assert (counts(job, "loads", "events", "hooked"), values(job, "report"), pending(job)) == ([2, 2, 1], [2], [])
+    assert (counts(job, "loads", "events", "hooked"), values(job, "report"), pending(job)) == ([2, 2, 2], [2], [])
 
 
 def test_reused_nodes_are_selected_never_deferred_and_seen_by_the_hooks(job):

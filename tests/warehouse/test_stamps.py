@@ -230,7 +230,7 @@ def test_bigquery_names_are_completed_without_a_call(warehouse):
     assert catalog.resolve(("d", "T")) == catalog.resolve(("demo-project.d.T",)) == ("demo-project", "d", "T")
     assert catalog.resolve(("d", "t"), within=("other", "e", "v")) == ("other", "d", "t")
     assert catalog.resolve(("example.com:shop.d", "t")) == ("example.com:shop", "d", "t")
-    for odd in ("t", "d.events_*", "d.t$20240101", "d.__TABLES__", "_SESSION.t", "region-us.INFORMATION_SCHEMA.JOBS"):
+    for odd in ("t", "d.*_events", "d.t$20240101", "d.__TABLES__", "_SESSION.t", "region-us.INFORMATION_SCHEMA.JOBS"):
         assert catalog.table(catalog.resolve((odd,)), True).doubt, odd
     assert not warehouse.rig.requests
 
@@ -443,3 +443,39 @@ def test_another_adapter_is_always_doubted(warehouse):
     assert (first.kind, first.rows, warehouse.table("orders", count_rows=True).rows) == ("table", 2, 3)
     assert (warehouse.table("orders").rows, warehouse.table("nothing").kind) == (None, "missing")
     assert "cannot check" in first.doubt and warehouse.routine("f").doubt
+
+
+@rig
+def test_a_wildcard_is_stamped_by_its_shards(warehouse, monkeypatch):
+    def stamp_after(*statements):
+        warehouse.run(*statements)
+        found = warehouse.table("events_*", True)
+        return found.doubt or found.stamp
+
+    assert stamp_after() == "matches no table"
+    first = stamp_after(*(f"create table {{s}}.events_{day} as select 1 as id" for day in (1, 2)))
+    assert stamp_after("create table {s}.other as select 1 as id") == first
+    changes = ["insert {s}.events_1 (id) values (2)", "create table {s}.events_3 (id int64)", "drop table {s}.events_1"]
+    assert len({first, *map(stamp_after, changes)}) == 4
+    warehouse.rig.metadata.buffer("events_2")
+    assert stamp_after() == "has the shard events_2, which has a streaming buffer"
+    monkeypatch.setattr("runner.warehouse.bigquery.warehouse.MOST_SHARDS", 1)
+    assert stamp_after() == "has more than 1 shards"
+
+
+@rig
+@pytest.mark.parametrize("mask", [{"dataPolicyList": {"dataPolicies": [{}]}}, {"dataGovernanceTagsInfo": {"a": "b"}}])
+def test_a_masked_column_is_a_doubt(warehouse, mask):
+    warehouse.run("create table {s}.t as select 1 as id")
+    warehouse.rig.metadata.describe_as("t", schema={"fields": [{"name": "id", "type": "INTEGER", **mask}]})
+    assert warehouse.table("t", True).doubt == "has columns that a policy may mask"
+
+
+@rig
+def test_descriptions_and_labels_are_fittings_of_a_view_and_not_its_stamp(warehouse):
+    warehouse.run("create view {s}.v as select 1 as id")
+    bare = warehouse.table("v")
+    fields = [{"name": "id", "type": "INTEGER", "description": "Its key."}]
+    warehouse.rig.metadata.describe_as("v", description="A view.", labels={"a": "b"}, schema={"fields": fields})
+    fitted = warehouse.table("v")
+    assert (fitted.stamp, len(bare.fittings()), len(fitted.fittings())) == (bare.stamp, 0, 3)

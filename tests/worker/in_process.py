@@ -41,9 +41,13 @@ def build_all(engine, plan):
     """With no ledger and no other run. Give the status of each node, which runs once."""
 
     def run_node(task):
-        task.run(lambda compiled: Decision(Action.BUILD, Explanation(Why.NAMED), batches=compiled.window), [], id)
+        task.run(build, [], mock.Mock(before_statement=lambda _: ""))
+
+    def build(compiled):
+        return Decision(Action.BUILD, Explanation(Why.NAMED), batches=compiled.window)
 
     conductor = mock.Mock(turns=Turns(mock.Mock(), mock.Mock()), usual_seconds=lambda nodes: dict.fromkeys(nodes, 1))
+    engine.trace(mock.Mock())
     with mock.patch.object(Events, "node_finished") as finished:
         engine.execute(plan, 0, conductor, run_node)
     results = [call.args[0] for call in finished.call_args_list if call.args[0].node.resource_type != "operation"]

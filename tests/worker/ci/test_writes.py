@@ -112,5 +112,5 @@ def test_a_rehearsed_temporary_table_does_not_let_a_drop_through():
     sieves = []
     sandbox = SimpleNamespace(guard=lambda sieve, _: sieves.append(sieve), fold=tuple, has_sessions=True)
     hooks = ["drop table if exists rates", "create temp table rates as select 1"]
-    WriteGuard(sandbox, "duckdb", "shop", lambda: "model.shop.a").as_sent(Compiled(hooks=hooks))
+    WriteGuard(sandbox, "duckdb", "shop", lambda: "model.shop.a").as_sent(Compiled(pre_hooks=hooks))
     assert list(map(sieves[0], hooks)) == ["select 1", hooks[1]]

@@ -1,6 +1,7 @@
 """Watches what Jinja uses and sends, as dbt compiles and runs the nodes, the project's hooks and the steps."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,7 @@ class Notes:
 class _Place:
     """Where a thread is."""
 
+    tracer: "Tracer"
     holder: str
     notes: Notes
     # The Jinja that is being rendered is the project's, as opposed to dbt's own.
@@ -85,13 +87,9 @@ class Tracer:
     def __init__(self, config: Any, listener: Listener) -> None:
         adapter = get_adapter(config)
         self._listener = listener
-        self._internal = set(get_adapter_package_names(config.credentials.type))
-        self._compiles: dict[str, Notes] = {}
-        wrap(CallableMacroGenerator, "call_macro", self._call_macro)
-        wrap(QueryStringGenerator, "call_macro", _comment_on_query)
-        wrap(Var, "has_var", _has_var)
-        wrap(Compiler, "_compile_code", self._compile)
-        patch(MacroFuzzEnvironment, "context_class", _Noting)
+        self.internal = set(get_adapter_package_names(config.credentials.type))
+        self.compiles: dict[str, Notes] = {}
+        _watch_jinja()
         wrap(adapter, "execute", self._execute)
         wrap(adapter, "get_relation", self._get_relation)
         wrap(adapter, "get_columns_in_relation", self._get_columns)
@@ -102,48 +100,15 @@ class Tracer:
     @contextlib.contextmanager
     def tracing(self, holder: str, notes: Notes | None = None) -> Iterator[None]:
         """With no `notes`, what is used counts towards the compiling of `holder`."""
-        place = _Place(holder, notes or self._compiles.setdefault(holder, Notes()), is_apart=notes is None)
+        place = _Place(self, holder, notes or self.compiles.setdefault(holder, Notes()), is_apart=notes is None)
         with _setting(_place, place), showing({}, lambda name: _note(Use.VARIABLE, name)):
             yield
 
     def compiling(self, node: Any) -> Notes:
         """dbt compiles an ephemeral model once, for all its readers."""
         holders = [node.unique_id, *(cte.id for cte in getattr(node, "extra_ctes", ()))]
-        found = [self._compiles.get(holder, Notes()) for holder in holders]
+        found = [self.compiles.get(holder, Notes()) for holder in holders]
         return Notes(set().union(*(each.used for each in found)), [sql for each in found for sql in each.sent])
-
-    def _compile(self, compile_code: Callable[..., Any], compiler: Any, node: Any, *rest: Any) -> Any:
-        if not (place := _place.get()):
-            return compile_code(compiler, node, *rest)
-        # A batch or a unit test is compiled as it runs, and a project's hook belongs to its phase.
-        is_apart = place.notes.sql is None and not node.unique_id.startswith("operation.")
-        notes = self._compiles.setdefault(node.unique_id, Notes()) if is_apart else place.notes
-        with _setting(_place, _Place(place.holder, notes)):
-            return compile_code(compiler, node, *rest)
-
-    def _call_macro(self, call: Callable[..., Any], generator: Any, *args: Any, **named: Any) -> Any:
-        if not (outer := _place.get()):
-            return call(generator, *args, **named)
-        notes, name, is_own = outer.notes, generator.macro.name, generator.macro.package_name not in self._internal
-        notes.used.add(Use.MACRO.key(name))
-        place = replace(outer, is_own=is_own, is_apart=outer.is_apart or name == "run_hooks", job=None)
-        notes.is_customised |= is_own and not outer.is_apart
-        witness = None if outer.is_apart else notes.witness
-        if witness and name == "run_hooks" and notes.has_replied and args and not is_own:
-            args = (_reporting(witness, *args, **named), *args[1:])
-        is_main = witness and name == "statement" and (args[0] if args else named.get("name")) == "main"
-        if witness and is_main and not notes.skips_statement:
-            place = replace(place, job=witness.before_statement())
-            # A Python model's job is not dbt's to name.
-            place = replace(place, job="") if named.get("language") == "python" else place
-        with _setting(_place, replace(place, job="") if is_main and notes.skips_statement else place):
-            result = call(generator, *args, **named)
-        if witness and is_main:
-            notes.has_replied = True
-            if not notes.skips_statement:
-                response = generator.context["load_result"]("main").response
-                witness.after_statement(getattr(response, "rows_affected", None))
-        return result
 
     def _execute(self, execute: Callable[..., Any], sql: str, *args: Any, **named: Any) -> Any:
         if not (place := _place.get()):
@@ -179,6 +144,61 @@ class Tracer:
         if (place := _place.get()) and place.is_apart:
             with untraced():
                 self._listener.before_lookup(place.holder, tuple(str(part) for part in parts if part))
+
+
+@functools.cache
+def _watch_jinja() -> None:
+    wrap(CallableMacroGenerator, "call_macro", _call_macro)
+    wrap(QueryStringGenerator, "call_macro", _comment_on_query)
+    wrap(Var, "has_var", _has_var)
+    wrap(Compiler, "_compile_code", _compile)
+    patch(MacroFuzzEnvironment, "context_class", _Noting)
+
+
+def _compile(compile_code: Callable[..., Any], compiler: Any, node: Any, *rest: Any) -> Any:
+    if not (place := _place.get()):
+        return compile_code(compiler, node, *rest)
+    # A batch or a unit test is compiled as it runs, and a project's hook belongs to its phase.
+    is_apart = place.notes.sql is None and not node.unique_id.startswith("operation.")
+    notes = place.tracer.compiles.setdefault(node.unique_id, Notes()) if is_apart else place.notes
+    with _setting(_place, _Place(place.tracer, place.holder, notes)):
+        return compile_code(compiler, node, *rest)
+
+
+def _call_macro(call: Callable[..., Any], generator: Any, *args: Any, **named: Any) -> Any:
+    if not (outer := _place.get()):
+        return call(generator, *args, **named)
+    notes, name, is_own = outer.notes, generator.macro.name, generator.macro.package_name not in outer.tracer.internal
+    notes.used.add(Use.MACRO.key(name))
+    place = replace(outer, is_own=is_own, is_apart=outer.is_apart or name == "run_hooks", job=None)
+    notes.is_customised |= is_own and not outer.is_apart
+    witness = None if outer.is_apart else notes.witness
+    if witness and name == "run_hooks" and notes.has_replied and args and not is_own:
+        args = (_reporting(witness, *args, **named), *args[1:])
+    if witness and name == "statement" and (args[0] if args else named.get("name")) == "main":
+        return _send_rows(
+            witness,
+            place,
+            functools.partial(call, generator, *args, **named),
+            generator.context,
+            named.get("language", "sql") == "sql",
+        )
+    with _setting(_place, place):
+        return call(generator, *args, **named)
+
+
+def _send_rows(
+    witness: Witness, place: _Place, send: Callable[[], Any], context: Mapping[str, Any], is_sql: bool
+) -> Any:
+    notes = place.notes
+    with untraced():
+        job = "" if notes.skips_statement else witness.before_statement(is_sql)
+    with _setting(_place, replace(place, job=job)):
+        result = send()
+    notes.has_replied = True
+    if not notes.skips_statement:
+        witness.after_statement(getattr(context["load_result"]("main").response, "rows_affected", None))
+    return result
 
 
 def _reporting(
