@@ -96,10 +96,14 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # It is a backfill, a sample or a stand-in.
+    # A digest of the selection of the job that built it. Empty for an override.
+    job: str = ""
+    # It is a backfill or a sample.
     is_one_off: bool = False
-    # Its code or its inputs were new to it then, so its own job has yet to build it with them.
-    is_behind: bool = False
+    # --empty or --sample has left it without its real rows.
+    is_sampled: bool = False
+    # Its code or its inputs were new to it then, so a job with other values has yet to build it with them.
+    had_news: bool = False
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -143,6 +147,8 @@ class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     # The spans that it paid late, which its microbatch readers owe in turn, and those of its parents' that it knows of.
     late: dict[str, Batch] = {}
     heard: list[str] = []
+    # Those of `owed` that an override asked for. They lapse with its request.
+    one_off: list[Batch] = []
 
 
 class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -153,9 +159,9 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     batches: Batches | None = None
     # An earlier record was damaged, and what it owed is not known.
     is_damaged: bool = False
-    # The runner made it unasked, as a sample or a stand-in. Its first real build must start from nothing.
+    # The runner made it unasked, as a sample. Its first real build must start from nothing.
     is_sample: bool = False
-    # That was at a boundary, for a job's own run, and such jobs may read it until then.
+    # A job that stops at it made it, because it was missing.
     is_stand_in: bool = False
 
     def is_still_sample(self, stamp: str) -> bool:

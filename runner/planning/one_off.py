@@ -26,20 +26,30 @@ def vars_read(code: str, names: Collection[str]) -> set[str]:
 def reached_by_vars(plan: Plan, names: Collection[str], code_of: Callable[[str], str]) -> dict[str, set[str]]:
     """For each planned node whose code or whose parents read some of these vars: which."""
     reached: dict[str, set[str]] = {}
-    for node in (node for node in plan.nodes if not is_test(node.unique_id)):
+    for node in (node for node in plan.nodes if names and not is_test(node.unique_id)):
         inherited = (reached.get(parent, ()) for parent in node.parents)
         reached[node.unique_id] = vars_read(code_of(node.unique_id), names).union(*inherited)
     return {node: found for node, found in reached.items() if found}
 
 
 def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
-    """`existing` are the added ancestors that one-off vars reach, and that already have a table."""
+    """`existing` are the added ancestors that one-off vars reach, and that have a table or are incremental."""
     if existing:
         tables, names = sorted(map(display_name, existing)), sorted(set().union(*existing.values()))
         raise Refused(
-            f"This run has one-off values ({some(names)}), and would rebuild {some(tables)} with them, which "
-            f"the selection does not name. To rebuild with these values, add `{' '.join(tables)}` to the selection. "
+            f"This run has one-off values ({some(names)}), and would build {some(tables)} with them, which "
+            f"the selection does not name. To build with these values, add `{' '.join(tables)}` to the selection. "
             f"To leave what is there, exclude it: --exclude {' '.join(tables)}"
+        )
+
+
+def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
+    """`missing` are the incremental models at the boundary that have no table, and that the job's vars reach."""
+    if missing:
+        tables, names = sorted(map(display_name, missing)), sorted(set().union(*missing.values()))
+        raise Refused(
+            f"This job stops at {some(tables)}, which has no table yet. Its own job would only add to what this job's "
+            f"vars ({some(names)}) put there. Run that job first, or else run once with `{' '.join(tables)}` selected."
         )
 
 

@@ -48,14 +48,25 @@ def make_plan(
     terms = [term for term, in_exclusion in terms_of(reading.included) if not in_exclusion]
     # Under --empty and --sample the ancestors are mostly left alone, so there is nothing of theirs to test.
     brings_tests = any(term.brings_tests for term in terms) and not project.is_sampled
-    current = _still_current(project, comparison) if comparison else set()
+    recorded, changed = comparison.recorded_and_changed() if comparison else (set(), set())
+    children = children_of({unique_id: node.parents for unique_id, node in project.nodes.items() if recorded})
+    reached = reachable(changed, children.__getitem__)
     # A branch that does not ask what changed wants its ancestors run, changed or not.
-    spared = current - _lineage(project, _always_selected(project, reading.included)) if current else set()
+    always = _always_selected(project, reading.included) if recorded else set()
+    spared = project.nodes.keys() - reached - _lineage(project, always) if recorded else set()
     barred = _barred(project, reading.included) if selection.upstream else set()
     barred = barred.union(*(project.resolve(part, buildable=False) for part in reading.excluded))
     boundary = _boundary(project, selected, boundary_of(project, selection))
     stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred)))
     wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
+    if recorded and not any(term.value in ("old", "unmodified") for term in terms):
+        # A change that stops at a node which this run leaves alone would select what lies below it again and again.
+        sources = {node for node in project.nodes if kind_of(node) == "source"}
+        passable = sources.union(wanted - barred, (node for node in project.nodes if project.nodes[node].is_ephemeral))
+        felt = reachable(changed & passable - sources, lambda node: passable.intersection(children[node]))
+        selected -= _runnable(project, reached - felt - always)
+        spared |= reached - felt - _lineage(project, always)
+        wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
 
     named = {node for term in terms for node in project.matches(term)}
     planned = _runnable(project, wanted - barred)
@@ -110,15 +121,6 @@ def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label:
             f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{names}'). If it is "
             "safe to repeat, give it the config meta: {dbt_runner: {safe_to_repeat: true}}."
         )
-
-
-def _still_current(project: Project, comparison: Comparison) -> set[str]:
-    """What an earlier run built, and no change has reached since."""
-    recorded, changed = comparison.recorded_and_changed()
-    if not recorded:
-        return set()
-    children = children_of({unique_id: node.parents for unique_id, node in project.nodes.items()})
-    return project.nodes.keys() - reachable(changed, children.__getitem__)
 
 
 def _always_selected(project: Project, expression: Expression) -> set[str]:

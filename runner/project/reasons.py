@@ -13,6 +13,7 @@ class Why(Enum):
     NO_RECORD = "no complete build of it is on record"
     TABLE_CHANGED = "its table was changed or dropped"
     CODE_CHANGED = "its code or settings changed"
+    CODE_ABOVE_CHANGED = "the code of a table above it changed"
     SQL_CHANGED = "its compiled SQL changed"
     DATE_CHANGED = "the date changed"
     INPUT_CHANGED = "{subject} changed"
@@ -82,11 +83,11 @@ class Why(Enum):
         "Name it or exclude it. If it is safe, give it the config meta: {{dbt_runner: {{safe_to_repeat: true}}}}."
     )
     ONE_OFF_VALUES = (
-        "The selection does not name this model, and this run's one-off values reach it through {subject}. To rebuild "
-        "it with them, add it to the selection. To leave what is there, exclude it."
+        "The selection does not name this model, and this run would rebuild it with one-off values, through {subject}. "
+        "To allow that, add it to the selection. To leave what is there, exclude it."
     )
     SAMPLE_IN_DOUBT = (
-        "A run was killed while it made a sample or a stand-in for this table, and a table is there now. If it is what "
+        "A run was killed while it made a sample for this table, and a table is there now. If it is what "
         "that run left, drop it. If its rows are real, keep them with `dbt-runner build --force --select NAME`."
     )
     BATCHES_IN_DOUBT = (

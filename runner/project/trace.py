@@ -36,8 +36,10 @@ def _family(macro: str) -> str:
 
 # Jinja gets the clock from `modules.datetime`.
 _CLOCKS = ("run_started_at", "modules")
-_PER_RUN = (*_CLOCKS, "invocation_id", "thread_id", "flags", "invocation_args_dict", "selected_resources")
-WATCHED = frozenset({*_PER_RUN, "target", "graph"})
+_PER_RUN = (*_CLOCKS, "invocation_id", "thread_id")
+_FLAGS = ("flags", "invocation_args_dict")
+WATCHED = frozenset({*_PER_RUN, *_FLAGS, "target", "graph"})
+FLAGS = frozenset(map(Use.CONTEXT.key, _FLAGS))
 CLOCKS = frozenset(map(Use.CONTEXT.key, _CLOCKS))
 PER_RUN = frozenset([*map(Use.CONTEXT.key, _PER_RUN), *map(Use.VARIABLE.key, PER_RUN_VARIABLES)])
 

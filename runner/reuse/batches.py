@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from dataclasses import replace as amend
 
 from msgspec.structs import replace
 
@@ -19,20 +18,25 @@ _MOST_LATE = 50
 
 @dataclass(kw_only=True)
 class BatchRule(Rule):
-    is_sampled: bool
     # What the nearest microbatch models above it have paid late.
     late_above: Mapping[str, Batch]
     # Its batches within a span, and those that the runs after the one with a given last batch would have had.
     within: Callable[[Batch], Sequence[Batch]]
     following: Callable[[Batch], Sequence[Batch]]
 
+    @property
+    def _is_apart(self) -> bool:
+        """It is not the job's work, so it neither pays the job's debts nor leaves the job any."""
+        return self.state.is_sampled or (self.state.is_one_off and not self.state.job)
+
     def _debts(self, window: Sequence[Batch], is_backfill: bool) -> Batches:
-        """With those of an outage, and those that its parents have paid late. A backfill's run takes on none."""
-        table = self.state.table
-        known = table.batches or Batches([], [])
-        if is_backfill or self.is_sampled or not window:
+        """With those of an outage, and those that its parents have paid late. A backfill takes on neither."""
+        built, known = self.state.table.built, self.state.table.batches or Batches([], [])
+        if not (built and built.request == self.state.request.id):
+            known = replace(known, owed=sorted({*known.owed} - {*known.one_off}), one_off=[])
+        if is_backfill or self._is_apart or not window:
             return known
-        latest = known.latest or (known.window[-1] if known.window and table.built and not table.built.mode else None)
+        latest = known.latest or (known.window[-1] if known.window and built and not built.mode else None)
         missed = {*(self.following(latest) if latest else ())}
         missed.update(
             each for key, span in self.late_above.items() if key not in known.heard for each in self.within(span)
@@ -41,6 +45,8 @@ class BatchRule(Rule):
         return replace(known, owed=sorted(owed), latest=max(window[-1], latest or window[-1]), heard=[*self.late_above])
 
     def skipped(self, window: Sequence[Batch]) -> TableRecord:
+        if self._is_apart:
+            return self.state.table
         known = self._debts(window, is_backfill=False)
         return replace(self.state.table, batches=replace(known, window=[], owed=sorted({*known.owed, *window})))
 
@@ -49,30 +55,33 @@ class BatchRule(Rule):
         if table.is_damaged and not (compiled.replaces or compiled.backfill or self.state.order.force):
             return Decision(Action.FAIL, Explanation(Why.BATCHES_IN_DOUBT))
         known = self._debts(compiled.window, bool(compiled.backfill))
-        owed = set(known.owed)
-        if decision.reuses and not owed:
+        self._kept = sorted({*known.owed} - {*known.one_off, *compiled.window}) if self._is_apart else []
+        owed = {*known.owed} - {*self._kept}
+        if decision.reuses and (not owed or decision.reason.why is Why.MAY_LAG):
             return self._renewing(decision, seen)
         begun, window = table.built, set(compiled.window)
         is_same_work = begun and known.window and (begun.request, begun.mode) == (request.id, seen.mode)
         if is_same_work:
             window.update(known.window)
-        due = window if compiled.replaces or self.is_sampled else window | owed
+        due = window if compiled.replaces else window | owed
         if begun and is_same_work and owed and not retry_obstacle(begun, seen, request):
             due = due if self.state.describe().kind == "missing" else owed
         reason = decision.reason
         if owed and (owed == due or owed - set(compiled.window)):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         self._is_partial = not due >= window
-        # A sample pays no debt.
-        self._kept = sorted(owed) if self.is_sampled else []
-        if (late := sorted(owed & due - set(compiled.window))) and not self.is_sampled:
+        if self.state.is_sampled:
+            self._kept = known.owed
+        elif late := sorted(owed & due - {*compiled.window, *known.one_off}):
             spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
             known = replace(known, late=dict(spans[-_MOST_LATE:]))
-        known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}))
+        one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []
+        known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
-        self.record = TableRecord(self._begun, is_dirty=True, batches=known, is_sample=self.state.leaves_sample)
-        decision = Decision(Action.BUILD, reason, self.record)
-        return amend(decision, batches=sorted(due), keeps_rows=self._is_partial)
+        self.record = replace(
+            self._marked(), built=self._begun, batches=known, is_damaged=False, is_sample=self.state.leaves_sample
+        )
+        return Decision(Action.BUILD, reason, self.record, batches=sorted(due), keeps_rows=self._is_partial)
 
     def after_batch(self, batch: Batch) -> None:
         known = self.record.batches
@@ -86,4 +95,4 @@ class BatchRule(Rule):
         if self._is_partial:
             # Its earlier batches read the inputs as they were then.
             built = replace(built, inputs=self._begun.inputs, attempt=self._begun.attempt)
-        return replace(super().completed(built), batches=replace(self.record.batches, owed=self._kept))
+        return replace(super().completed(built), batches=replace(self.record.batches, owed=self._kept, one_off=[]))

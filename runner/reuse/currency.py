@@ -75,7 +75,8 @@ class Observation:
 class RequestState:
     id: str
     now: float = 0
-    serves_trigger: bool = False
+    # It serves a trigger, or is a backfill.
+    forbids_lag: bool = False
     # For each source above a failure, or that a retry's own SQL may have written: the attempt in which that happened.
     suspects: Mapping[str, int] = field(default_factory=dict)
     # The request was complete. No slow run can excuse a source that has moved.
@@ -211,4 +212,4 @@ def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bo
 
 def _may_stand(built: Built, seen: Observation, request: RequestState) -> bool:
     is_young = 0 <= request.now - built.at < seen.stands_for
-    return is_young and not (request.serves_trigger or seen.mode or built.is_one_off) and built.recipe == seen.recipe
+    return is_young and not (request.forbids_lag or seen.mode or built.is_one_off) and built.recipe == seen.recipe

@@ -79,8 +79,7 @@ class ReceiptRule(Rule):
             known = appends.taken_as_served(known, served)
         if decision.action is not Action.BUILD and known.latest:
             known = replace(known, latest=replace(known.latest, state="landed"))
-        table = TableRecord(is_sample=True) if state.leaves_sample and decision.executes else state.table
-        self.record = replace(table, appends=known, is_dirty=decision.executes, is_damaged=False)
+        self.record = replace(self._marked() if decision.executes else state.table, appends=known, is_damaged=False)
         # Otherwise the receipt is the first thing that it writes.
         is_early = compiled.pre_hooks or decision.action is not Action.BUILD
         return amend(decision, mark=self.record if is_early and self.record != state.table else None)
@@ -93,7 +92,7 @@ class ReceiptRule(Rule):
         if usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added:
             return usual
         if self._repeat is Repeat.UNSAFE:
-            is_harmless = self.state.leaves_sample or usual.reuses or not self.is_added
+            is_harmless = self.state.is_sampled or usual.reuses or not self.is_added
             return self._by_tokens(usual) if is_harmless else Decision(Action.FAIL, Explanation(Why.NOT_TO_BE_ADDED))
         if not (latest and self.state.table.is_dirty):
             return usual

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from dataclasses import replace as amend
-from enum import Enum, auto
 
 from msgspec.structs import replace
 
@@ -15,15 +14,6 @@ from runner.protocol import BuildOrder
 from runner.records import Batch, Built, Recipe, TableRecord, Trace
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide
 from runner.warehouse.base import Description
-
-
-class Leaves(Enum):
-    """What a build makes. All but a table are replaced by their own job's first build."""
-
-    TABLE = auto()
-    # Made for a job that stops at it, which goes on reading it.
-    STAND_IN = auto()
-    SAMPLE = auto()
 
 
 @dataclass(frozen=True)
@@ -40,8 +30,12 @@ class NodeState:
     parent_revisions: str
     # A `state:` term found that something else has written its table.
     is_modified: bool
-    leaves: Leaves
-    # It gets one-off vars or a backfill's window.
+    # The first real build of what it makes must start from nothing.
+    leaves_sample: bool
+    is_stand_in: bool
+    is_sampled: bool
+    job: str
+    # It gets one-off vars, a backfill's window, --empty or --sample.
     is_one_off: bool
     # Its table, as the run last saw it and as it is at this moment.
     describe: Callable[[], Description]
@@ -51,10 +45,6 @@ class NodeState:
     reader_of_run_value: Callable[[bool], str | None]
     # Saves its record, and waits for the store if told to.
     keep: Callable[[TableRecord, bool], None]
-
-    @property
-    def leaves_sample(self) -> bool:
-        return self.leaves is not Leaves.TABLE
 
 
 @dataclass
@@ -78,6 +68,12 @@ class Rule:
     def judge(self, seen: Observation) -> Decision:
         state = self.state
         decision = decide(state.earlier, seen, state.request, state.must_build)
+        if (
+            decision.reason.why is Why.MAY_LAG
+            and state.earlier
+            and state.earlier.parent_revisions != state.parent_revisions
+        ):
+            return Decision(Action.BUILD, Explanation(Why.CODE_ABOVE_CHANGED))
         is_kept = decision.reason.why is Why.EARLIER_ATTEMPT and state.earlier and state.earlier.holds_run_value
         if is_kept and (reader := state.reader_of_run_value(False)):
             return Decision(Action.BUILD, Explanation(Why.RUN_VALUE_NEEDED, reader))
@@ -87,11 +83,16 @@ class Rule:
         state, decision = self.state, self.judge(seen)
         if decision.reuses:
             return self._renewing(decision, seen)
-        # Until a sample is whole, no one may take it for a table that its own job has built.
-        self.record = replace(TableRecord(is_sample=True) if state.leaves_sample else state.table, is_dirty=True)
         # A record that is missing or dirty already says to build.
-        is_needed = state.leaves_sample or (state.earlier and not state.node.is_test)
+        is_needed = state.leaves_sample or state.is_stand_in or (state.earlier and not state.node.is_test)
+        self.record = self._marked() if is_needed else state.table
         return amend(decision, mark=self.record if is_needed else None)
+
+    def _marked(self) -> TableRecord:
+        """Until a sample is whole, no one may take it for a table that its own job has built."""
+        state = self.state
+        table = TableRecord(is_sample=True) if state.leaves_sample else state.table
+        return replace(table, is_dirty=True, is_stand_in=state.is_stand_in)
 
     def _renewing(self, decision: Decision, seen: Observation) -> Decision:
         """A table can be current under a new recipe, and must then no longer count as modified."""
@@ -103,8 +104,8 @@ class Rule:
                 earlier.trace, compiling=seen.used if seen.recipe != earlier.recipe else earlier.trace.compiling
             )
             follows = replace(follows, trace=trace, recipe=state.recipe_by(trace))
-            if not (state.is_one_off or state.leaves_sample):
-                follows = replace(follows, is_one_off=False, is_behind=False)
+            if earlier.is_one_off and not state.is_one_off:
+                follows = replace(follows, is_one_off=False, had_news=False)
         if follows != earlier and (decision.reason.why is Why.CURRENT or earlier.request == state.request.id):
             return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex))
         return decision
@@ -113,8 +114,8 @@ class Rule:
         state, earlier = self.state, self.state.earlier
         is_same = earlier and (earlier.recipe, earlier.parent_revisions) == (seen.recipe, state.parent_revisions)
         inputs = {key: found.stamp for key, found in seen.inputs.items()}
-        is_one_off = state.is_one_off or state.leaves_sample
-        was_current = earlier and not earlier.is_behind and earlier.inputs == inputs
+        has_old_news = earlier and earlier.had_news and earlier.job == state.job
+        was_current = earlier and earlier.inputs == inputs and earlier.recipe.has_code_of(seen.recipe)
         return Built(
             recipe=state.recipe_by(trace := Trace(seen.used)),
             trace=trace,
@@ -131,8 +132,10 @@ class Rule:
             attempt=state.order.attempt,
             run_id=state.order.run_id,
             at=round(time.time(), 3),
-            is_one_off=is_one_off,
-            is_behind=is_one_off and not (was_current and earlier and earlier.recipe.has_code_of(seen.recipe)),
+            job=state.job,
+            is_one_off=state.is_one_off,
+            is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
+            had_news=bool(has_old_news or not was_current),
         )
 
     def before_statement(self, is_sql: bool) -> str:
@@ -155,5 +158,4 @@ class Rule:
         return replace(self.record, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
 
     def completed(self, built: Built) -> TableRecord:
-        leaves = self.state.leaves
-        return TableRecord(built, is_sample=leaves is not Leaves.TABLE, is_stand_in=leaves is Leaves.STAND_IN)
+        return TableRecord(built, is_sample=self.state.leaves_sample, is_stand_in=self.state.is_stand_in)

@@ -19,19 +19,18 @@ from runner.project.plan import (
     display_name,
     is_failure,
     is_good,
-    is_test,
     kind_of,
     reachable,
 )
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import PER_RUN, Use
 from runner.protocol import BuildOrder, LogLine, Suspects
-from runner.records import Appends, Batch, Built, TableRecord, Trace, digest
+from runner.records import Appends, Batch, Built, Trace, digest
 from runner.reuse.appends import settle
 from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState, loaded
 from runner.reuse.receipts import ReceiptRule
-from runner.reuse.rules import Leaves, NodeState, Rule
+from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
@@ -64,27 +63,14 @@ class Visit:
         return result
 
 
-def lacks_real_table(record: TableRecord, table: Description, order: BuildOrder) -> bool:
-    """A sample is as good as no table, and one that this request has made is still its own to finish and test."""
-    built, is_sample = record.built, record.is_still_sample(table.stamp) and not record.is_stand_in
-    is_own = built and built.request == order.request and (record.is_dirty or built.stamp == table.stamp)
-    return table.kind == "missing" or is_sample or bool(is_own and not order.was_complete)
-
-
-def _holds_a_load(node: NodeSpec, record: TableRecord, order: BuildOrder, specs: Specs) -> bool:
-    """An incremental sample that an earlier request made of real rows, and to which a backfill must add."""
-    built = None if record.is_dirty or node.shape != "incremental" else record.built
-    return bool(
-        built
-        and built.request != order.request
-        and built.recipe.values == specs.recipe(node.unique_id, built.trace).values
-    )
-
-
-def is_expendable(node: NodeSpec, record: TableRecord, table: Description, order: BuildOrder, specs: Specs) -> bool:
-    """Nothing is lost if one-off values rewrite it."""
-    is_load = table.kind != "missing" and _holds_a_load(node, record, order, specs)
-    return lacks_real_table(record, table, order) and not is_load
+def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
+    """A sample is as good as no table. One that this request made, or a job that stops at it, is theirs to finish."""
+    record = ledger.table(node.key)
+    built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
+    is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
+    is_own = built and built.request == order.request and not order.was_complete
+    is_unfinished = record.is_stand_in and (record.is_dirty or (built and ledger.has_failed(node.key)))
+    return bool(table.kind == "missing" or is_sample or is_own or is_unfinished)
 
 
 @dataclass(kw_only=True)
@@ -102,8 +88,10 @@ class Bookkeeper:
     is_fed_triggers: Callable[[str], bool]
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
-    # The nodes whose code the run's one-off vars reach. What it builds of an added one is only a sample.
+    # The nodes whose code the run's one-off vars reach.
     with_one_off_vars: Collection[str] = ()
+    # A digest of the job's selection. Empty for an override.
+    job: str = ""
     has_window: bool = False
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
@@ -113,15 +101,10 @@ class Bookkeeper:
         if self.project.is_sampled:
             # Its rows serve no one.
             self.order = replace(order, caller=[uuid.uuid4().hex])
-        self._request = RequestState(
-            order.request, time.time(), bool(order.triggers), self.watch.suspects, order.was_complete
-        )
+        self._is_backfill = self.has_window or bool(order.one_off_vars)
+        forbids_lag = bool(order.triggers) or self._is_backfill
+        self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
-        named = (node.unique_id for node in self.plan.nodes if node.is_named and not is_test(node.unique_id))
-        own = reachable(named, lambda node: (n for n in self._planned[node].parents if not self._planned[n].is_stop))
-        stops = (node.unique_id for node in self.plan.nodes if node.is_stop)
-        # These are another job's, and are planned only because a table at the boundary is missing.
-        self._beyond = reachable(stops, lambda node: self._planned[node].parents) - own
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
@@ -142,7 +125,7 @@ class Bookkeeper:
         return {node: known.get(node, typical if node in builds else 0) for node in nodes}
 
     def note_skipped(self, task: Task, window: Sequence[Batch]) -> None:
-        if not (self.project.is_sampled or self.turns.is_held_up(task.unique_id)):
+        if not self.turns.is_held_up(task.unique_id):
             node = self.recall(task.unique_id)
             self.ledger.save(node.key, self._batch_rule(node, task).skipped(window))
 
@@ -171,11 +154,14 @@ class Bookkeeper:
         if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
         was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
-        if was_missing and not lacks_real_table(table, self.observer.own(node), self.order):
+        if was_missing and not self._lacks_real_table(node):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
             return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE
         return None
+
+    def _lacks_real_table(self, node: NodeSpec) -> bool:
+        return lacks_real_table(node, self.ledger, self.observer.own(node), self.order)
 
     def _is_sample(self, node: NodeSpec) -> bool:
         table = self.ledger.table(node.key)
@@ -195,26 +181,13 @@ class Bookkeeper:
         if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
         # A backfill loads only a part. It adds to what is there, and the table is real from then on.
-        has_vars = bool(self.order.one_off_vars) and _holds_a_load(
-            node, self.ledger.table(node.key), self.order, self.specs
-        )
-        is_partial = has_vars or (self.has_window and self.project.nodes[node.unique_id].is_batched)
+        is_partial = self.has_window and self.project.nodes[node.unique_id].is_batched
         is_backfill = is_partial and self._planned[node.unique_id].is_named
         return not is_backfill and self._is_sample(node) and not self._may_be_real(node)
 
-    def _what_it_leaves(self, node: NodeSpec) -> Leaves:
-        # Under --empty and --sample an added node is built only if it is missing.
-        is_sampled = self.project.is_sampled and (not self._planned[node.unique_id].is_named or self._is_sample(node))
-        has_vars = node.unique_id in self.with_one_off_vars and not self._planned[node.unique_id].is_named
-        if (is_sampled and not node.is_test) or has_vars:
-            return Leaves.SAMPLE
-        if node.unique_id in self._beyond and (self._is_sample(node) or self.observer.own(node).kind == "missing"):
-            return Leaves.STAND_IN
-        return Leaves.TABLE
-
     def state_of(self, node: NodeSpec) -> NodeState:
         planned, observer = self._planned[node.unique_id], self.observer
-        named = Why.NAMED if planned.is_named else None
+        named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         return NodeState(
             node=node,
             order=self.order,
@@ -224,8 +197,14 @@ class Bookkeeper:
             must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
             is_modified=node.unique_id in self.moved,
-            leaves=self._what_it_leaves(node),
-            is_one_off=planned.is_named and (self.has_window or bool(self.order.one_off_vars)),
+            # Under --empty and --sample an added node is built only if it is missing.
+            leaves_sample=is_sampled and not node.is_test and (not planned.is_named or self._is_sample(node)),
+            is_stand_in=planned.is_stop,
+            is_sampled=is_sampled,
+            job=self.job,
+            is_one_off=is_sampled
+            or node.unique_id in self.with_one_off_vars
+            or (planned.is_named and self._is_backfill),
             describe=lambda: observer.own(node),
             look=lambda: observer.look_at(node),
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
@@ -271,7 +250,6 @@ class Bookkeeper:
         paid = filter(None, (self.ledger.table(key).batches for key in keys))
         return BatchRule(
             self.state_of(node),
-            is_sampled=self.project.is_sampled,
             late_above={key: span for batches in paid for key, span in batches.late.items()},
             within=task.batches_within,
             following=task.batches_following,
@@ -306,9 +284,10 @@ class Bookkeeper:
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
         variables = {*Use.VARIABLE.among(seen.used), *specs.variables_above(node.unique_id)} - PER_RUN
+        window = {"window": compiled.backfill} if compiled.backfill else {}
         seen = amend(
             seen,
-            variables=dict.fromkeys(variables, "") | specs.definitions_of(variables),
+            variables=dict.fromkeys(variables, "") | specs.definitions_of(variables) | window,
             runs_otherwise=bool(trace and trace.running and trace != self._traced(trace.compiling, trace.running)),
         )
         if node.is_test or not rule.needs_own_stamp(seen):
@@ -323,13 +302,21 @@ class Bookkeeper:
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
         """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
         state, node = rule.state, rule.state.node
-        running = state.table.built.trace.running if state.table.built and state.table.built.trace else ()
+        built = state.table.built
+        running = built.trace.running if built and built.trace else ()
         route = None if node.is_test else self.watch.one_off_route([*seen.used, *running], seen.inputs)
-        if route and not (self._planned[node.unique_id].is_named or state.leaves is Leaves.SAMPLE):
-            if is_expendable(node, state.table, self.observer.own(node), self.order, self.specs):
-                rule.state = amend(state, leaves=Leaves.SAMPLE)
-            elif not rule.judge(seen).reuses:
-                return Decision(Action.FAIL, Explanation(Why.ONE_OFF_VALUES, route))
+        lacks_triggers = seen.has_read_triggers and not self.order.triggers and node.shape in ("table", "view")
+        route = None if self.project.is_sampled else route
+        harm = route or (
+            "an empty list of triggers"
+            if lacks_triggers and built and built.recipe.given != seen.recipe.given
+            else None
+        )
+        is_added = not self._planned[node.unique_id].is_named
+        if harm and is_added and (node.shape == "incremental" or not self._lacks_real_table(node)):
+            decision = rule.judge(amend(seen, own=self.observer.own(node)))
+            if not decision.reuses:
+                return Decision(Action.FAIL, Explanation(Why.ONE_OFF_VALUES, harm))
         decision = rule.decide(seen, compiled)
         if (route or node.unique_id in self.with_one_off_vars) and decision.reason.why is not Why.CURRENT:
             self.watch.note_shaped([node.table])
@@ -352,10 +339,7 @@ class Bookkeeper:
         elif node.is_test and (built or not has_passed):
             ledger.save_built(node, built)
         elif executed:
-            table = rule.completed(built) if built else rule.failed(executed)
-            # A hook may have moved a watermark that is kept in another table, so it could not be made again.
-            is_final = built and table.is_stand_in and (node.forbids_refresh or executed.writes != frozenset())
-            ledger.save(node.key, replace(table, is_sample=False, is_stand_in=False) if is_final else table)
+            ledger.save(node.key, rule.completed(built) if built else rule.failed(executed))
         if is_failure({"status": execution.status}):
             self._note_failure(node)
 
@@ -385,7 +369,7 @@ class Bookkeeper:
         )
 
     def _note_failure(self, failed: NodeSpec) -> None:
-        """Someone may mend the sources above it, and what a failed test has read may no longer lag behind them."""
+        """Someone may mend the sources above it, and the tables between may no longer lag behind them."""
 
         def above(node: str) -> list[str]:
             by_name = (self._writers.get(key) for key in self._inputs.get(node, ()))
@@ -393,6 +377,8 @@ class Bookkeeper:
 
         keys = {key for node in reachable([failed.unique_id], above) for key in self._inputs.get(node, ())}
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
-        for key in self._inputs[failed.unique_id] if failed.shape == "test" else ():
-            if key in self._writers and self.specs[self._writers[key]].stands_for:
+        for key in keys & self._writers.keys():
+            is_tested = failed.is_test and key in self._inputs[failed.unique_id]
+            is_stand_in = self.ledger.has_table(key) and self.ledger.table(key).is_stand_in
+            if self.specs[self._writers[key]].stands_for or (is_tested and is_stand_in):
                 self.ledger.save_failure(key)

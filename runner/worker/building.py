@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.outcome import Refused
-from runner.planning.one_off import reached_by_vars, reads_window, refuse_to_rewrite
+from runner.planning.one_off import reached_by_vars, reads_window, refuse_to_begin, refuse_to_rewrite
 from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
-from runner.project.node import AFTER, BEFORE, NodeSpec, label_of
+from runner.project.node import AFTER, BEFORE, label_of
 from runner.project.plan import GOOD_STATUSES, Plan, reachable
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Effects, Name
-from runner.worker.bookkeeper import Bookkeeper, is_expendable, lacks_real_table
+from runner.worker.bookkeeper import Bookkeeper, lacks_real_table
 from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
@@ -56,6 +56,12 @@ class Building:
     def _build(self) -> BuildOrder:
         assert self._order.build
         return self._order.build
+
+    @property
+    def _job(self) -> str:
+        return (
+            "" if self._order.build and self._order.build.is_override else digest(self._order.selection.identity)[:12]
+        )
 
     @functools.cached_property
     def _steps(self) -> Steps:
@@ -126,7 +132,9 @@ class Building:
         if self._engine.has_state:
             comparison = StateComparison(self._engine, freshness if may_query else None)
         else:
-            comparison = LedgerComparison(self._engine, self._ledger, observer if may_query else None, self._matched)
+            comparison = LedgerComparison(
+                self._engine, self._ledger, observer if may_query else None, self._matched, self._job
+            )
         self._engine.project.answer_states_with(comparison)
         return comparison
 
@@ -144,7 +152,7 @@ class Building:
         tables = [specs[node] for node in nodes if node in specs]
         ledger.fetch(node.key for node in tables)
         observer.stamps.ask_for(node.relation for node in tables)
-        return {n.unique_id for n in tables if lacks_real_table(ledger.table(n.key), observer.own(n), self._build)}
+        return {n.unique_id for n in tables if lacks_real_table(n, ledger, observer.own(n), self._build)}
 
     def _check_window(self, plan: Plan) -> list[str]:
         engine, named = self._engine, [node.unique_id for node in plan.nodes if node.is_named]
@@ -159,21 +167,20 @@ class Building:
             return [idle]
         raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
-    def _check_one_off_vars(self, plan: Plan) -> set[str]:
-        """Give the nodes that they reach. An added one may be built with them only if there is nothing to lose."""
-        if not self._build.one_off_vars or self._engine.project.is_sampled:
+    def _check_vars(self, plan: Plan) -> set[str]:
+        """Give the nodes that one-off vars reach. An incremental model would keep their mark even if it is new."""
+        engine, specs = self._engine, self._engine.specs
+        if engine.project.is_sampled:
             return set()
-        specs = self._engine.specs
-        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind)
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
-        free = {node for node in added & reached.keys() if self._is_expendable(specs[node])}
+        lasting = {node for node in added if specs[node].shape == "incremental"}
+        if stops := lasting.intersection(node.unique_id for node in plan.nodes if node.is_stop):
+            reached = reached_by_vars(plan, engine.var_names, specs.code_behind)
+            refuse_to_begin({node: reached[node] for node in stops & reached.keys()})
+        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind)
+        free = self._missing_among(added & reached.keys() - lasting)
         refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
         return set(reached)
-
-    def _is_expendable(self, node: NodeSpec) -> bool:
-        return is_expendable(
-            node, self._ledger.table(node.key), self._observer.own(node), self._build, self._engine.specs
-        )
 
     def _get_ready(self) -> None:
         if self._is_ready:
@@ -240,8 +247,9 @@ class Building:
             reads_run_value=self._reads_run_value,
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_one_off_vars=self._check_one_off_vars(plan),
+            with_one_off_vars=self._check_vars(plan),
             has_window=self._engine.has_window,
+            job=self._job,
         )
 
     def _reads_run_value(self, unique_id: str) -> Effects | None:

@@ -60,6 +60,7 @@ class LedgerComparison:
         ledger: LedgerCache,
         observer: Callable[[], Observer] | None,
         earlier: Mapping[str, list[str]],
+        job: str,
     ) -> None:
         """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
         self.matched = dict(earlier)
@@ -67,6 +68,7 @@ class LedgerComparison:
         self.can_stamp = observer is not None
         self._engine = engine
         self._ledger = ledger
+        self._job = job
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
 
@@ -85,7 +87,7 @@ class LedgerComparison:
 
     def _match(self, value: str, with_children: bool) -> set[str]:
         if value == "fresher":
-            found = self._fresher | (self._behind_on_data() if with_children else set())
+            found = self._fresher.keys() | (self._behind_on_data() if with_children else set())
         else:
             found = self._new() if value == "new" else self._modified(_PARTS.get(value))
             found |= self._behind_on_code() if with_children else set()
@@ -140,6 +142,13 @@ class LedgerComparison:
             built = Built(recipe=self._specs.recipe(node.unique_id, None), stamp=stamp, parent_revisions=revisions)
             self._ledger.save_built(node, built, to_store=bool(observer))
 
+    def _is_behind(self, unique_id: str, built: Built) -> bool:
+        """A build with other values than this job's has not used up what was new to it."""
+        is_others = built.had_news and (built.job != self._job or not self._job)
+        return is_others and (
+            built.is_one_off or built.recipe.given != self._specs.recipe(unique_id, built.trace).given
+        )
+
     def _new(self) -> set[str]:
         return {unique_id for unique_id, built in self._builds.items() if not built}
 
@@ -149,7 +158,9 @@ class LedgerComparison:
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
 
         return self._moved | {
-            node for node, built in self._builds.items() if not built or built.is_behind or differs(node, built)
+            node
+            for node, built in self._builds.items()
+            if not built or self._is_behind(node, built) or differs(node, built)
         }
 
     @cached_property
@@ -175,27 +186,31 @@ class LedgerComparison:
         nodes = self._specs
         stamps = {nodes[n].key: built.stamp for n, built in self._builds.items() if built and not nodes[n].is_test}
         readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
-        return self._new() | {
-            n for n, b in readers.items() if b.is_behind or any(stamps.get(k, s) != s for k, s in b.inputs.items())
+        return self._new().union(*self._fresher.values()) | {
+            n
+            for n, b in readers.items()
+            if self._is_behind(n, b) or any(stamps.get(k, s) != s for k, s in b.inputs.items())
         }
 
     @cached_property
-    def _fresher(self) -> set[str]:
-        """Where it cannot be told, a source counts as fresher: a green run must not have skipped new data."""
-        if not self._observer:
-            return set(self._specs.sources)
-        observer, recorded = self._observer(), dict[str, set[str | None]]()
+    def _fresher(self) -> dict[str, set[str]]:
+        """With the readers that are behind each. Where that cannot be told they are, lest a run skip new data."""
+        recorded = dict[str, dict[str, str | None]]()
         for unique_id, built in self._builds.items():
             inputs: dict[str, str | None] = dict.fromkeys(map(key_of, self._specs[unique_id].declared))
             for key, stamp in (inputs | (built.inputs if built else {})).items():
-                recorded.setdefault(key, set()).add(stamp)
+                recorded.setdefault(key, {})[unique_id] = stamp
+        if not self._observer:
+            return {source: {*recorded.get(key_of(name), ())} for source, name in self._specs.sources.items()}
+        stamps = self._observer().stamps
         read = {source: name for source, name in self._specs.sources.items() if key_of(name) in recorded}
-        observer.stamps.ask_for(map(Relation, read.values()))
+        stamps.ask_for(map(Relation, read.values()))
 
-        def has_moved(name: Name) -> bool:
-            reach = observer.stamps.reach([Relation(name)])
-            stamps = reach.relations.items()
-            is_equal = all(not now.doubt and recorded.get(relation.key) == {now.stamp} for relation, now in stamps)
-            return bool(not is_equal or reach.impurity or reach.zones)
+        def behind(name: Name) -> set[str]:
+            reach, readers = stamps.reach([Relation(name)]), recorded[key_of(name)]
+            if reach.impurity or reach.zones or any(now.doubt for now in reach.relations.values()):
+                return set(readers)
+            now = {relation.key: found.stamp for relation, found in reach.relations.items()}
+            return {node for node in readers if any(recorded.get(key, {}).get(node) != now[key] for key in now)}
 
-        return {source for source, name in read.items() if has_moved(name)}
+        return {source: readers for source, name in read.items() if (readers := behind(name))}

@@ -67,7 +67,8 @@ class LedgerCache:
             return record.tests.get(digest(node.unique_id))
         return None if record.table.is_dirty else record.table.built
 
-    def has_failed_a_test(self, key: str) -> bool:
+    def has_failed(self, key: str) -> bool:
+        """A test or a node that rests on its last build has."""
         record = self._records[key]
         failure, built = record.tests.get(_FAILURE), record.table.built
         return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 
 from runner.project.node import Compiled, NodeSpec, Relation, covers, key_of, label_of
 from runner.project.reasons import Explanation, Why
-from runner.project.trace import CLOCKS, PER_RUN
+from runner.project.trace import CLOCKS, FLAGS, PER_RUN
 from runner.records import Recipe, digest
 from runner.reuse.currency import Input, Observation
 from runner.sql import Effects, Name, effects
@@ -111,7 +111,7 @@ class Observer:
             reads_itself=reads_itself,
             mode="refresh" + compiled.backfill if compiled.is_refresh else compiled.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
-            stands_for=0 if node.stands_for and self._ledger.has_failed_a_test(node.key) else node.stands_for,
+            stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             audit_candidates=sorted(body.audit_candidates) if len(impurities) == 1 else [],
             hook_writes={
@@ -127,7 +127,7 @@ class Observer:
     def has_seen_all(self, node: NodeSpec, seen: Observation, execution: Execution) -> bool:
         """By what the warehouse says that it read, and by what the project's macros made its materialization send."""
         sent = [self.read(sql) for sql in execution.sent]
-        if sent and (not PER_RUN.isdisjoint(execution.used) or any(each.is_opaque or each.zones for each in sent)):
+        if sent and (execution.used & (PER_RUN | FLAGS) or any(each.is_opaque or each.zones for each in sent)):
             return False
         if any(each.impurity or each.routines for each in sent if each.writes or node.is_test):
             return False

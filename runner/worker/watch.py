@@ -6,15 +6,13 @@ from collections.abc import Collection, Iterable
 
 from runner.project.node import AFTER, END, Relation, key_of, label_of
 from runner.project.plan import is_around_build
-from runner.project.trace import Use
+from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
 from runner.sql import Effects, Name
 from runner.worker.claims import Turns
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
-
-_FLAGS = frozenset(map(Use.CONTEXT.key, ("flags", "invocation_args_dict")))
 
 
 class Watch:
@@ -32,7 +30,7 @@ class Watch:
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[Name, str] = {}
         self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in order.one_off_vars}
-        self._one_off_flags = dict.fromkeys(_FLAGS, "its flags") if has_window and order.is_override else {}
+        self._one_off_flags = dict.fromkeys(FLAGS, "its flags") if has_window and order.is_override else {}
         # By key, the tables that one-off values have shaped. `ANY_SOURCE` stands for all.
         self._shaped: dict[str, str] = {}
         self._read = functools.lru_cache(100)(observer.read)

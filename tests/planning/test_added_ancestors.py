@@ -77,7 +77,7 @@ INCREMENTALS = {
     "vouched_for": ("meta={'dbt_runner': {'safe_to_repeat': true}}", "", False),
     "disowned": ("unique_key='id', meta={'dbt_runner': {'safe_to_repeat': 'False'}}", "", True),
     "own_strategy": ("incremental_strategy='add'", "", True),
-    "behind_ephemeral": ("", WATERMARK.replace("WATERMARK", "(from {{ ref('mark') }})"), False),
+    "behind_ephemeral": ("", "where id > (from {{ ref('mark') }})", False),
     "keyed": ("unique_key='id'", "", False),
     "watermark": ("", WATERMARK.replace("WATERMARK", "(select max(id) from {{ this }})"), False),
     "spelled": ("", WATERMARK.replace("WATERMARK", "(select max(id) from {{ this.schema }}.spelled)"), False),

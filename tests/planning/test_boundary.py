@@ -7,7 +7,7 @@ import pytest
 from runner.outcome import Refused
 from tests.rig.processes import short
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, whys
+from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, source, sources, whys
 
 DAILY = "{{ config(tags=['daily']) }} "
 SNAPSHOT = """{%% snapshot nightly %%}
@@ -50,8 +50,8 @@ def test_a_node_at_the_boundary_is_built_only_if_its_table_is_missing(job):
 
 def test_a_retry_does_not_pass_over_the_failed_test_of_a_table_that_it_had_to_build(job):
     job.rows("update feed set v = null")
-    for _ in range(2):
-        job.run(DBT_RUNNER_RUN_KEY="k").expect("failed", 1)
+    for key in ("k", "k", "another"):
+        job.run(DBT_RUNNER_RUN_KEY=key).expect("failed", 1)
 
 
 def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
@@ -63,54 +63,34 @@ def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
     assert counts(job, "hourly") == [0]
 
 
-def test_what_was_built_for_a_missing_table_serves_only_until_its_own_job_runs(job):
-    newer = "{% if is_incremental() %} and v > (select max(v) from {{ this }}) {% endif %}"
-    job.write(models(stage=APPEND + "select range as v from range(90) where v >= {{ var('first', 88) }} " + newer))
-    runs = [job.run().expect("succeeded", 0) for _ in range(2)]
-    assert (["mart" in run.statuses for run in runs], counts(job, "mart")) == ([True, False], [2])
-    daily = {"DBT_SELECT": "mart", "DBT_RUNNER_UPSTREAM_STOP": "", "DBT_VARS": "first: 0"}
-    job.run(**daily).expect("succeeded", 0)
-    assert counts(job, "mart") == [90]
+def test_a_missing_incremental_model_is_not_begun_with_this_jobs_vars_and_never_replaced(job):
+    kept = "{{ config(materialized='incremental', unique_key='v', tags=['daily']) }} select {{ var('v', 1) }} as v"
+    job.write(models(kept=kept, hourly="from " + ref("kept"))).env["DBT_EXCLUDE"] = "resource_type:test"
+    assert "Run that job first" in job.run(DBT_VARS="v: 2").expect("refused", 2).transcript
+    job.run(DBT_VARS="other: 2").expect("succeeded", 0)
+    job.run(DBT_SELECT="kept", DBT_VARS="v: 3").expect("succeeded", 0)
+    assert job.rows("from kept order by 1") == [(1,), (3,)]
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("config", "backfills"),
-    [
-        ("", True),
-        ("full_refresh=false", False),
-        ("post_hook='update main.feed set v = 0'", False),
-        ("post_hook='update main.feed set v = {{ run_query(\"select 0\")[0][0] if execute }}'", False),
-    ],
-    ids=["it was backfilled", "it forbids that", "its hook writes elsewhere", "its hook may write anywhere"],
-)
-def test_a_stand_in_is_not_replaced_if_rows_could_be_lost(job, config, backfills):
-    kept = f"{{{{ config(materialized='incremental', unique_key='v', tags=['daily'], {config}) }}}}"
-    job.write(models(kept=kept + "select {{ var('v', 1) }} as v", hourly="from " + ref("kept")))
-    job.env["DBT_EXCLUDE"] = "resource_type:test"
-    job.run(DBT_VARS="v: 2").expect("succeeded", 0)
-    if backfills:
-        job.run("build", "--select", "kept", "--vars", "v: 3").expect("succeeded", 0)
-    job.run(DBT_SELECT="kept").expect("succeeded", 0)
-    assert counts(job, "kept") == [2 + backfills]
-
-
-@pytest.mark.thorough
-def test_a_table_that_appears_after_a_kill_is_not_taken_for_the_stand_in(job):
-    kill = """
-import os
-def model(dbt, session):
-    dbt.config(materialized="incremental", unique_key="v", tags=["daily"])
-    os.environ.get("DIE") and os.kill(os.getpid(), 9)
-    return session.sql("select 10 as v")
-"""
-    job.write({"models/kept.py": kill} | models(hourly="from " + ref("kept"))).env["DBT_EXCLUDE"] = "resource_type:test"
-    job.run(DIE="1").expect("error", 3)
-    job.rows("create table kept as select range as v from range(90)")
-    job.run().expect("failed", 1)
-    job.run("build", "--force", "--select", "kept").expect("succeeded", 0)
+def test_a_stop_that_empty_has_left_without_rows_counts_as_missing(job):
+    job.run("build", "--select", "nightly", "stage", "mart").expect("succeeded", 0)
+    job.write(models(mart=DAILY + "from " + ref("quick"))).run("build", "-s", "mart", "--empty").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
-    assert counts(job, "hourly") == [90]
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_new_rows_beyond_the_boundary_select_nothing_until_they_have_passed_it(job):
+    log = APPEND + "{{ config(tags=['hourly']) }} from " + ref("between")
+    bodies = models(mart=DAILY + "from " + source("feed"), between="{{ config(tags=['hourly']) }} from " + ref("mart"))
+    job.write(bodies | models(log=log) | sources("feed"))
+    job.run(DBT_SELECT="mart between log").expect("succeeded", 0)
+    job.rows("update feed set v = 11")
+    job.env["DBT_SELECT"] = "source_status:fresher+,tag:hourly"
+    assert job.run().expect("succeeded", 0).statuses == {}
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    assert [tables(job.run().expect("succeeded", 0).statuses) for _ in range(2)] == [{"between", "log"}, set()]
 
 
 def test_no_test_is_added_that_compares_an_ancestor_with_a_table_at_the_boundary(job):

@@ -6,7 +6,7 @@ import pytest
 
 from runner.planning.one_off import vars_read
 from runner.records import Built, Recipe, TableRecord
-from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
+from tests.worker.tables import FILES, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 LIMITED = "from feed where id < {{ var('most', 90) }}"
 APART = """{{ config(post_hook="insert into main.audit values (0)") }}
@@ -77,15 +77,26 @@ on-run-start: "insert into main.audit values ({{ var('most', 90) }})"
     assert (counts(job, "top", *names), job.trigger.exists()) == ([2, *[90] * len(names)], True)
 
 
-def test_an_ancestor_that_was_first_built_with_one_off_vars_starts_again(job):
-    newer = " {% if is_incremental() %} and id < (select min(id) from {{ this }}) {% endif %}"
-    job.new_project(models(base=APPEND + LIMITED + newer, top="from " + ref("base")), TABLES)
-    job.run(*ONE_OFF).expect("succeeded", 0)
-    # The next part of a backfill must not replace the first.
-    job.run("build", "--vars", "most: 3").expect("refused", 2)
+def test_a_missing_table_is_built_with_them_unless_it_would_keep_their_mark(job):
+    job.new_project({"snapshots/s.sql": SNAPSHOT} | models(top="from " + ref("base")), TABLES)
+    job.run(*ONE_OFF).expect("refused", 2)
+    job.write({"snapshots/s.sql": ""} | models(base=LIMITED)).run(*ONE_OFF).expect("succeeded", 0)
     assert counts(job, "base", "top") == [2, 2]
+
+
+def test_a_run_with_no_triggers_empties_no_ancestor_that_reads_their_list(job):
+    job.new_project(models(files=FILES, top="from " + ref("files"), other="from " + ref("files")), TABLES)
+    job.drop_trigger().run().expect("succeeded", 0)
+    job.run("build", "--select", "other").expect("failed", 1)
+    assert counts(job, "files") == [1]
+
+
+def test_the_job_takes_on_no_batch_that_a_backfill_left_undone(job):
+    job.rows(f"insert into feed values (-1, '{day(5)}')")
+    body = daily_batches(1) + "select ts, if(id < 0, error('unreadable'), id) as id from " + source("feed")
+    job.new_project(sources("feed") | models(top=body), TABLES).run().expect("succeeded", 0)
+    job.run("build", "--event-time-start", day(5), "--event-time-end", day(4)).expect("failed", 1)
     job.run().expect("succeeded", 0)
-    assert counts(job, "base", "top") == [90, 90]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +112,7 @@ def test_what_only_the_run_shows_to_be_reached_fails_before_it_is_written(job, h
     job.rows("create table p as select 90 as most; create view over_p as from p; create table base as from feed")
     settings = f"{TABLES}on-run-start: " + json.dumps(hook.replace("%s", "{{ var('most', 90) }}"))
     run = job.new_project(models(base=base, top="from " + ref("base")), settings).run(*ONE_OFF).expect("failed", 1)
-    assert ("one-off values reach it" in run.transcript, counts(job, "base")) == (True, [90])
+    assert ("rebuild it with one-off values" in run.transcript, counts(job, "base")) == (True, [90])
 
 
 def test_a_window_reaches_no_ancestor_through_a_start_hook(job):
@@ -111,14 +122,6 @@ def test_a_window_reaches_no_ancestor_through_a_start_hook(job):
     window = "--event-time-start", day(2), "--event-time-end", day(1)
     job.new_project(bodies, f"{TABLES}on-run-start: {hook}").run("build", *window).expect("failed", 1)
     assert counts(job, "base") == [90]
-
-
-def test_a_snapshot_that_was_first_built_with_one_off_vars_starts_again(job):
-    job.new_project({"snapshots/s.sql": SNAPSHOT} | models(top="from " + ref("base")), TABLES)
-    job.run("build", "--vars", "most: 90").expect("succeeded", 0)
-    job.rows("delete from feed where id > 0")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "base") == [1]
 
 
 @pytest.mark.thorough

@@ -106,7 +106,7 @@ def test_build_after_excuses_only_moved_inputs_and_only_for_a_while():
     moved = with_source(stamp="s2") | {"stands_for": 100}
     standing = outcome(ANOTHER, **moved)
     assert (standing.reuses, standing.reason.why) == (True, Why.MAY_LAG)
-    for change in ({"now": 1100}, {"now": 999}, {"serves_trigger": True}):
+    for change in ({"now": 1100}, {"now": 999}, {"forbids_lag": True}):
         assert not outcome(replace(ANOTHER, **change), **moved).reuses
     for change in ({"recipe": EDITED}, {"own": replace(OWN, stamp="gone")}, {"mode": "refresh"}):
         assert not outcome(ANOTHER, **moved, **change).reuses

@@ -230,6 +230,8 @@ class Engine(Protocol):
     # The ways in which this run's id and time can show in SQL.
     run_values: list[str]
     threads: int
+    # Of the vars that the run was given.
+    var_names: list[str]
     # The profile's database and schema.
     home: Name
     # The run has a backfill's window, or `--state`.

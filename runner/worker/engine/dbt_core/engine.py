@@ -122,6 +122,7 @@ class DbtEngine:
         self.invocation_id: str = get_invocation_id()
         self.run_values = self.project.run_values
         self.threads: int = task.config.threads
+        self.var_names = list(map(str, task.config.cli_vars))
         self.home = self._connection.home
         self.has_window = bool(getattr(task.args, "EVENT_TIME_START", None))
         self.has_state = task.previous_state is not None

@@ -20,6 +20,7 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.node import Compiled
+from runner.project.trace import FLAGS
 from runner.records import Batch, digest
 from runner.reuse.currency import Action, Decision
 from runner.worker.claims import GivenUp
@@ -207,7 +208,7 @@ class DbtTask:
             queries=notes.sent,
             reads_itself="_dbt_max_partition" in (code or "") or any(map(config.get, _MERGE_RULES)),
             is_refresh=self.is_refresh,
-            backfill=digest(self._backfill) if window and any(self._backfill) else "",
+            backfill=digest(self._backfill) if any(self._backfill) and (window or notes.used & FLAGS) else "",
             window=list(map(as_batch, window)),
             is_whole=len(window) <= _MOST_BATCHES,
             replaces=config.get("materialized") in ("incremental", "snapshot") and self._replaces(node),
