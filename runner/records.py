@@ -117,6 +117,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     content_before: str
     replaces: bool
     request: str = ""
+    attempt: int = 0
     sql: str = ""
     # The stamp of each table that its rows came from.
     inputs: dict[str, str] = {}

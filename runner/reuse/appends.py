@@ -18,7 +18,9 @@ def settle(appends: Appends, table: Description, has_landed: Callable[[Receipt],
     if rows == 0:
         return Appends(rows=0)
     if latest and latest.state in ("begun", "replied"):
-        outcome = latest.rows_affected != 0 and (has_landed(latest) if latest.job else _by_stamp(latest, table))
+        outcome = latest.rows_affected != 0 and (
+            (latest.state == "replied" or has_landed(latest)) if latest.job else _by_stamp(latest, table)
+        )
         if outcome:
             return replace(landed(appends), rows=rows)
         if outcome is None:

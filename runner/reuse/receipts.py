@@ -23,8 +23,8 @@ class ReceiptRule(Rule):
     new_job: Callable[[], str]
     # By what it was compiled to, or else by a rehearsal.
     repeat_of: Callable[[Compiled | None], Repeat]
-    # A step or a hook of this request has loaded other rows into a source above it since it was built.
-    is_reloaded: Callable[[Observation], bool]
+    # The latest attempt whose steps or hooks have loaded other rows into a source above it, or 0.
+    reloaded_in: Callable[[Observation], int]
     reads_triggers: bool
     is_refresh: bool
     is_added: bool
@@ -34,7 +34,6 @@ class ReceiptRule(Rule):
         if table.is_damaged:
             self.known = appends.taken_as_served(self.known, self._tokens, is_sure=False)
         self.known = appends.without_consumed(self.known, order.pending)
-        self._is_sent = False
 
     @property
     def _tokens(self) -> Tokens:
@@ -55,8 +54,9 @@ class ReceiptRule(Rule):
         order = self.state.order
         left = appends.unserved(order.triggers, self.known.served.get(next(iter(order.pending), ""), {}))
         is_partly_served = 0 < len(left) < len(order.triggers) and not self.is_refresh
-        self._sees_all = not (is_partly_served and self.repeat_of(None) is Repeat.UNSAFE)
-        return [] if self._sees_all else left
+        is_shortened = is_partly_served and self.repeat_of(None) is Repeat.UNSAFE
+        self._sees_served = is_partly_served and not is_shortened
+        return left if is_shortened else []
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
         self._seen, self._compiled, state = seen, compiled, self.state
@@ -129,11 +129,12 @@ class ReceiptRule(Rule):
             states = [True] * len(states) if is_done else states
         if False in states and not order.force:
             return _failing(Why.ROWS_IN_DOUBT)
-        if None not in states and not order.force and self.is_reloaded(self._seen):
+        attempt = max((each.attempt for each in (latest, built) if each and each.request == order.request), default=0)
+        if None not in states and not order.force and self.reloaded_in(self._seen) > attempt:
             return _failing(Why.RELOADED)
         if not order.pending and states[0] and (None in states or self._has_other_variables):
             return _failing(Why.OTHER_VARS)
-        if None in states and True in states and self._sees_all and self.reads_triggers and not order.force:
+        if self._sees_served and self.reads_triggers and not order.force:
             return _failing(Why.ROWS_IN_DOUBT)
         if None in states:
             return (
@@ -167,13 +168,13 @@ class ReceiptRule(Rule):
             content_before=table.content or table.stamp,
             replaces=replaces,
             request=order.request,
+            attempt=order.attempt,
             sql=seen.sql,
             inputs={key: now.stamp for key, now in seen.row_inputs.items()},
             job=self.new_job() if is_sql else "",
         )
         variables = known.variables | ({order.caller[0]: dict(seen.variables)} if tokens and seen.variables else {})
         self._keep(replace(known, latest=receipt, rows=None, variables=variables), is_awaited=True)
-        self._is_sent = True
         return receipt.job
 
     def after_statement(self, rows_affected: int | None) -> None:
@@ -209,14 +210,13 @@ class ReceiptRule(Rule):
         return replace(super().failed(seen), appends=known)
 
     def completed(self, built: Built) -> TableRecord:
-        known = appends.landed(self._appends) if self._is_sent else self._appends
-        if self._repeat is Repeat.SAFE and not any(known.served.values()):
-            known = Appends()
         is_comparable = self._decision.action is Action.BUILD and self._repeat is not Repeat.UNSAFE
         record = super().completed(built if is_comparable else replace(built, statement=""))
-        return replace(
-            record, appends=replace(known, rows=appends.rows_of(self.state.look())) if known.latest else None
-        )
+        if self._repeat is Repeat.SAFE and not any(self._appends.served.values()):
+            return record
+        known = self.settle(replace(self._appends, rows=None))
+        known = appends.landed(known) if known.latest and known.latest.state == "replied" else known
+        return replace(record, appends=replace(known, rows=appends.rows_of(self.state.look())))
 
 
 def _failing(why: Why) -> Decision:

@@ -175,8 +175,16 @@ class Requests:
     def attempts_at(self, serving: Serving) -> Attempts:
         folder = self._folders[0] or self._folders[1]
         store = self._store if folder else self._store.nowhere()
+        completed = self._last.request if self._last else None
         return Attempts(
-            store, str(folder), serving.request, self.setup.id, self._execution, self._log, self.migration.attempts
+            store,
+            str(folder),
+            serving.request,
+            self.setup.id,
+            self._execution,
+            self._log,
+            self.migration.attempts,
+            completed,
         )
 
     def record_success(self, serving: Serving, statuses: dict[str, str]) -> None:

@@ -60,6 +60,7 @@ class Attempts:
         execution: Execution,
         log: Log,
         migrated: Callable[[], State | None],
+        completed: Request | None,
     ) -> None:
         self.state = State(request, setup, store.clock.wall())
         # None for a retry.
@@ -74,6 +75,10 @@ class Attempts:
             self.why_afresh = "the record of its attempts is damaged"
             log.warning("resume", f"{store.uri(name)} is damaged, so this request starts afresh.")
         elif stored := found.body or migrated():
+            is_same_job = (stored.request.selection, stored.request.vars) == (request.selection, request.vars)
+            if is_same_job and stored.request not in (completed, request):
+                # This serves the triggers that it left, even as a new request, so the plan must not be smaller.
+                self.state.matched = stored.matched
             self._take_up(stored)
         self._begun_before = self.state.begun
         self.publisher = Publisher(OwnedDocument(store, name, execution.token, found.generation), self._snapshot)

@@ -225,7 +225,7 @@ class Bookkeeper:
             settle=functools.partial(self._settled, node),
             new_job=self.observer.warehouse.new_job,
             repeat_of=functools.partial(self.project.repeat_of, node.unique_id),
-            is_reloaded=functools.partial(self._is_reloaded, node),
+            reloaded_in=functools.partial(self._reloaded_in, node),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
             is_added=not planned.is_named,
@@ -255,14 +255,10 @@ class Bookkeeper:
             following=task.batches_following,
         )
 
-    def _is_reloaded(self, node: NodeSpec, seen: Observation) -> bool:
-        if not (suspects := self.watch.suspects):
-            return False
-        built = self.ledger.last_build(node)
-        attempt = built.attempt if built and built.request == self.order.request else 0
+    def _reloaded_in(self, node: NodeSpec, seen: Observation) -> int:
         above = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
         keys = [key_of(name) for each in above if each in self.specs for name in self.specs[each].declared]
-        return any(suspects.get(loaded(key), 0) > attempt for key in (*keys, *seen.row_inputs))
+        return max((self.watch.suspects.get(loaded(key), 0) for key in (*keys, *seen.row_inputs)), default=0)
 
     def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
         for each in sorted(reachable(self._children[unique_id], self._children.__getitem__)):

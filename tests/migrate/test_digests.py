@@ -28,7 +28,7 @@ def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
         ours, theirs = ({key: built.get(part) for key, built in each["builds"].items()} for each in (found, released))
         assert ours == theirs
 
-    # With the release's recipes and no traces, only what failed and what is edited counts as modified.
+    # With the release's recipes and no traces, only what failed, reads the triggers or is edited is modified.
     for path in gcs.names("store/ledger/"):
         record = json.loads(gcs.get(path))
         for key, built in {"table": record["table"].get("built"), **record["tests"]}.items():
@@ -37,7 +37,7 @@ def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
         del record["checksum"]
         gcs.put(path, json.dumps(record | {"checksum": digest(record)}).encode())
     if name == "every kind of node":
-        assert modified(job) == {"gated"}
+        assert modified(job) == {"gated", "loads"}
         job.write({"macros/cents.sql": "{% macro cents(column) %}{{ column }}{% endmacro %}"})
         assert {"gated", "orders"} <= modified(job) and "typed" not in modified(job)
 

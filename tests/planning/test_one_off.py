@@ -86,7 +86,8 @@ def test_a_missing_table_is_built_with_them_unless_it_would_keep_their_mark(job)
 
 def test_a_run_with_no_triggers_empties_no_ancestor_that_reads_their_list(job):
     job.new_project(models(files=FILES, top="from " + ref("files"), other="from " + ref("files")), TABLES)
-    job.drop_trigger().run().expect("succeeded", 0)
+    job.drop_trigger()
+    job.run().expect("succeeded", 0)
     job.run("build", "--select", "other").expect("failed", 1)
     assert counts(job, "files") == [1]
 

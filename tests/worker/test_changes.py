@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.worker.tables import TABLES, counts, models, ref, reused, source, sources, values
+from tests.worker.tables import TABLES, counts, models, ref, reused, source, sources, upload, values
 
 pytestmark = pytest.mark.thorough
 
@@ -95,3 +95,18 @@ def test_fresher_sources_need_no_config_and_are_seen_through_a_view(job):
     job.rows("update a set v = '2'; update under_b set v = '3'")
     assert set(job.run().expect("succeeded", 0).statuses) == {"from_a", "from_b"}
     assert values(job, "from_a", "from_b", "from_c") == [2, 3, 1]
+
+
+@pytest.mark.thorough
+def test_a_new_upload_after_a_failure_does_not_shrink_the_plan(job):
+    job.rows("create table feed as select 1 as v; create table gate as select 1")
+    job.new_project(models(a="from feed", b=f"select v from {ref('a')}, gate"), TABLES).run().expect("succeeded", 0)
+    job.write(models(a="select v * 10 as v from feed")).rows("drop table gate")
+    upload(job, "first")
+    job.run(DBT_SELECT="state:modified+").expect("failed", 1)
+    job.rows("create table gate as select 1; update feed set v = 2")
+    upload(job, "second")
+    job.run(DBT_SELECT="state:modified+").expect("succeeded", 0)
+    assert job.rows("from b") == [(20,)]
+    upload(job, "third")
+    assert job.run(DBT_SELECT="state:modified+").expect("succeeded", 0).statuses == {}

@@ -16,6 +16,7 @@ from jinja2.runtime import Context
 
 from runner.project.trace import WATCHED, Use
 from runner.records import digest
+from runner.sql.templates import may_write
 from runner.worker.engine.base import Listener, Witness
 from runner.worker.engine.dbt_core.patches import overriding, patch, wrap
 from runner.worker.engine.dbt_core.scope import showing
@@ -50,6 +51,7 @@ class _Place:
     notes: Notes
     # The Jinja that is being rendered is the project's, as opposed to dbt's own.
     is_own: bool = True
+    is_called_by_own: bool = False
     # It is in a model's SQL or its hooks, and not in the materialization around them.
     is_apart: bool = True
     # The job id that was asked for, while the statement that sends the rows is under way.
@@ -116,10 +118,14 @@ class Tracer:
         notes = place.notes
         if place.job is not None and notes.skips_statement:
             sql = "select 1"
-        elif place.is_apart or notes.is_customised:
+        elif place.is_apart or (notes.is_customised and not self._is_lookup(place, str(sql))):
             self._tell(place, str(sql).replace(notes.sql, "select 1") if notes.sql else str(sql))
         with _setting(job_id, place.job or ""):
             return execute(sql, *args, **named)
+
+    def _is_lookup(self, place: _Place, sql: str) -> bool:
+        """One that dbt's own materialization makes, as of a table's columns or indexes."""
+        return not (place.is_called_by_own or place.job is not None or may_write(sql))
 
     def _write_opaquely(self, write: Callable[..., Any], *args: Any, **named: Any) -> Any:
         if (place := _place.get()) and place.is_own:
@@ -171,6 +177,7 @@ def _call_macro(call: Callable[..., Any], generator: Any, *args: Any, **named: A
     notes, name, is_own = outer.notes, generator.macro.name, generator.macro.package_name not in outer.tracer.internal
     notes.used.add(Use.MACRO.key(name))
     place = replace(outer, is_own=is_own, is_apart=outer.is_apart or name == "run_hooks", job=None)
+    place = replace(place, is_called_by_own=True) if is_own else place
     notes.is_customised |= is_own and not outer.is_apart
     witness = None if outer.is_apart else notes.witness
     if witness and name == "run_hooks" and notes.has_replied and args and not is_own:

@@ -1,0 +1,159 @@
+"""Rows that landed for a request are never sent again, and rows that did not are never taken as landed."""
+
+import pytest
+
+from tests.rig.processes import wait_for
+from tests.worker.tables import (
+    APPEND,
+    FILES,
+    TABLES,
+    counts,
+    daily_batches,
+    day,
+    models,
+    ref,
+    source,
+    sources,
+    upload,
+    values,
+)
+
+GATE = "after_commit('select * from gate')"
+
+
+def incremental(config, sql):
+    return f"{{{{ config(materialized='incremental', {config}) }}}} {sql}"
+
+
+def test_a_retry_runs_only_the_hooks_that_did_not_finish(job):
+    tables = "src as select 1 id", "landing as select 1 id", "mark as select 0 id", "noted (id int)", "grown (id int)"
+    job.rows("; ".join(f"create table {each}" for each in (*tables, "summed as select 1 id, 0 total")))
+    note = "after_commit('insert into noted values (1)')"
+    bodies = models(
+        summed=incremental(
+            f"unique_key='id', post_hook=[{note}, {GATE}]", "select id, total + 5 total from {{ this }}"
+        ),
+        moved=incremental(f"post_hook=[{GATE}, after_commit('delete from landing')]", "from landing"),
+        marked=incremental(
+            f"post_hook=[{GATE}, after_commit('update mark set id = 1')]", "from src where id > (from mark)"
+        ),
+        fresh_key=incremental(f"unique_key='k', post_hook={GATE}", "select uuid() as k"),
+        at_least=incremental(
+            f"post_hook={GATE}", "from src {{ 'where id >= (select max(id) from at_least)' if is_incremental() }}"
+        ),
+        rolled_back=incremental("post_hook='select * from gate'", "from src"),
+        grown=incremental("pre_hook=before_begin('insert into grown values (0)')", "select 1 as id from gate"),
+    )
+    past = "{%% snapshot past %%}{{ config(unique_key='id', strategy='check', check_cols='all', "
+    past += "hard_deletes='invalidate', post_hook=%s) }} from src{%% endsnapshot %%}"
+    job.new_project(bodies | {"snapshots/s.sql": past % GATE}).drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run().expect("succeeded", 0)
+    once = "moved", "marked", "fresh_key", "at_least", "rolled_back", "noted", "grown where id = 1"
+    assert counts(job, *once, "past where dbt_valid_to is null", "landing") == [1] * 8 + [0]
+    assert (job.rows("select total from summed"), values(job, "mark")) == ([(5,)], [1])
+
+
+def test_hooks_are_finished_for_the_triggers_that_their_rows_served(job):
+    job.rows("create table noted (file text)")
+    hook = "post_hook=after_commit('insert into noted select file from ({{ files() }}), gate')"
+    macro = {"macros/m.sql": "{% macro files() %}" + FILES + "{% endmacro %}"}
+    job.new_project(models(events=incremental(hook, "{{ files() }}")) | macro)
+    upload(job, "a")
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    upload(job, "b")
+    job.run().expect("succeeded", 0)
+    for table in ("events", "noted"):
+        assert job.rows(f"select parse_filename(file, true) from {table} order by 1") == [("a",), ("b",)]
+
+
+@pytest.mark.thorough
+def test_a_hook_that_would_pass_over_new_rows_is_not_run(job):
+    job.rows("create table landing as select 1 as id")
+    job.new_project(
+        models(moved=incremental(f"post_hook=[{GATE}, after_commit('delete from landing')]", "from landing"))
+    )
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into landing values (2)")
+    assert "Do the hook's work by hand" in job.run().expect("failed", 1).transcript
+    job.rows("delete from landing where id = 1")
+    job.run("build", "--force").expect("succeeded", 0)
+    assert job.rows("from moved order by 1") == [(1,), (2,)]
+
+
+@pytest.mark.thorough
+def test_a_run_key_with_another_value_of_a_variable_is_neither_skipped_nor_appended(job):
+    job.new_project(models(events=APPEND + "select '{{ env_var('REGION') }}' as region")).env["DBT_RUNNER_RUN_KEY"] = (
+        "k"
+    )
+    runs = [job.run(REGION=region, UNREAD=at) for at, region in enumerate(["eu", "eu", "us"])]
+    assert ([run.code for run in runs], counts(job, "events")) == ([0, 0, 1], [1])
+
+
+@pytest.mark.thorough
+def test_an_ancestor_whose_key_is_new_each_time_is_not_run(job):
+    job.new_project(models(keyed=incremental("unique_key='k'", "select uuid() as k"), top="from " + ref("keyed")))
+    job.run().expect("succeeded", 0)
+    assert "not safe to repeat" in job.run(DBT_SELECT="top").expect("failed", 1).transcript
+    assert counts(job, "keyed") == [1]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("held", ["merge into", "select 'held'"], ids=["in its statement", "in its hook"])
+def test_after_a_kill_bigquery_is_asked_how_the_job_ended(job, bigquery, held):
+    hooks = "pre_hook='insert {{ this }} (id) values (0)', post_hook=\"select 'held'\""
+    job.new_project(models(events=incremental(hooks, "select 1 as id"))).drop_trigger()
+    job.env |= {"DBT_TARGET": "cloud", "DBT_RUNNER_LOCK_TTL": "10s"}
+    bigquery.rows("create schema {dataset}")
+    bigquery.rows("create table {dataset}.events as select 0 as id")
+    bigquery.hold, killed = held, job.start()
+    wait_for(lambda: bigquery.running)
+    killed.process.kill()
+    bigquery.hold = None
+    job.run().expect("succeeded", 0)
+    assert bigquery.rows("select count(*) from {dataset}.events where id = 1") == [("1",)]
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job):
+    past = job.folder / "past"
+    past.mkdir()
+    (past / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() - 5 * 86400")
+    job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(7) r(i)")
+    bodies = models(
+        daily=daily_batches(6) + "from " + source("events"), reader=daily_batches(6) + "from " + ref("daily")
+    )
+    job.new_project(sources("events") | bodies).env["TZ"] = "UTC"
+    job.run(PYTHONPATH=past).expect("succeeded", 0)
+    job.run("build", "--select", "reader", "--no-upstream").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "daily", "reader") == [7, 7]
+
+
+@pytest.mark.thorough
+def test_each_batch_of_the_window_has_its_own_inputs(job):
+    shards = [f"events_{day(ago).replace('-', '')}" for ago in (1, 0)]
+    job.rows(
+        "; ".join(f"create table {shard} as select '{day(1 - at)}'::timestamp ts" for at, shard in enumerate(shards))
+    )
+    bodies = models(
+        daily=daily_batches(1) + "from events_{{ model.batch.id if model.batch }}", top="from " + ref("daily")
+    )
+    job.new_project(bodies, TABLES).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows(f"insert into {shards[0]} values ('{day(1)} 23:00')")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "top") == [3]
+
+
+@pytest.mark.thorough
+def test_an_append_that_found_no_rows_runs_again_once_its_source_is_mended(job):
+    job.rows("create table feed (id int); create table events as select 0 as id")
+    job.new_project(models(events=APPEND + "from feed", top=f"from {ref('events')}, gate"), TABLES).drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into feed values (1)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "events") == [2]
