@@ -90,7 +90,7 @@ def test_a_full_refresh_between_attempts_neither_doubles_nor_loses_the_triggers_
     job.new_project(models(listed=FILES, loads=loads, log=APPEND + "select 1 as id", report=report), TABLES)
     upload(job, "a")
     job.run().expect("failed", 1)
-    job.run("build", "--select", "loads", "log", "--full-refresh", DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
+    job.run("build", "--select", "+loads", "log", "--full-refresh", DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
     job.rows("create table gate as select 1")
     job.run().expect("succeeded", 0)
     assert counts(job, "loads", "log") == [1, 1]
