@@ -64,10 +64,12 @@ def is_string(token: Token) -> bool:
 def _grammar(dialect: str) -> tuple[Any, Any]:
     """Its tokenizer and its parser. Plain SQL stands in for a dialect that sqlglot does not know."""
     base = Dialect.get(dialect) or Dialect
-    # sqlglot would make one string of all that follows a word such as BEGIN, and take a quoted table for an array.
+    # sqlglot would make one string of all that follows a word such as BEGIN.
     tokenizer = type("Tokenizer", (base.tokenizer_class,), {"COMMANDS": set()})
-    parser = type("Parser", (base.parser_class,), {"SUPPORTS_IMPLICIT_UNNEST": False})
-    return functools.partial(tokenizer, dialect=base), functools.partial(parser, dialect=base)
+    if base.parser_class.SUPPORTS_IMPLICIT_UNNEST:
+        # It would take a quoted table for an array. Its compiled build allows no subclass of a parser.
+        base.parser_class.SUPPORTS_IMPLICIT_UNNEST = False
+    return functools.partial(tokenizer, dialect=base), functools.partial(base.parser_class, dialect=base)
 
 
 def divide(sql: str, dialect: str) -> Iterator[tuple[Statement, list[Token]]]:

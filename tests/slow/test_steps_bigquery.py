@@ -50,13 +50,12 @@ def test_steps_are_labelled_billed_and_held_to_the_budget(job, bigquery):
     assert not any("is total" in sql for sql in bigquery.queries)
 
 
-def test_a_retry_builds_nothing_when_its_step_stages_the_same_rows_again(job, bigquery):
+def test_equal_counts_do_not_clear_a_source_that_a_retrys_step_has_written(job, bigquery):
     job.env |= {"DBT_RUNNER_BEFORE": "run-operation stage", "DBT_RUNNER_RUN_KEY": "night"}
     job.write({"macros/broken.sql": "{% macro broken() %}{{ exceptions.raise_compiler_error('no') }}{% endmacro %}"})
     job.run(DBT_RUNNER_AFTER="run-operation broken").expect("failed", 1)
-    assert "total" not in job.run(DBT_RUNNER_AFTER="run-operation broken").expect("failed", 1).statuses
+    assert "total" in job.run(DBT_RUNNER_AFTER="run-operation broken").expect("failed", 1).statuses
 
-    # The counts of rows and bytes stay the same, but the step is another.
     job.write({"macros/steps.sql": MACROS.replace("select 2 v", "select 3 v")}).run().expect("succeeded", 0)
     assert bigquery.rows("select v from {dataset}.total") == [("3",)]
 
