@@ -68,7 +68,6 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     trace: Trace | None = None
     # A digest of its own SQL alone.
     sql: str = ""
-    holds_run_value: bool = False
     # Empty when nothing shows that the same statement on the same inputs would give the same again.
     statement: str = ""
     # The stamp of each table, view and routine that it read, by its key.
@@ -118,7 +117,9 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     replaces: bool
     request: str = ""
     attempt: int = 0
+    # Digests of its SQL, and of the code and config that this came from.
     sql: str = ""
+    code: str = ""
     # The stamp of each table that its rows came from.
     inputs: dict[str, str] = {}
     # By which the warehouse can be asked how it ended.
@@ -135,6 +136,8 @@ class Appends(msgspec.Struct, frozen=True, omit_defaults=True):
     latest: Receipt | None = None
     # Its rows have depended on the list of triggers, so a full refresh does not bring them back.
     reads_triggers: bool = False
+    # Earlier receipts whose rows landed and whose hooks did not finish.
+    unfinished: list[Receipt] = []
     # For each caller that it has served: a digest of each variable that it read then.
     variables: dict[str, dict[str, str]] = {}
 

@@ -76,6 +76,9 @@ class Project(Protocol):
     def repeat_of(self, unique_id: str, compiled: Compiled | None = None) -> Repeat:
         """By what it was compiled to, or else by a rehearsal of an ordinary run."""
 
+    def is_trimmed(self, unique_id: str) -> bool:
+        """One of the project's hooks deletes rows of its table."""
+
     def answer_states_with(self, comparison: Comparison) -> None: ...
 
     def parse(self, terms: Sequence[str]) -> Expression:

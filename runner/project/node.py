@@ -85,6 +85,8 @@ class Loading:
     # The database and the schema that a short name leaves out.
     home: Name
     key: Sequence[str] = ()
+    # Its hooks and the project's, as they were written.
+    hooks: str = ""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class Compiled:
     expressions: Sequence[str] = ()
     # What its Jinja has asked the warehouse.
     queries: Sequence[str] = ()
+    # The values, for each of them that gave one row.
+    answers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # It reads its own table in a way that its SQL does not show.
     reads_itself: bool = False
     is_refresh: bool = False

@@ -38,14 +38,12 @@ class Observation:
     # A digest of its own SQL, and the inputs of that alone.
     sql: str = ""
     row_inputs: Mapping[str, Input] = field(default_factory=dict)
-    # The keys of its trace so far, and a digest of each variable among them.
+    # The keys of its trace so far.
     used: frozenset[str] = frozenset()
-    variables: Mapping[str, str] = field(default_factory=dict)
     # A macro, var or variable that its last build used after it was compiled is not as it was.
     runs_otherwise: bool = False
     # Its SQL may differ between attempts by itself, through a value of the run or an answer from the warehouse.
     may_vary: bool = False
-    holds_run_value: bool = False
     is_anew: bool = False
     # Its own table, if that was worth a look.
     own: Description | None = None
@@ -63,6 +61,8 @@ class Observation:
     writes: frozenset[Name] | None = frozenset()
     # The columns that hold all of its impurity.
     audit_candidates: Sequence[str] = ()
+    # Its pre-hooks do more than prepare the session.
+    prepares_tables: bool = False
     # For each post-hook: the keys of the tables that it writes.
     hook_writes: Mapping[str, set[str]] = field(default_factory=dict)
 
@@ -104,6 +104,7 @@ class Decision:
     batches: Sequence[Batch] = ()
     keeps_rows: bool = False
     finished_hooks: Sequence[str] = ()
+    runs_pre_hooks: bool = False
 
     @property
     def reuses(self) -> bool:

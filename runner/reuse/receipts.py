@@ -1,18 +1,29 @@
 """The rule for an incremental model or a snapshot: rows that landed for a request are never sent again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as amend
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from runner.project.node import Compiled, Repeat
 from runner.project.reasons import Explanation, Why
-from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens
+from runner.project.trace import PER_RUN, Use
+from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens, digest
 from runner.reuse import appends
-from runner.reuse.currency import Action, Decision, Observation
+from runner.reuse.currency import Action, Decision, Observation, loaded
 from runner.reuse.rules import Rule
+
+_MOST_UNFINISHED = 10
+
+
+class Above(NamedTuple):
+    """The keys of the tables above a model, and those in the traces of its ancestors."""
+
+    tables: set[str]
+    used: set[str]
 
 
 @dataclass(kw_only=True)
@@ -23,8 +34,9 @@ class ReceiptRule(Rule):
     new_job: Callable[[], str]
     # By what it was compiled to, or else by a rehearsal.
     repeat_of: Callable[[Compiled | None], Repeat]
-    # The latest attempt whose steps or hooks have loaded other rows into a source above it, or 0.
-    reloaded_in: Callable[[Observation], int]
+    above: Callable[[], Above]
+    definitions_of: Callable[[Collection[str]], dict[str, str]]
+    suspects: Mapping[str, int]
     reads_triggers: bool
     is_refresh: bool
     is_added: bool
@@ -69,7 +81,7 @@ class ReceiptRule(Rule):
             return amend(decision, mark=replace(state.table, appends=known, is_damaged=False) if is_news else None)
         if decision.reuses and decision.reason.why is not Why.HAS_APPENDED:
             return self._renewing(decision, seen)
-        if self._repeat is Repeat.UNSAFE and not self.is_refresh:
+        if self._goes_by_tokens and not self.is_refresh:
             # `--force` has answered any doubt.
             is_done = decision.action is not Action.BUILD
             served = {
@@ -77,7 +89,7 @@ class ReceiptRule(Rule):
                 for key, each in self._tokens.items()
             }
             known = appends.taken_as_served(known, served)
-        if decision.action is not Action.BUILD and known.latest:
+        if decision.action is not Action.BUILD and known.latest and self._owed is known.latest:
             known = replace(known, latest=replace(known.latest, state="landed"))
         self.record = replace(self._marked() if decision.executes else state.table, appends=known, is_damaged=False)
         # Otherwise the receipt is the first thing that it writes.
@@ -86,32 +98,57 @@ class ReceiptRule(Rule):
 
     def _by_receipts(self, usual: Decision) -> Decision:
         seen, order, latest = self._seen, self.state.order, self.known.latest
-        if self.is_refresh:
-            # It replaces its rows, so nothing can double.
+        if self.is_refresh or (usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added):
+            # A refresh replaces its rows, so nothing can double.
             return usual
-        if usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added:
+        if self._repeat is Repeat.UNSAFE and self.is_added and not (self.state.is_sampled or usual.reuses):
+            return _failing(Why.NOT_TO_BE_ADDED)
+        if latest and self.state.table.is_dirty and self._repeat is not Repeat.SAFE and not order.force:
+            unfinished = (keys for hook, keys in seen.hook_writes.items() if hook not in latest.hooks)
+            if not self.above().tables.union(seen.row_inputs).isdisjoint(key for keys in unfinished for key in keys):
+                has_news = self._have_inputs_moved(latest) or (self.reads_triggers and None in self._states)
+                return (
+                    _failing(Why.WATERMARK_BEHIND) if has_news or latest.state != "landed" else self._finishing(latest)
+                )
+        if self._goes_by_tokens:
+            return self._by_tokens(usual)
+        if not (latest and self.state.table.is_dirty and latest.state == "landed" and latest.request == order.request):
             return usual
-        if self._repeat is Repeat.UNSAFE:
-            is_harmless = self.state.is_sampled or usual.reuses or not self.is_added
-            return self._by_tokens(usual) if is_harmless else Decision(Action.FAIL, Explanation(Why.NOT_TO_BE_ADDED))
-        if not (latest and self.state.table.is_dirty):
-            return usual
-        has_landed = latest.state == "landed"
-        if self._repeat is Repeat.AFTER_HOOKS and self._owed_writes & seen.row_inputs.keys() and not order.force:
-            # A first build has not read the watermark.
-            has_moved = any(latest.inputs.get(key, now.stamp) != now.stamp for key, now in seen.row_inputs.items())
-            if has_moved or not has_landed or (self.reads_triggers and None in self._states):
-                return Decision(Action.FAIL, Explanation(Why.WATERMARK_BEHIND))
-            return self._finishing()
-        inputs = {key: not now.doubt and now.stamp for key, now in seen.row_inputs.items()}
-        is_same = (latest.request, latest.sql, latest.inputs) == (order.request, seen.sql, inputs)
-        # Its post-hooks may need what a pre-hook has made for the session.
-        return self._finishing() if has_landed and is_same and not self._compiled.pre_hooks else usual
+        # A first build takes another branch, and a watermark that Jinja fetches has moved on.
+        is_same = latest.sql == seen.sql or (latest.code == self._code and (latest.replaces or seen.may_vary))
+        is_same &= not self._have_inputs_moved(latest) and not any(each.doubt for each in seen.row_inputs.values())
+        # Its post-hooks may need what a pre-hook makes, and a pre-hook may delete its rows.
+        return self._finishing(latest) if is_same and not seen.prepares_tables else usual
 
     @property
-    def _owed_writes(self) -> set[str]:
-        done = self.known.latest.hooks if self.known.latest else ()
-        return {key for hook, keys in self._seen.hook_writes.items() if hook not in done for key in keys}
+    def _goes_by_tokens(self) -> bool:
+        """A hook's emptying of a table protects nothing if the retry itself has filled that table again."""
+        return self._repeat is Repeat.UNSAFE or (self._repeat is Repeat.AFTER_HOOKS and self._is_reloaded)
+
+    @property
+    def _is_reloaded(self) -> bool:
+        """Since its rows were sent, a step or a hook of this request has loaded other rows into a table above it."""
+        sent = (self.known.latest, self.state.table.built)
+        attempt = max((each.attempt for each in sent if each and each.request == self.state.order.request), default=0)
+        tables = self.above().tables.union(self._seen.row_inputs) if self.suspects else ()
+        return any(self.suspects.get(loaded(key), 0) > attempt for key in tables)
+
+    def _have_inputs_moved(self, receipt: Receipt) -> bool:
+        """A first build may not have read them all."""
+        return any(receipt.inputs.get(key, now.stamp) != now.stamp for key, now in self._seen.row_inputs.items())
+
+    @property
+    def _code(self) -> str:
+        return digest([self._seen.recipe.body, self._compiled.config])
+
+    @property
+    def _owed(self) -> Receipt | None:
+        """The receipt for rows of this request whose hooks may not have finished."""
+        own = set(next(iter(self._tokens.values())))
+        open_ones = [*self.known.unfinished, *([self.known.latest] if self.state.table.is_dirty else ())]
+        return next(
+            (each for each in open_ones if each and not (each.tokens and own.isdisjoint(_all_of(each.tokens)))), None
+        )
 
     @property
     def _states(self) -> list[bool | None]:
@@ -129,8 +166,7 @@ class ReceiptRule(Rule):
             states = [True] * len(states) if is_done else states
         if False in states and not order.force:
             return _failing(Why.ROWS_IN_DOUBT)
-        attempt = max((each.attempt for each in (latest, built) if each and each.request == order.request), default=0)
-        if None not in states and not order.force and self.reloaded_in(self._seen) > attempt:
+        if None not in states and not order.force and self._is_reloaded:
             return _failing(Why.RELOADED)
         if not order.pending and states[0] and (None in states or self._has_other_variables):
             return _failing(Why.OTHER_VARS)
@@ -140,20 +176,29 @@ class ReceiptRule(Rule):
             return (
                 usual if usual.reason.why is Why.EARLIER_ATTEMPT else Decision(Action.BUILD, Explanation(Why.APPENDS))
             )
-        if self._seen.holds_run_value and not order.force and (reader := state.reader_of_run_value(True)):
+        if self._seen.used & PER_RUN and not order.force and (reader := state.reader_of_run_value(True)):
             return Decision(Action.FAIL, Explanation(Why.STALE_RUN_VALUE, reader))
-        if state.table.is_dirty:
-            return self._finishing()
-        return Decision(Action.REUSE, Explanation(Why.HAS_APPENDED), reused=state.earlier)
+        if self._owed or (state.table.is_dirty and not latest):
+            return self._finishing(self._owed)
+        return Decision(Action.REUSE, Explanation(Why.HAS_APPENDED), reused=state.table.built)
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        """A digest of each that it or an ancestor has read, and of a backfill's window."""
+        keys = set(Use.VARIABLE.among(self._seen.used | self.above().used)) - PER_RUN
+        window = {"window": self._compiled.backfill} if self._compiled.backfill else {}
+        return dict.fromkeys(keys, "") | self.definitions_of(keys) | window
 
     @property
     def _has_other_variables(self) -> bool:
-        then: Mapping[str, str] = self.known.variables.get(self.state.order.caller[0], {})
-        return any(then.get(key, value) != value for key, value in self._seen.variables.items())
+        then = self.known.variables.get(self.state.order.caller[0], {})
+        return any(then.get(key, value) != value for key, value in self._variables.items())
 
-    def _finishing(self) -> Decision:
-        done = self.known.latest.hooks if self.known.latest else []
-        return Decision(Action.FINISH_HOOKS, Explanation(Why.HOOKS_UNFINISHED), finished_hooks=done)
+    def _finishing(self, receipt: Receipt | None) -> Decision:
+        decision = Decision(Action.FINISH_HOOKS, Explanation(Why.HOOKS_UNFINISHED))
+        return amend(
+            decision, finished_hooks=receipt.hooks if receipt else (), runs_pre_hooks=not self._seen.prepares_tables
+        )
 
     def before_statement(self, is_sql: bool) -> str:
         seen, order, table, known = self._seen, self.state.order, self.state.look(), self._appends
@@ -170,11 +215,21 @@ class ReceiptRule(Rule):
             request=order.request,
             attempt=order.attempt,
             sql=seen.sql,
+            code=self._code,
             inputs={key: now.stamp for key, now in seen.row_inputs.items()},
             job=self.new_job() if is_sql else "",
         )
-        variables = known.variables | ({order.caller[0]: dict(seen.variables)} if tokens and seen.variables else {})
-        self._keep(replace(known, latest=receipt, rows=None, variables=variables), is_awaited=True)
+        if tokens and not order.pending and (variables := self._variables):
+            known = replace(known, variables=known.variables | {order.caller[0]: variables})
+        earlier = known.latest
+        if (
+            earlier
+            and earlier.tokens
+            and self.state.table.is_dirty
+            and set(self._compiled.post_hooks) - {*earlier.hooks}
+        ):
+            known = replace(known, unfinished=[*known.unfinished, replace(earlier, inputs={})][-_MOST_UNFINISHED:])
+        self._keep(replace(known, latest=receipt, rows=None), is_awaited=True)
         return receipt.job
 
     def after_statement(self, rows_affected: int | None) -> None:
@@ -184,9 +239,13 @@ class ReceiptRule(Rule):
             self._keep(self._appends, is_awaited=True)
 
     def after_hook(self, hook: str) -> None:
-        if latest := self._appends.latest:
+        if (latest := self._appends.latest) and not self._is_finishing_earlier:
             self._amend_receipt(hooks=[*latest.hooks, hook])
             self._keep(self._appends, is_awaited=False)
+
+    @property
+    def _is_finishing_earlier(self) -> bool:
+        return self._decision.action is Action.FINISH_HOOKS and self._owed in self.known.unfinished
 
     @property
     def _appends(self) -> Appends:
@@ -216,7 +275,15 @@ class ReceiptRule(Rule):
             return record
         known = self.settle(replace(self._appends, rows=None))
         known = appends.landed(known) if known.latest and known.latest.state == "replied" else known
+        if self._is_finishing_earlier:
+            # The latest receipt may have hooks of its own to finish.
+            known = replace(known, unfinished=[each for each in known.unfinished if each != self._owed])
+            record = replace(record, is_dirty=self.state.table.is_dirty)
         return replace(record, appends=replace(known, rows=appends.rows_of(self.state.look())))
+
+
+def _all_of(tokens: Tokens) -> list[str]:
+    return [token for each in tokens.values() for token in each]
 
 
 def _failing(why: Why) -> Decision:

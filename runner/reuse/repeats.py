@@ -1,65 +1,94 @@
 """Whether a second run of an incremental model or a snapshot, on the same inputs, would add its rows again."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from runner.project.node import Compiled, Loading, Repeat
 from runner.sql import Action, Name, Statement, effects, whole_name
-from runner.sql.repeats import Marks, is_partial_delete, may_be_strict, tree_of
+from runner.sql.repeats import Marks, is_partial_delete, may_be_strict, sets_a_filter, tree_of
+
+_WRITES = (Action.ADDS, Action.CHANGES, Action.CLEARS, Action.MAKES_TEMPORARY)
 
 
-def repeat_of(
-    loading: Loading,
-    compiled: Compiled,
-    project_hooks: Callable[[], Sequence[str]],
-    dialect: str,
-    run_values: Collection[str],
-) -> Repeat:
-    def whole(name: Name) -> Name:
-        return whole_name(name, loading.home, dialect)
+class Repetition:
+    def __init__(self, loading: Loading, compiled: Compiled, dialect: str) -> None:
+        self._loading, self._compiled, self._dialect = loading, compiled, dialect
+        self._own = self._whole(loading.table)
+        self._tree = functools.cache(lambda sql: tree_of(sql, dialect))
+        self._rows = self._tree(compiled.sql)
 
-    def statements(texts: Iterable[str]) -> list[Statement]:
-        found = (each for sql in texts for each in effects(sql, dialect).statements or ())
+    def verdict(self, project_hooks: Callable[[], Sequence[str]], run_values: Collection[str]) -> Repeat:
+        compiled, rows, key, marks = self._compiled, self._rows, self._loading.key, self._marks_in([self._own])
+        is_followed = [
+            rows and marks.follow_answer(rows, self._tree(sql), each) for sql, each in compiled.answers.items()
+        ]
+        if key and not (rows and marks.make_key_anew(rows, key, run_values)):
+            return Repeat.SAFE
+        body, hooks = self._statements([compiled.sql]), self._statements(compiled.pre_hooks)
+        header, read = body[:-1] if rows else body, self._filters(body)
+        is_followed += [rows and marks.follow_answer(rows, self._tree(each.text), ()) for each in header]
+        # A pre-hook has a say only if it fills a table that the rows come from.
+        feeding = [
+            each
+            for each in hooks
+            if each.action is Action.NOTHING or self._targets([each], *_WRITES) & read - {self._own}
+        ]
+        apart = [*self._statements(compiled.queries), *feeding, *header]
+        if any(marks.keep_rows_out(tree) for tree in (rows, *(self._tree(each.text) for each in apart))):
+            return Repeat.SAFE
+        # A watermark that is fetched beforehand, in a way that cannot be followed into the SQL.
+        may_be_fetched = may_be_strict(compiled.sql, " ".join(compiled.queries)) and not any(is_followed)
+        if may_be_fetched and (
+            self._own in self._filters(apart) or any(each.reads_last_partition(self._own[-1]) for each in apart)
+        ):
+            return Repeat.SAFE
+
+        # Afterwards, only a hook that compares the table with itself can be taking out doubles.
+        after = [self._statements(hook) for hook in compiled.post_hooks.values()]
+        weeding = [each for hook in after if self._own in self._filters(hook) for each in hook]
+        before = [*apart, *hooks, *self._statements(project_hooks())]
+        if any(self._own in self._cleared_by(each) for each in (*before, *weeding)):
+            return Repeat.SAFE
+        fetched = self._filters(apart) if may_be_fetched else set()
+        is_kept = any(self._keeps_watermark(each, before, read, fetched) for hook in after for each in hook)
+        return Repeat.AFTER_HOOKS if is_kept else Repeat.UNSAFE
+
+    def is_trimmed_by(self, project_hooks: Sequence[str]) -> bool:
+        return self._own in self._targets(self._statements(project_hooks), Action.CLEARS)
+
+    def _keeps_watermark(self, hook: Statement, before: list[Statement], read: set[Name], fetched: set[Name]) -> bool:
+        """In another table, unless that is made anew or filled again before each run."""
+        remade = self._targets([each for each in before if each.verb not in ("delete", "merge")], Action.CLEARS)
+        kept = self._targets([hook], *_WRITES) - {self._own} - remade
+        if kept & fetched or self._marks_in(kept).keep_rows_out(self._rows):
+            return True
+        is_emptied = self._cleared_by(hook) or (hook.verb == "delete" and self._own in self._filters([hook]))
+        is_taken = is_emptied or (self._rows and sets_a_filter(self._tree(hook.text), self._rows))
+        refilled = self._targets([each for each in before if each.verb != "create"], Action.ADDS, Action.CHANGES)
+        return bool(is_taken and kept & read - refilled)
+
+    def _cleared_by(self, statement: Statement) -> set[Name]:
+        tables = self._targets([statement], Action.CLEARS)
+        return (
+            set()
+            if not tables or is_partial_delete(self._tree(statement.text), self._rows, self._loading.hooks)
+            else tables
+        )
+
+    def _whole(self, name: Name) -> Name:
+        return whole_name(name, self._loading.home, self._dialect)
+
+    def _statements(self, texts: Iterable[str]) -> list[Statement]:
+        found = (each for sql in texts for each in effects(sql, self._dialect).statements or ())
         return [each for each in found if not each.is_housekeeping]
 
-    def filters(found: Iterable[Statement]) -> set[Name]:
-        return {whole(name) for each in found for name in each.filters}
+    def _filters(self, statements: Iterable[Statement]) -> set[Name]:
+        return {self._whole(name) for each in statements for name in each.filters}
 
-    def targets(found: Iterable[Statement], *actions: Action) -> set[Name]:
-        return {whole(name) for each in found for action, name in each.writes if action in actions}
+    def _targets(self, statements: Iterable[Statement], *actions: Action) -> set[Name]:
+        return {self._whole(name) for each in statements for action, name in each.writes if action in actions}
 
-    def marks_in(tables: Collection[Name]) -> Marks:
-        return Marks(lambda name: whole(name) in tables, own[-1], dialect)
-
-    def is_partial(statement: Statement) -> bool:
-        return is_partial_delete(tree_of(statement.text, dialect), rows)
-
-    own, rows = whole(loading.table), tree_of(compiled.sql, dialect)
-    if loading.key and not (rows and marks_in([own]).make_key_anew(rows, loading.key, run_values)):
-        return Repeat.SAFE
-    before, body = statements([*compiled.queries, *compiled.pre_hooks]), statements([compiled.sql])
-    after = [statements(hook) for hook in compiled.post_hooks.values()]
-    trees = [tree_of(each.text, dialect) for each in before]
-    if any(map(marks_in([own]).keep_rows_out, [rows, *trees])):
-        return Repeat.SAFE
-
-    # Its Jinja, a hook or its header may fetch the watermark, and SQL that does not parse may have one anywhere.
-    apart = [*before, *(body[:-1] if rows else body)]
-    is_fetched = own in filters(apart) or any(each.reads_last_partition(own[-1]) for each in apart)
-    if is_fetched and may_be_strict(compiled.sql):
-        return Repeat.SAFE
-
-    # Afterwards, only a hook that compares the table with itself can be taking out doubles.
-    weeding = [each for hook in after if own in filters(hook) for each in hook]
-    deletes = [
-        each for each in (*before, *weeding, *statements(project_hooks())) if own in targets([each], Action.CLEARS)
-    ]
-    if not all(map(is_partial, deletes)):
-        return Repeat.SAFE
-
-    # A post-hook may keep the watermark in another table, but not in one that a pre-hook makes anew.
-    moving = [each for hook in after for each in hook if own in filters([each]) or not is_partial(each)]
-    kept = targets(moving, Action.ADDS, Action.CHANGES, Action.CLEARS) - {own}
-    kept -= targets([each for each in before if each.verb not in ("delete", "merge")], Action.CLEARS)
-    if rows and kept & filters(body[-1:]):
-        return Repeat.UNSAFE if marks_in(kept).are_lax(rows) else Repeat.AFTER_HOOKS
-    return Repeat.AFTER_HOOKS if kept & filters(apart) and may_be_strict(compiled.sql) else Repeat.UNSAFE
+    def _marks_in(self, tables: Collection[Name]) -> Marks:
+        return Marks(
+            lambda name: self._whole(name) in tables, self._own[-1] if self._own in tables else "", self._dialect
+        )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runner.project.node import Compiled, NodeSpec
 from runner.project.reasons import Explanation, Why
+from runner.project.trace import PER_RUN
 from runner.protocol import BuildOrder
 from runner.records import Batch, Built, Recipe, TableRecord, Trace
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide
@@ -74,7 +75,7 @@ class Rule:
             and state.earlier.parent_revisions != state.parent_revisions
         ):
             return Decision(Action.BUILD, Explanation(Why.CODE_ABOVE_CHANGED))
-        is_kept = decision.reason.why is Why.EARLIER_ATTEMPT and state.earlier and state.earlier.holds_run_value
+        is_kept = decision.reason.why is Why.EARLIER_ATTEMPT and not PER_RUN.isdisjoint(seen.used)
         if is_kept and (reader := state.reader_of_run_value(False)):
             return Decision(Action.BUILD, Explanation(Why.RUN_VALUE_NEEDED, reader))
         return decision
@@ -120,7 +121,6 @@ class Rule:
             recipe=state.recipe_by(trace := Trace(seen.used)),
             trace=trace,
             sql=seen.sql,
-            holds_run_value=seen.holds_run_value,
             inputs=inputs,
             is_anew=seen.is_anew,
             input_columns=seen.input_columns,

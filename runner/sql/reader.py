@@ -122,7 +122,9 @@ class Reader:
             if tree is None or not self._follow(tree, tokens) or not Dialect.get(self._dialect):
                 self._give_up(statement.text)
         # This goes by tokens, since sqlglot folds some literals into other nodes.
-        holders = [each for each in tokens if any(value in each.text for value in self._run_values) and is_string(each)]
+        holders = [
+            each for each in tokens if any(value in each.text for value in self._run_values) and _is_literal(each)
+        ]
         nodes = tree.find_all(exp.Literal, exp.RawString, exp.ByteString) if tree and holders else ()
         literals = {node.meta.get("start"): node for node in nodes}
         for token in holders:
@@ -318,6 +320,10 @@ class Reader:
 
     def _label(self, node: exp.Expr) -> str:
         return self._called_as(node) or (node.sql_name().lower() if isinstance(node, exp.Func) else node.key)
+
+
+def _is_literal(token: Token) -> bool:
+    return is_string(token) or token.token_type is TokenType.NUMBER
 
 
 def _zone_of_date_from(clock: exp.Expr, name: str) -> str | None:

@@ -1,7 +1,7 @@
 """What in a model's SQL keeps it from adding the same rows twice."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
@@ -11,12 +11,13 @@ from runner.sql.reader import MAX_CHARACTERS
 from runner.sql.statements import divide, parse
 from runner.sql.templates import code_of
 
-_EARLIER = (exp.Sub, exp.DateSub, exp.TimestampSub, exp.DatetimeSub, exp.Neg)
+_EARLIER = (exp.Sub, exp.DateSub, exp.TimestampSub, exp.DatetimeSub, exp.Neg, exp.Least, exp.Min)
 _LATER = (exp.Add, exp.DateAdd, exp.TimestampAdd, exp.DatetimeAdd)
 _AGES = (exp.Sub, exp.DateDiff, exp.TimestampDiff, exp.DatetimeDiff)
+_COARSE = (exp.Date, exp.DateTrunc, exp.TimestampTrunc, exp.DatetimeTrunc, exp.TimeToStr, exp.Extract, exp.Year)
+_SERIES = (exp.GenerateSeries, exp.GenerateDateArray, exp.GenerateTimestampArray)
 _UPPER_BOUNDS = (exp.LT, exp.LTE)
 _FILTERS = ("where", "having", "qualify")
-_DAY = re.compile(r"\d{4}-?\d\d")
 
 
 def tree_of(sql: str, dialect: str) -> exp.Expr | None:
@@ -28,10 +29,10 @@ def tree_of(sql: str, dialect: str) -> exp.Expr | None:
     return parse(tokens, sql, dialect) if len(sql) <= MAX_CHARACTERS else None
 
 
-def may_be_strict(sql: str) -> bool:
-    """For a watermark that is read apart from the rows: they are filtered, and not only by `>=` or `between`."""
+def may_be_strict(sql: str, fetching: str) -> bool:
+    """For a watermark that cannot be followed: the rows are filtered, and not only by `>=` the watermark itself."""
     code = code_of(sql).lower()
-    if re.search(r">=|\bbetween\b", code):
+    if re.search(r">=|\bbetween\b", code) and not re.search(r"(?i)\+|_add\b", fetching):
         return bool(re.search(r"(?<![<=-])>(?!=)|\bnot\s+(in|exists)\b", code))
     return not code.strip() or bool(re.search(r"\b(where|having|qualify|offset|on|except)\b", code))
 
@@ -44,6 +45,25 @@ class Marks:
         self._table = table
         self._dialect = dialect
         self._guarded: dict[int, bool] = {}
+        self._marked: dict[int, bool] = {}
+        # By its id, each literal or variable that holds an answer from before the query: what it was computed from.
+        self._fetched: dict[int, exp.Expr] = {}
+
+    def follow_answer(self, rows: exp.Expr, query: exp.Expr | None, answer: Sequence[str]) -> bool:
+        """Find in `rows` the values that an earlier statement has fetched. Give whether any is there."""
+        if query is None or not self._has_mark(query):
+            return False
+        before = len(self._fetched)
+        for item, value in zip(query.selects if isinstance(query, exp.Query) else (), answer, strict=False):
+            is_time = bool(re.match(r"\d{4}-\d\d-\d\d", value))
+            for literal in rows.find_all(exp.Literal):
+                if literal.name == value or (is_time and len(literal.name) > 9 and value.startswith(literal.name[:19])):
+                    self._fetched[id(literal)] = item if self._is_from_mark(item) else query
+        for item in query.find_all(exp.DeclareItem):
+            names = {each.name.lower() for each in item.this}
+            used = (each for each in rows.find_all(exp.Column) if each.name.lower() in names and not each.table)
+            self._fetched |= dict.fromkeys(map(id, used), item)
+        return len(self._fetched) > before
 
     def keep_rows_out(self, query: exp.Expr | None) -> bool:
         """A strict watermark or an anti-join stands in the way of every row."""
@@ -53,10 +73,6 @@ class Marks:
             self._guarded[id(query)] = False  # A recursive CTE comes back here.
             self._guarded[id(query)] = self._is_guarded(query)
         return self._guarded[id(query)]
-
-    def are_lax(self, query: exp.Expr) -> bool:
-        comparisons = query.find_all(exp.GTE, exp.LTE, exp.Between)
-        return any(self._reads_mark(self.trail(each)) for each in comparisons) and not self.keep_rows_out(query)
 
     def _is_guarded(self, query: exp.Expr) -> bool:
         if isinstance(query, exp.Union):
@@ -71,11 +87,18 @@ class Marks:
             return isinstance(inner, exp.Expr) and self.keep_rows_out(inner)
         joins = query.args.get("joins") or []
         inner = [join for join in joins if not join.side and join.kind != "ANTI"]
+        outer = [join for join in joins if join.side in ("RIGHT", "FULL")]
+        is_right = any(join.side == "RIGHT" for join in outer)
         conditions = [query.args[name].this for name in _FILTERS if query.args.get(name)]
         return (
             any(self._stops(each) for each in (*conditions, *(join.args.get("on") for join in inner)) if each)
             or any(join.kind == "ANTI" and self._has_mark(join.this) for join in joins)
-            or any(self.keep_rows_out(each.this) for each in (query.args.get("from_"), *inner) if each)
+            or any(self.keep_rows_out(each.this) for each in (*inner, *(outer[-1:] if is_right else ())))
+            or (
+                not is_right
+                and all(self.keep_rows_out(each.this) for each in (query.args.get("from_"), *outer) if each)
+                and "from_" in query.args
+            )
             or bool(query.args.get("offset") and self._has_mark(query.args["offset"]))
         )
 
@@ -86,42 +109,65 @@ class Marks:
             return any(map(self._stops, condition.flatten()))
         if isinstance(condition, exp.Or):
             # As in `or watermark is null`.
-            ways = [each for each in condition.flatten() if each.find(exp.Column, exp.Table)]
-            return bool(ways) and all(map(self._stops, ways))
+            ways = [each for each in condition.flatten() if each != exp.false()]
+            return all(map(self._stops, ways))
         if isinstance(condition, exp.In | exp.Exists):
             return any(map(self.keep_rows_out, condition.find_all(exp.Select)))
+        if isinstance(condition, exp.Between):
+            return self._is_beyond(condition.this, condition.args["low"], is_strict=False)
         if isinstance(condition, exp.GT | exp.GTE | exp.LT | exp.LTE | exp.EQ):
-            return self._is_strict(condition)
+            return self._compares_strictly(condition)
         if isinstance(condition, exp.Not) and isinstance(condition.this, exp.Is):
             return False
-        trail = self.trail(condition)
         if isinstance(condition, exp.Column):
-            return any(self._is_strict(each) for each in trail if isinstance(each, exp.GT | exp.LT))
-        return isinstance(condition, exp.Not | exp.Is | exp.NEQ | exp.NullSafeNEQ) and self._reads_mark(trail)
+            return any(self._stops(item.unalias()) for item in self._origins(condition) if isinstance(item, exp.Alias))
+        return isinstance(condition, exp.Not | exp.Is | exp.NEQ | exp.NullSafeNEQ) and self._is_from_mark(condition)
 
-    def _is_strict(self, comparison: exp.Binary) -> bool:
-        left, right = self.trail(comparison.left), self.trail(comparison.right)
-        if self._reads_mark(left) == self._reads_mark(right):
-            return False
-        is_left = self._reads_mark(left)
-        mark, rows = (left, right) if is_left else (right, left)
-        if _any(mark, exp.Count) and not _any(rows, exp.Column):
+    def _compares_strictly(self, comparison: exp.Binary) -> bool:
+        rows, mark = comparison.left, comparison.right
+        if is_turned := self._is_from_mark(rows):
+            rows, mark = mark, rows
+        if _any(self.trail(mark), exp.Count) and isinstance(rows, exp.Literal):
             # As in `(select count(*) from t where ...) = 0`.
-            return isinstance(comparison, (exp.EQ, *_UPPER_BOUNDS))
-        takes_later = isinstance(comparison, exp.EQ) or isinstance(comparison, _UPPER_BOUNDS) == is_left
-        if not takes_later:
-            return isinstance(comparison, exp.GT | exp.LT) and _any(mark, exp.Min)
-        is_beyond = isinstance(comparison, exp.GT | exp.LT) or _any(mark, _LATER)
-        return is_beyond and not _any(mark, (*_EARLIER, exp.Min))
+            return self._is_from_mark(mark) and isinstance(comparison, (exp.EQ, *_UPPER_BOUNDS))
+        is_strict = isinstance(comparison, exp.GT | exp.LT)
+        if isinstance(comparison, exp.EQ) or isinstance(comparison, _UPPER_BOUNDS) == is_turned:
+            return self._is_beyond(rows, mark, is_strict)
+        return is_strict and self._is_from_mark(mark) and _any(self.trail(mark), exp.Min)
 
-    def trail(self, expression: exp.Expr) -> list[exp.Expr]:
-        """All that a value is computed from, through the select items that its columns name."""
+    def _is_beyond(self, rows: exp.Expr, mark: exp.Expr, is_strict: bool) -> bool:
+        """`rows >= mark`, or `>`, holds for no row that the table has."""
+        trail, own = self.trail(mark, only_marks=True), list(rows.dfs())
+        if not self._reads_mark(trail) or self._is_from_mark(rows) or not rows.find(exp.Column) or _any(own, _LATER):
+            return False
+        if _any(trail, _EARLIER) or any(isinstance(node, exp.Literal) and node.name[:1] == "-" for node in trail):
+            return False
+        # A time is later than the start of its own day.
+        is_same_column = isinstance(rows, exp.Column) and any(
+            isinstance(node, exp.Max) and node.this.name.lower() == rows.name.lower() for node in trail
+        )
+        return _any(trail, _LATER) or (is_strict and not (is_same_column and _is_coarse(trail)))
+
+    def _is_from_mark(self, expression: exp.Expr) -> bool:
+        return self._reads_mark(self.trail(expression))
+
+    def trail(self, expression: exp.Expr, only_marks: bool = False) -> list[exp.Expr]:
+        """All that a value is computed from, through the select items that its columns name.
+
+        With `only_marks` it leaves out a default for an empty table, and a floor.
+        """
         found, waiting = dict[int, exp.Expr](), [expression]
         while waiting:
-            if id(node := waiting.pop()) not in found:
-                found[id(node)] = node
-                waiting += (child for child in node.iter_expressions() if child.arg_key not in _FILTERS)
-                waiting += self._origins(node) if isinstance(node, exp.Column) else []
+            if id(node := waiting.pop()) in found:
+                continue
+            found[id(node)] = node
+            children = [child for child in node.iter_expressions() if child.arg_key not in _FILTERS]
+            is_choice = only_marks and isinstance(node, exp.Coalesce | exp.Greatest)
+            waiting += filter(self._is_from_mark, children) if is_choice else children
+            if id(node) in self._fetched:
+                waiting.append(self._fetched[id(node)])
+            elif isinstance(node, exp.Column):
+                waiting += self._origins(node)
         return list(found.values())
 
     def _origins(self, column: exp.Column) -> list[exp.Expr]:
@@ -159,10 +205,11 @@ class Marks:
         if not isinstance(node, exp.Table):
             return False
         if cte := scope.cte_named_by(node, self._dialect):
-            if "is_marked" not in cte.meta:
-                cte.meta["is_marked"] = False
-                cte.meta["is_marked"] = all(map(self._is_marked, tables := list(cte.find_all(exp.Table)))) and tables
-            return bool(cte.meta["is_marked"])
+            tables = [each for each in cte.find_all(exp.Table) if each is not node]
+            if id(cte) not in self._marked:
+                self._marked[id(cte)] = False
+                self._marked[id(cte)] = bool(tables) and all(map(self._is_marked, tables))
+            return self._marked[id(cte)]
         name = scope.name_of((part.name for part in node.parts), self._dialect)
         if ".".join(name).upper().endswith("INFORMATION_SCHEMA.PARTITIONS") and node.parent_select:
             return any(each.name == self._table for each in node.parent_select.find_all(exp.Literal))
@@ -174,35 +221,66 @@ class Marks:
         trail = [node for name in names for item in self.outputs(query, name, set()) for node in self.trail(item)]
         if self._reads_mark(trail):
             # Otherwise it looks up the key that a row has already.
-            return any(self._reads_mark(self.trail(node)) for node in trail if isinstance(node, exp.Max | exp.Count))
+            is_counted_on = any(self._is_from_mark(node) for node in trail if isinstance(node, exp.Max | exp.Count))
+            return is_counted_on and _any(trail, exp.Add) and not _any(trail, _SERIES)
         leaves = [n for n in trail if isinstance(n, exp.Func | exp.Literal) and not n.find(exp.Column, exp.Select)]
-        texts = [*key, *(leaf.sql(self._dialect) for leaf in leaves)]
-        readings = (effects(f"select {text}", self._dialect, run_values=run_values) for text in set(texts))
-        return any(each.impurity and not each.is_opaque for each in readings)
-
-
-def is_partial_delete(statement: exp.Expr | None, rows: exp.Expr | None) -> bool:
-    """It only takes out old rows, or rows of some other kind than the query `rows` gives."""
-    where = statement.args.get("where") if isinstance(statement, exp.Delete) else None
-    if where is None or not where.find(exp.Column):
-        return False
-    given = {literal.name for literal in rows.find_all(exp.Literal)} if rows else set()
-
-    def may_match(predicate: exp.Expr) -> bool:
-        if isinstance(predicate, exp.Is) or not predicate.find(exp.Column, exp.Select):
-            return False
-        if isinstance(predicate, exp.GT | exp.GTE | exp.LT | exp.LTE):
-            lesser = predicate.left if isinstance(predicate, _UPPER_BOUNDS) else predicate.right
-            greater = predicate.right if lesser is predicate.left else predicate.left
-            is_age = isinstance(greater, _AGES) and greater.find(exp.Column) and not greater.this.find(exp.Column)
-            return not is_age and (not lesser.find(exp.Column) or isinstance(lesser, exp.Subquery))
-        values = list(predicate.iter_expressions())[1:]
-        return not values or not all(
-            isinstance(each, exp.Boolean) or (each.is_string and each.name not in given and not _DAY.match(each.name))
-            for each in values
+        texts = {*key, *(leaf.sql(self._dialect) for leaf in leaves)}
+        readings = (effects(f"select {text}", self._dialect, run_values=run_values) for text in texts)
+        # A day or a month that is read off the clock comes out the same in a retry.
+        return any(
+            each.impurity and not (each.is_opaque or (each.reads_clock and _is_coarse(trail))) for each in readings
         )
 
+
+def is_partial_delete(statement: exp.Expr | None, rows: exp.Expr | None, written: str) -> bool:
+    """It takes out old rows, or some other kind than the query `rows` gives. `written` is its Jinja, unrendered."""
+    where = statement.args.get("where") if isinstance(statement, exp.Delete) else None
+    if statement is None or where is None or not where.find(exp.Column):
+        return False
+    tables = {each.name.lower() for query in (rows, statement.this) if query for each in query.find_all(exp.Table)}
+    given = set(rows.find_all(exp.Literal, exp.Predicate)) if rows else set()
+
+    def is_like_rows(node: exp.Expr) -> bool:
+        """The model has it too, or Jinja has computed it."""
+        if isinstance(node, exp.Table):
+            return node.name.lower() in tables
+        return node in given or (isinstance(node, exp.Literal) and node.name not in written)
+
+    def may_match(predicate: exp.Expr) -> bool:
+        if predicate in given:
+            return True
+        if isinstance(predicate, exp.Is | exp.Like) or isinstance(predicate.parent, exp.Not):
+            return False
+        if isinstance(predicate, exp.GT | exp.GTE | exp.LT | exp.LTE):
+            lesser, greater = predicate.left, predicate.right
+            lesser, greater = (lesser, greater) if isinstance(predicate, _UPPER_BOUNDS) else (greater, lesser)
+            if _is_age(lesser) or _is_age(greater):
+                return _is_age(lesser)
+            if lesser.find(exp.Column) and not lesser.find(exp.Select):
+                return False
+        values = list(predicate.find_all(*((exp.Table,) if predicate.find(exp.Table) else (exp.Literal, exp.Boolean))))
+        has_clock = predicate.find(exp.CurrentDate, exp.CurrentTimestamp)
+        return bool(has_clock) or not (values and rows) or any(map(is_like_rows, values))
+
     return not any(map(may_match, where.find_all(exp.Predicate)))
+
+
+def sets_a_filter(statement: exp.Expr | None, rows: exp.Expr) -> bool:
+    """It is an update of a column by which the query chooses its rows, such as a flag that a row is done."""
+    if not isinstance(statement, exp.Update):
+        return False
+    assigned = {each.left.name.lower() for each in statement.expressions}
+    readers = (table.parent_select for table in rows.find_all(exp.Table) if table.name == statement.this.name)
+    conditions = [select.args["where"] for select in readers if select and select.args.get("where")]
+    return any(column.name.lower() in assigned for where in conditions for column in where.find_all(exp.Column))
+
+
+def _is_age(value: exp.Expr) -> bool:
+    return isinstance(value, _AGES) and bool(value.find(exp.Column)) and not value.find(exp.Select)
+
+
+def _is_coarse(trail: Iterable[exp.Expr]) -> bool:
+    return any(isinstance(node, _COARSE) or (isinstance(node, exp.Cast) and node.to.is_type("date")) for node in trail)
 
 
 def _any(nodes: Iterable[exp.Expr], kinds: type | tuple[type, ...]) -> bool:

@@ -16,27 +16,25 @@ from runner.project.plan import (
     NodeResult,
     Plan,
     children_of,
-    display_name,
     is_failure,
     is_good,
     kind_of,
     reachable,
 )
 from runner.project.reasons import Explanation, Why
-from runner.project.trace import PER_RUN, Use
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Appends, Batch, Built, Trace, digest
 from runner.reuse.appends import settle
 from runner.reuse.batches import BatchRule
-from runner.reuse.currency import Action, Decision, Observation, RequestState, loaded
-from runner.reuse.receipts import ReceiptRule
+from runner.reuse.currency import Action, Decision, Observation, RequestState
+from runner.reuse.receipts import Above, ReceiptRule
 from runner.reuse.rules import NodeState, Rule
-from runner.sql import Effects
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
+from runner.worker.run_values import RunValues
 from runner.worker.watch import Watch
 
 
@@ -83,7 +81,7 @@ class Bookkeeper:
     observer: Observer
     turns: Turns
     watch: Watch
-    reads_run_value: Callable[[str], Effects | None]
+    run_values: RunValues
     # The list of triggers may reach a node other than by `env_var` as it is compiled.
     is_fed_triggers: Callable[[str], bool]
     # Tables whose own stamps a `state:` term found to have moved.
@@ -109,7 +107,6 @@ class Bookkeeper:
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
         self._children = children_of(self.plan.parents)
-        self.reads_run_value = functools.cache(self.reads_run_value)
 
     def after_start_hooks(self) -> None:
         """They may have written any table. The sources take longest to stamp, so all are asked for at once."""
@@ -223,9 +220,11 @@ class Bookkeeper:
             self.state_of(node),
             known=self.receipts_of(node),
             settle=functools.partial(self._settled, node),
+            definitions_of=self.specs.definitions_of,
             new_job=self.observer.warehouse.new_job,
             repeat_of=functools.partial(self.project.repeat_of, node.unique_id),
-            reloaded_in=functools.partial(self._reloaded_in, node),
+            suspects=self.watch.suspects,
+            above=functools.cache(functools.partial(self._above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
             is_added=not planned.is_named,
@@ -233,6 +232,9 @@ class Bookkeeper:
 
     def receipts_of(self, node: NodeSpec) -> Appends:
         known = self.ledger.table(node.key).appends
+        if known and self.project.is_trimmed(node.unique_id):
+            # That it has shrunk says nothing of the rows that landed.
+            known = replace(known, rows=None)
         return self._settled(node, known) if known else Appends()
 
     def _settled(self, node: NodeSpec, known: Appends) -> Appends:
@@ -255,18 +257,24 @@ class Bookkeeper:
             following=task.batches_following,
         )
 
-    def _reloaded_in(self, node: NodeSpec, seen: Observation) -> int:
-        above = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
-        keys = [key_of(name) for each in above if each in self.specs for name in self.specs[each].declared]
-        return max((self.watch.suspects.get(loaded(key), 0) for key in (*keys, *seen.row_inputs)), default=0)
+    def _above(self, node: NodeSpec) -> Above:
+        above = [
+            self.specs[n]
+            for n in reachable([node.unique_id], lambda n: self.project.nodes[n].parents)
+            if n in self.specs
+        ]
+        builds = [
+            built for each in above if each.unique_id in self._planned and (built := self.ledger.last_build(each))
+        ]
+        tables = {key_of(name) for each in above for name in each.declared}.union(*(built.inputs for built in builds))
+        keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
+        return Above(tables, keys.union(*(built.trace.keys for built in builds if built.trace)))
 
     def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
-        for each in sorted(reachable(self._children[unique_id], self._children.__getitem__)):
-            built = self.ledger.built(self.specs[each]) if each in self.specs else None
-            reading = None if built and built.request == self.order.request else self.reads_run_value(each)
-            if reading and not (to_choose_rows and reading.audit_candidates):
-                return display_name(each)
-        return None
+        below = reachable(self._children[unique_id], self._children.__getitem__)
+        builds = {node: self.ledger.built(self.specs[node]) for node in below if node in self.specs}
+        to_run = [node for node, built in builds.items() if not (built and built.request == self.order.request)]
+        return self.run_values.reader_of(unique_id, to_run, to_choose_rows)
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
@@ -279,13 +287,8 @@ class Bookkeeper:
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
-        variables = {*Use.VARIABLE.among(seen.used), *specs.variables_above(node.unique_id)} - PER_RUN
-        window = {"window": compiled.backfill} if compiled.backfill else {}
-        seen = amend(
-            seen,
-            variables=dict.fromkeys(variables, "") | specs.definitions_of(variables) | window,
-            runs_otherwise=bool(trace and trace.running and trace != self._traced(trace.compiling, trace.running)),
-        )
+        if trace and trace.running and trace != self._traced(trace.compiling, trace.running):
+            seen = amend(seen, runs_otherwise=True)
         if node.is_test or not rule.needs_own_stamp(seen):
             return seen
         own = self.observer.own(node)

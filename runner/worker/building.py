@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -15,10 +14,10 @@ from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, label_of
-from runner.project.plan import GOOD_STATUSES, Plan, reachable
+from runner.project.plan import GOOD_STATUSES, Plan
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
-from runner.sql import Effects, Name
+from runner.sql import Name
 from runner.worker.bookkeeper import Bookkeeper, lacks_real_table
 from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
@@ -28,11 +27,10 @@ from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
+from runner.worker.run_values import RunValues
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
 from runner.worker.watch import Watch
-
-_RUN_VALUE = re.compile(r"\b(invocation_id|run_started_at)\b")
 
 
 class Building:
@@ -244,29 +242,12 @@ class Building:
             observer=self._observer,
             turns=self._turns,
             watch=self._watch,
-            reads_run_value=self._reads_run_value,
+            run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=self._check_vars(plan),
             has_window=self._engine.has_window,
             job=self._job,
-        )
-
-    def _reads_run_value(self, unique_id: str) -> Effects | None:
-        """What its SQL comes to, if it holds the id or the time of the run outside its audit columns."""
-        engine = self._engine
-        if not _RUN_VALUE.search(engine.specs.code_behind(unique_id)):
-            return None
-        inlined = reachable(
-            [unique_id],
-            lambda node: (n for n in engine.project.nodes[node].parents if engine.project.nodes[n].is_ephemeral),
-        )
-        rehearsals = (engine.rehearse(node, engine.templates(node).all or [""]) for node in inlined)
-        readings = (self._observer.read(sql) for rehearsal in rehearsals for sql in rehearsal.statements)
-        return min(
-            (each for each in readings if each.holds_run_value),
-            key=lambda each: len(each.audit_candidates),
-            default=None,
         )
 
     def _run_nodes(self, keeper: Bookkeeper) -> bool:

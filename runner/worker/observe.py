@@ -10,11 +10,13 @@ from runner.project.reasons import Explanation, Why
 from runner.project.trace import CLOCKS, FLAGS, PER_RUN
 from runner.records import Recipe, digest
 from runner.reuse.currency import Input, Observation
-from runner.sql import Effects, Name, effects
+from runner.sql import Action, Effects, Name, effects
 from runner.warehouse.base import Description, Warehouse
 from runner.warehouse.stamps import Reach, StampCache
 from runner.worker.engine.base import Execution
 from runner.worker.ledger import LedgerCache
+
+_FOR_THE_SESSION = (Action.NOTHING, Action.MAKES_TEMPORARY)
 
 
 class Observer:
@@ -101,7 +103,12 @@ class Observer:
             row_inputs={key: found for key, found in inputs.items() if key in row_keys},
             used=compiled.used,
             may_vary=bool(queries or compiled.window) or not PER_RUN.isdisjoint(compiled.used),
-            holds_run_value=not node.is_test and any(reading.holds_run_value for reading in readings),
+            prepares_tables=not compiled.are_hooks_known
+            or any(
+                each.action not in _FOR_THE_SESSION
+                for sql in compiled.pre_hooks
+                for each in hooks[sql].statements or ()
+            ),
             is_anew=compiled.replaces,
             statement=digest([node.setting, [reading.text for reading in readings], dates, compiled.window]),
             inputs=inputs,

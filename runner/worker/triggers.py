@@ -68,6 +68,6 @@ class TriggerFlow:
             served = keeper.receipts_of(spec).served.get(next(iter(self._order.pending)), ())
             left = set(unserved(triggers, served))
             is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
-            if (is_fed or table.is_dirty) and 0 < len(left) < len(triggers):
+            if (is_fed or table.is_dirty or table.appends.unfinished) and 0 < len(left) < len(triggers):
                 return [uri for uri in triggers if uri not in left]
         return []

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.project.node import Compiled, Loading, Repeat
-from runner.reuse.repeats import repeat_of
+from runner.reuse.repeats import Repetition
 from runner.sql import default_schema
 
 OWN = "`shop`.`sales`.`orders`"
@@ -11,10 +11,12 @@ MARK = f"(select max(ts) from {OWN})"
 SAFE, AFTER_HOOKS, UNSAFE = Repeat.SAFE, Repeat.AFTER_HOOKS, Repeat.UNSAFE
 
 
-def verdict(sql, pre=(), post=(), queries=(), project=(), key=(), dialect="bigquery"):
-    compiled = Compiled(sql, pre, {hook: [hook] for hook in post}, queries=queries)
-    loading = Loading(("shop", "sales", "orders"), ("shop", "sales"), key)
-    return repeat_of(loading, compiled, lambda: project, dialect, ["run-1234"])
+def verdict(sql, pre=(), post=(), queries=(), answers=None, project=(), key=(), written=None, dialect="bigquery"):
+    compiled = Compiled(
+        sql, pre, {hook: [hook] for hook in post}, queries=[*queries, *(answers or ())], answers=answers or {}
+    )
+    loading = Loading(("shop", "sales", "orders"), ("shop", "sales"), key, written or " ".join([*pre, *post]))
+    return Repetition(loading, compiled, dialect).verdict(lambda: project, ["run-1234"])
 
 
 @pytest.mark.parametrize(
@@ -48,6 +50,11 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         f"select * from raw where ts > {MARK} or {MARK} is null",
         f"select * from raw where day >= date_add({MARK}, interval 1 day)",
         f"select * from raw where day = {MARK} + 1",
+        f"select * from raw where day between {MARK} + 1 and current_date - 1",
+        f"select * from raw where ts > (select coalesce(max(ts), current_date - 30) from {OWN})",
+        f"select * from raw where ts > greatest({MARK}, current_date - 7)",
+        f"select * from raw where day > (select date(max(ts)) from {OWN})",
+        f"with n as (select * from raw where ts > {MARK}) select * from users right join n using (u)",
         f"select * from raw where ts < (select min(ts) from {OWN})",
         f"with m as (select max(id) as id from {OWN}) select r.* from raw r, m where r.id > m.id",
         f"with m as (select max(id) as top from {OWN}) select * from raw join m on id > top",
@@ -86,6 +93,14 @@ def test_sql_that_keeps_its_own_rows_out(sql):
         "select * from raw -- _dbt_max_partition",
         f"select * from raw where ts >= {MARK}",
         f"select * from raw where ts = {MARK}",
+        f"select * from raw where ts > timestamp_add({MARK}, interval -3 day)",
+        f"select * from raw where ts > (select timestamp_trunc(max(ts), day) from {OWN})",
+        f"select * from raw where ts + 3 > {MARK}",
+        f"select * from raw where ts > least({MARK}, current_date - 3)",
+        f"select * from raw where ts > {MARK} or true",
+        f"select * from raw where current_timestamp > {MARK}",
+        f"declare top timestamp default {MARK}; select * from raw where ts >= top and v > 0",
+        f"with n as (select * from raw where ts > {MARK}) select * from n full join users using (u)",
         f"select * from raw where ts < {MARK}",
         f"select * from raw where ts > timestamp_sub({MARK}, interval 3 day)",
         f"select * from raw where ts > (select max(ts) - 3 from {OWN})",
@@ -117,14 +132,30 @@ def test_sql_that_would_add_them_again(sql):
     [
         ("select * from raw where ts > '2026'", {"queries": [MARK]}, SAFE),
         ("select * from raw where ts >= '2026'", {"queries": [MARK]}, UNSAFE),
+        (
+            "select * from raw where ts > '2026-01-01 10:00:00'",
+            {"answers": {MARK[1:-1]: ["2026-01-01 10:00:00"]}},
+            SAFE,
+        ),
+        ("select * from raw where ts >= '2026-01-01' and v > 0", {"answers": {MARK[1:-1]: ["2026-01-01"]}}, UNSAFE),
+        ("select * from raw where ts > 7", {"answers": {f"select max(ts) - 3 from {OWN}": ["7"]}}, UNSAFE),
+        ("select * from raw where ts >= 7", {"answers": {f"select max(ts) + 1 from {OWN}": ["7"]}}, SAFE),
+        ("select 7 as batch from raw where ok", {"answers": {f"select max(batch) + 1 from {OWN}": ["7"]}}, UNSAFE),
+        ("select * from raw where ok", {"pre": [f"insert sales.archive select * from {OWN} where old"]}, UNSAFE),
+        ("select * from raw", {"pre": [f"delete {OWN} where id in (select id from erasures)"]}, UNSAFE),
+        ("select * from raw", {"pre": [f"delete {OWN} where amount = 0"]}, UNSAFE),
+        ("select * from raw", {"pre": [f"delete {OWN} where region = 'eu'"], "written": "{{ var('region') }}"}, SAFE),
+        ("select * from raw join sales.d using (k)", {"post": ["update sales.d set seen = true where true"]}, UNSAFE),
+        ("select * from sales.i where not done", {"post": ["update sales.i set done = true where true"]}, AFTER_HOOKS),
+        ("select * from sales.l", {"pre": ["insert sales.l select 1"], "post": ["truncate table sales.l"]}, UNSAFE),
         ("select 8 as batch from raw", {"queries": [f"select max(batch) from {OWN}"]}, UNSAFE),
         ("select * from raw limit 9 offset 0", {"queries": [f"select count(*) as n from {OWN}"]}, SAFE),
         ("select * from t", {"pre": [f"create temp table t as select * from raw where ts > {MARK}"]}, SAFE),
         ("select 1", {"pre": [f"begin delete {OWN} where true; end"]}, SAFE),
         ("select 1", {"pre": [f"if case when true then true end then delete from {OWN} where true; end if"]}, SAFE),
-        ("select 1", {"pre": [f"delete {OWN} where day = '2026-01-01'"]}, SAFE),
+        ("select '2026-01-01' as day", {"pre": [f"delete {OWN} where day = '2026-01-01'"]}, SAFE),
         ("select 1", {"pre": [f"delete {OWN} where day >= current_date - 3"]}, SAFE),
-        ("select 1", {"pre": [f"delete {OWN} where id in (select id from raw)"]}, SAFE),
+        ("select * from raw", {"pre": [f"delete {OWN} where id in (select id from raw)"]}, SAFE),
         ("select 'eu' as region", {"pre": [f"delete {OWN} where region = 'eu'"]}, SAFE),
         ("select 1", {"pre": [f"delete {OWN} where day < current_date - 90"]}, UNSAFE),
         ("select 1", {"pre": [f"delete {OWN} where current_date - 90 > day and kind = 'log'"]}, UNSAFE),
@@ -148,7 +179,7 @@ def test_sql_that_would_add_them_again(sql):
             UNSAFE,
         ),
         (
-            "select * from raw join sales.s using (f)",
+            "select * from raw where f not in (select f from sales.s)",
             {"pre": ["delete sales.s where old"], "post": ["insert sales.s select 1"]},
             AFTER_HOOKS,
         ),
@@ -164,6 +195,8 @@ def test_what_its_jinja_and_its_hooks_do(sql, around, expected):
         ("select id as k, generate_uuid() as trace, current_timestamp() as at from raw", SAFE),
         ("select md5(concat(id, '-', current_date)) as k from raw", SAFE),
         (f"select id + 1 as k from raw where ts >= {MARK}", SAFE),
+        ("select timestamp_trunc(current_timestamp(), month) as k from raw", SAFE),
+        (f"select k from unnest(generate_date_array({MARK} + 1, current_date)) k", SAFE),
         ("select sales.key_of(id) as k from raw", SAFE),
         ("select cast( as )", SAFE),
         ("select generate_uuid() as k from raw", UNSAFE),

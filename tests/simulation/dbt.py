@@ -49,7 +49,7 @@ class Specs(dict):
     def definitions_of(self, keys):
         return {}
 
-    def variables_above(self, node):
+    def untraced_variables(self, node):
         return []
 
 
@@ -189,13 +189,15 @@ class SimulatedDbt:
         keeper = Bookkeeper(
             order=self.order,
             plan=self._plan,
-            project=SimpleNamespace(nodes=nodes, repeat_of=lambda *_: Repeat.UNSAFE, is_sampled=False),
+            project=SimpleNamespace(
+                nodes=nodes, repeat_of=lambda *_: Repeat.UNSAFE, is_trimmed=lambda _: False, is_sampled=False
+            ),
             specs=Specs(self._nodes),
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,
             watch=Watch(self.order, self._observer, self._turns, self._line, has_window=False),
-            reads_run_value=lambda _: None,
+            run_values=SimpleNamespace(reader_of=lambda *_: None),
             is_fed_triggers=lambda _: True,
         )
         keeper.after_start_hooks()

@@ -138,8 +138,8 @@ class Specs(Protocol):
     def definitions_of(self, keys: Collection[str]) -> dict[str, str]:
         """A digest of what each key of a trace stands for now, unless that is nothing."""
 
-    def variables_above(self, unique_id: str) -> list[str]:
-        """The keys of the variables from which the names of its sources were made."""
+    def untraced_variables(self, unique_id: str) -> list[str]:
+        """The keys of the variables in the YAML of its sources, and of those that a Python model may read."""
 
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
@@ -260,7 +260,7 @@ class Engine(Protocol):
 
     def templates(self, unique_id: str) -> Templates: ...
 
-    def rehearse(self, unique_id: str, templates: Sequence[str]) -> Rehearsal:
+    def rehearse(self, unique_id: str, templates: Sequence[str], as_another_run: bool = False) -> Rehearsal:
         """Render them as on an ordinary run, when the node's table exists, without touching the warehouse."""
 
     def survey(self, nodes: Collection[str], refusal: str | None) -> Survey: ...

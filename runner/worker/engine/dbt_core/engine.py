@@ -156,10 +156,10 @@ class DbtEngine:
         node = self.project.resources[unique_id]
         return replace(templates_of(node), materialization=self.specs.implied_by(node.config))
 
-    def rehearse(self, unique_id: str, templates: Sequence[str]) -> Rehearsal:
+    def rehearse(self, unique_id: str, templates: Sequence[str], as_another_run: bool = False) -> Rehearsal:
         node = self.project.resources.get(unique_id) or self._stand_in(unique_id, templates[0])
         with untraced():
-            return rehearse(self.task.config, self.task.manifest, node, templates)
+            return rehearse(self.task.config, self.task.manifest, node, templates, as_another_run)
 
     def trace(self, listener: Listener) -> None:
         self._listener, self.task.tracer = listener, Tracer(self.task.config, self)

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from dbt.compilation import Linker
@@ -26,6 +26,9 @@ from runner.sql import default_schema
 from runner.worker.engine.dbt_core.patches import patch
 from runner.worker.engine.dbt_core.rehearsal import as_list, rehearse, templates_of
 from runner.worker.engine.dbt_core.tracer import untraced
+
+if TYPE_CHECKING:
+    from runner.reuse.repeats import Repetition
 
 _COLLECTIONS = "nodes sources exposures metrics semantic_models saved_queries unit_tests functions"
 _OVERWRITING = ("insert_overwrite", "microbatch")
@@ -85,7 +88,7 @@ class DbtProject:
         return [writer] if writer else list(self.graph.graph.predecessors(unique_id))
 
     def repeat_of(self, unique_id: str, compiled: Compiled | None = None) -> Repeat:
-        model, target, node = self.resources[unique_id], self._task.config.credentials, self.nodes[unique_id]
+        model, node = self.resources[unique_id], self.nodes[unique_id]
         config = model.config
         if (declared := _declared_safety(model)) is not None:
             return Repeat.SAFE if declared else Repeat.UNSAFE
@@ -93,13 +96,22 @@ class DbtProject:
             return Repeat.SAFE
         if node.is_python and not (node.only_appends and "dbt.this" not in re.sub(r"#.*", "", model.raw_code)):
             return Repeat.SAFE
-        from runner.reuse.repeats import repeat_of
+        repetition = self._repetition(unique_id, compiled or self._rehearsed(unique_id))
+        return repetition.verdict(lambda: self._project_hooks, self.run_values)
 
+    def is_trimmed(self, unique_id: str) -> bool:
+        return bool(self.hooks) and self._repetition(unique_id, Compiled()).is_trimmed_by(self._project_hooks)
+
+    def _repetition(self, unique_id: str, compiled: Compiled) -> "Repetition":
+        # A plan with no incremental ancestor does without sqlglot.
+        from runner.reuse.repeats import Repetition
+
+        model, target = self.resources[unique_id], self._task.config.credentials
         schema = default_schema(target.schema, getattr(target, "settings", None) or {}, target.type)
-        key = [] if node.only_appends else as_list(config.unique_key)
-        loading = Loading((model.database, model.schema, model.identifier), (target.database, schema), key)
-        rendered = compiled or self._rehearsed(unique_id)
-        return repeat_of(loading, rendered, lambda: self._project_hooks, target.type, self.run_values)
+        key = [] if self.nodes[unique_id].only_appends else as_list(model.config.unique_key)
+        hooks = " ".join([*templates_of(model).around, *(self.resources[hook].raw_code for hook in self.hooks)])
+        table = model.database, model.schema, model.identifier
+        return Repetition(Loading(table, (target.database, schema), key, hooks), compiled, target.type)
 
     def _rehearse_model(self, unique_id: str) -> Compiled:
         model = self.resources[unique_id]

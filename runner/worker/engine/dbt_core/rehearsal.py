@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import uuid
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
 from dbt.adapters.base import BaseAdapter
@@ -21,7 +23,9 @@ _RENDER_ERRORS = (DbtBaseException, LookupError, TypeError, ValueError, Attribut
 _NOTHING_RAN: dict[str, Any] = {"results": [], "schemas": [], "database_schemas": []}
 
 
-def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) -> Rehearsal:
+def rehearse(
+    config: Any, manifest: Any, node: Any, templates: Iterable[str], as_another_run: bool = False
+) -> Rehearsal:
     rehearsal = Rehearsal()
 
     @overriding(of=BaseAdapter)
@@ -53,12 +57,19 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str]) ->
                 stand_in = copy.deepcopy(node)
                 context = ModelContext(stand_in, config, manifest, Provider(), None).to_dict()
                 context |= {"execute": execute, "log": _say_nothing, "print": _say_nothing, **_NOTHING_RAN}
+                context |= _another_run(context["run_started_at"]) if as_another_run else {}
                 context |= {} if execute else {"is_incremental": lambda: True}
                 with contextlib.suppress(*_RENDER_ERRORS):
                     rehearsal.statements.append(get_rendered(template, context, stand_in))
                     break
                 rehearsal.is_exact = False
     return rehearsal
+
+
+def _another_run(began: datetime) -> dict[str, object]:
+    """On the same day."""
+    time = began + timedelta(hours=1, minutes=1, seconds=1, milliseconds=1)
+    return {"invocation_id": str(uuid.uuid4()), "run_started_at": datetime.combine(began, time.timetz())}
 
 
 def _say_nothing(*_: object, **__: object) -> str:

@@ -139,7 +139,7 @@ class DbtTask:
             # dbt's first batch would otherwise replace the table, and the earlier batches with it.
             self._build.override_refresh(node, False)
         self.notes.skips_statement = decision.action is Action.FINISH_HOOKS
-        return run(_with_no_rows(node, decision.finished_hooks) if self.notes.skips_statement else node)
+        return run(_with_no_rows(node, decision) if self.notes.skips_statement else node)
 
     def batch_finished(self, result: Any) -> None:
         with self._paying:
@@ -206,6 +206,7 @@ class DbtTask:
             are_hooks_known=all(each.is_exact for each in (first, *last)),
             expressions=[*expressions, *filter(None, codes if window else ())],
             queries=notes.sent,
+            answers=notes.answers,
             reads_itself="_dbt_max_partition" in (code or "") or any(map(config.get, _MERGE_RULES)),
             is_refresh=self.is_refresh,
             backfill=digest(self._backfill) if any(self._backfill) and (window or notes.used & FLAGS) else "",
@@ -239,11 +240,12 @@ def without_running(node: Any, status: Any, message: str) -> Any:
     return result
 
 
-def _with_no_rows(node: Any, finished_hooks: Sequence[str]) -> Any:
+def _with_no_rows(node: Any, decision: Decision) -> Any:
     """A copy that stages nothing, so that dbt runs only what follows its statement, which is left out."""
-    empty, finished = copy.deepcopy(node), Counter(finished_hooks)
+    empty, finished = copy.deepcopy(node), Counter(decision.finished_hooks)
     config = empty.config
-    config.pre_hook, hooks, config.post_hook = [], config.post_hook, []
+    config.pre_hook = config.pre_hook if decision.runs_pre_hooks else []
+    hooks, config.post_hook = config.post_hook, []
     for hook in hooks:
         finished[hook_key(hook.sql)] -= 1
         config.post_hook += [hook] if finished[hook_key(hook.sql)] < 0 else []

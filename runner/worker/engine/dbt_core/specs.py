@@ -89,10 +89,9 @@ class DbtSpecs:
         own, inlined = self._recipes[self[unique_id].unique_id], self._inlined_in(unique_id)
         if trace is None:
             return self._by_words.complete(own, [self._code(each).text for each in inlined])
-        # The parse may have taken another branch than the build. Nothing shows what a Python model reads.
-        keys = trace.keys.union(*(self._called_by(macro) for each in inlined for macro in self._parsed[each]))
-        if self._project.nodes[unique_id].is_python:
-            keys = keys.union(map(Use.VARIABLE.key, STRING.findall(self._code(unique_id).text)))
+        # The parse may have taken another branch than the build.
+        parsed = (self._called_by(macro) for each in inlined for macro in self._parsed[each])
+        keys = trace.keys.union(self.untraced_variables(unique_id), *parsed)
         context = [self._context(name) for name in ("target", "graph") if Use.CONTEXT.key(name) in keys]
         return replace(
             own,
@@ -107,13 +106,15 @@ class DbtSpecs:
         }
         return self._defined.of(keys) | self._given.of(keys) | context
 
-    def variables_above(self, unique_id: str) -> list[str]:
+    def untraced_variables(self, unique_id: str) -> list[str]:
+        is_python = self._project.nodes[unique_id].is_python
+        own = STRING.findall(self._code(unique_id).text) if is_python else []
         parents = (parent for node in self._inlined_in(unique_id) for parent in self._project.nodes[node].parents)
         sources = [self._project.resources[parent] for parent in parents if kind_of(parent) == "source"]
         read = (
             self._manifest.files[each.file_id].env_vars.get("sources", {}).get(each.source_name, ()) for each in sources
         )
-        return [Use.VARIABLE.key(name) for names in read for name in names]
+        return [Use.VARIABLE.key(name) for names in (own, *read) for name in names]
 
     def _macros_behind(self, macro: str) -> list[str]:
         macros = self._manifest.macros

@@ -33,6 +33,7 @@ class Notes:
     used: set[str] = field(default_factory=set)
     # What a node's Jinja has asked as it was compiled, or what has been sent under the project's macros since.
     sent: list[str] = field(default_factory=list)
+    answers: dict[str, list[str]] = field(default_factory=dict)
     # Set once a node has begun to run: its SQL, and who is told how it goes.
     sql: str | None = None
     witness: Witness | None = None
@@ -110,7 +111,8 @@ class Tracer:
         """dbt compiles an ephemeral model once, for all its readers."""
         holders = [node.unique_id, *(cte.id for cte in getattr(node, "extra_ctes", ()))]
         found = [self.compiles.get(holder, Notes()) for holder in holders]
-        return Notes(set().union(*(each.used for each in found)), [sql for each in found for sql in each.sent])
+        answers = {sql: answer for each in found for sql, answer in each.answers.items()}
+        return Notes(set().union(*(each.used for each in found)), [sql for each in found for sql in each.sent], answers)
 
     def _execute(self, execute: Callable[..., Any], sql: str, *args: Any, **named: Any) -> Any:
         if not (place := _place.get()):
@@ -121,7 +123,10 @@ class Tracer:
         elif place.is_apart or (notes.is_customised and not self._is_lookup(place, str(sql))):
             self._tell(place, str(sql).replace(notes.sql, "select 1") if notes.sql else str(sql))
         with _setting(job_id, place.job or ""):
-            return execute(sql, *args, **named)
+            reply: Any = execute(sql, *args, **named)
+        if notes.sql is None and len(rows := list(getattr(reply[1], "rows", ())[:2])) == 1:
+            notes.answers[str(sql)] = list(map(str, rows[0]))
+        return reply
 
     def _is_lookup(self, place: _Place, sql: str) -> bool:
         """One that dbt's own materialization makes, as of a table's columns or indexes."""
