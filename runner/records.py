@@ -109,8 +109,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The latest statement that was sent to add rows to an incremental model or a snapshot."""
 
     tokens: Tokens
-    # Once it has `replied`, a transaction may still take its rows back.
-    state: Literal["begun", "replied", "failed", "landed"]
+    # Until it is `committed`, a transaction may take its rows back. It has `landed` if it has also changed a row.
+    state: Literal["begun", "replied", "committed", "failed", "landed"]
     # The table just before it was sent.
     rows_before: int | None
     content_before: str

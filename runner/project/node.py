@@ -85,7 +85,7 @@ class Loading:
     # The database and the schema that a short name leaves out.
     home: Name
     key: Sequence[str] = ()
-    # Its hooks and the project's, as they were written.
+    # Its hooks and the project's, less what Jinja prints.
     hooks: str = ""
 
 

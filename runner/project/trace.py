@@ -38,7 +38,9 @@ def _family(macro: str) -> str:
 _CLOCKS = ("run_started_at", "modules")
 _PER_RUN = (*_CLOCKS, "invocation_id", "thread_id")
 _FLAGS = ("flags", "invocation_args_dict")
-WATCHED = frozenset({*_PER_RUN, *_FLAGS, "target", "graph"})
+# These stand for a part of the project.
+OF_THE_PROJECT = ("target", "graph", "model")
+WATCHED = frozenset({*_PER_RUN, *_FLAGS, *OF_THE_PROJECT})
 FLAGS = frozenset(map(Use.CONTEXT.key, _FLAGS))
 CLOCKS = frozenset(map(Use.CONTEXT.key, _CLOCKS))
 PER_RUN = frozenset([*map(Use.CONTEXT.key, _PER_RUN), *map(Use.VARIABLE.key, PER_RUN_VARIABLES)])

@@ -17,9 +17,9 @@ def settle(appends: Appends, table: Description, has_landed: Callable[[Receipt],
     rows, latest = rows_of(table), appends.latest
     if rows == 0:
         return Appends(rows=0)
-    if latest and latest.state in ("begun", "replied"):
+    if latest and latest.state in ("begun", "replied", "committed"):
         outcome = latest.rows_affected != 0 and (
-            (latest.state == "replied" or has_landed(latest)) if latest.job else _by_stamp(latest, table)
+            (latest.state != "begun" or has_landed(latest)) if latest.job else _by_stamp(latest, table)
         )
         if outcome:
             return replace(landed(appends), rows=rows)
@@ -35,12 +35,12 @@ def settle(appends: Appends, table: Description, has_landed: Callable[[Receipt],
 
 
 def _by_stamp(receipt: Receipt, table: Description) -> bool | None:
-    """A table that has changed is no evidence unless the statement replied, since anyone may have changed it."""
+    """A table that has changed is no evidence unless the statement was committed, since anyone may have changed it."""
     if not (table.content and receipt.content_before):
         return None
     if table.content == receipt.content_before:
         return False
-    return True if receipt.state == "replied" else None
+    return True if receipt.state == "committed" else None
 
 
 def _without_latest(appends: Appends) -> Appends:

@@ -44,6 +44,11 @@ class BatchRule(Rule):
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
         return replace(known, owed=sorted(owed), latest=max(window[-1], latest or window[-1]), heard=[*self.late_above])
 
+    def _passed_over(self, window: Sequence[Batch]) -> set[Batch]:
+        """Those of a period in which it did not run, and which its lookback still reaches."""
+        latest = self.state.table.batches and self.state.table.batches.latest
+        return {batch for batch in window if latest and batch > latest and not self._is_apart}
+
     def skipped(self, window: Sequence[Batch]) -> TableRecord:
         if self._is_apart:
             return self.state.table
@@ -72,7 +77,9 @@ class BatchRule(Rule):
         self._is_partial = not due >= window
         if self.state.is_sampled:
             self._kept = known.owed
-        elif late := sorted(owed & due - {*compiled.window, *known.one_off}):
+        elif late := sorted(
+            (owed | self._passed_over(compiled.window)) & due - {*compiled.window[-1:], *known.one_off}
+        ):
             spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
             known = replace(known, late=dict(spans[-_MOST_LATE:]))
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []

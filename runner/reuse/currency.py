@@ -65,6 +65,7 @@ class Observation:
     prepares_tables: bool = False
     # For each post-hook: the keys of the tables that it writes.
     hook_writes: Mapping[str, set[str]] = field(default_factory=dict)
+    hooks_reading_it: frozenset[str] = frozenset()
 
     @property
     def has_read_triggers(self) -> bool:
@@ -105,6 +106,8 @@ class Decision:
     keeps_rows: bool = False
     finished_hooks: Sequence[str] = ()
     runs_pre_hooks: bool = False
+    # The post-hooks that an earlier statement is owed, and that must run before this one.
+    hooks_first: Sequence[str] = ()
 
     @property
     def reuses(self) -> bool:

@@ -103,27 +103,49 @@ class ReceiptRule(Rule):
             return usual
         if self._repeat is Repeat.UNSAFE and self.is_added and not (self.state.is_sampled or usual.reuses):
             return _failing(Why.NOT_TO_BE_ADDED)
-        if latest and self.state.table.is_dirty and self._repeat is not Repeat.SAFE and not order.force:
-            unfinished = (keys for hook, keys in seen.hook_writes.items() if hook not in latest.hooks)
-            if not self.above().tables.union(seen.row_inputs).isdisjoint(key for keys in unfinished for key in keys):
-                has_news = self._have_inputs_moved(latest) or (self.reads_triggers and None in self._states)
-                return (
-                    _failing(Why.WATERMARK_BEHIND) if has_news or latest.state != "landed" else self._finishing(latest)
-                )
+        if self.state.table.is_dirty and self._repeat is not Repeat.SAFE:
+            if self.state.table.appends is None and order.attempt > 1:
+                # An earlier attempt began it and left no receipt.
+                self.known = appends.taken_as_served(self.known, self._tokens, is_sure=False)
+            elif latest and not order.force and (decision := self._with_watermark_behind(latest)):
+                return decision
         if self._goes_by_tokens:
             return self._by_tokens(usual)
         if not (latest and self.state.table.is_dirty and latest.state == "landed" and latest.request == order.request):
             return usual
         # A first build takes another branch, and a watermark that Jinja fetches has moved on.
-        is_same = latest.sql == seen.sql or (latest.code == self._code and (latest.replaces or seen.may_vary))
+        is_same = latest.sql == digest([seen.sql, seen.day]) or (
+            latest.code == self._code and (latest.replaces or seen.may_vary)
+        )
         is_same &= not self._have_inputs_moved(latest) and not any(each.doubt for each in seen.row_inputs.values())
         # Its post-hooks may need what a pre-hook makes, and a pre-hook may delete its rows.
         return self._finishing(latest) if is_same and not seen.prepares_tables else usual
 
+    def _with_watermark_behind(self, latest: Receipt) -> Decision | None:
+        """If a post-hook that writes a table above it did not finish."""
+        seen, above = self._seen, self.above().tables.union(self._seen.row_inputs)
+        moving = [hook for hook, keys in seen.hook_writes.items() if hook not in latest.hooks and keys & above]
+        if not moving:
+            return None
+        has_landed = latest.state == "landed"
+        if has_landed and not (self._have_inputs_moved(latest) or (self.reads_triggers and None in self._states)):
+            return self._finishing(latest)
+        # A hook that goes by the model's own table passes over nothing. It must come before the watermark is read.
+        if (
+            self._repeat is Repeat.AFTER_HOOKS
+            and not self._compiled.queries
+            and seen.hooks_reading_it.issuperset(moving)
+        ):
+            return Decision(Action.BUILD, Explanation(Why.HOOKS_UNFINISHED), hooks_first=moving)
+        return _failing(Why.WATERMARK_BEHIND)
+
     @property
     def _goes_by_tokens(self) -> bool:
         """A hook's emptying of a table protects nothing if the retry itself has filled that table again."""
-        return self._repeat is Repeat.UNSAFE or (self._repeat is Repeat.AFTER_HOOKS and self._is_reloaded)
+        is_in_doubt = False in self._states
+        return self._repeat is Repeat.UNSAFE or (
+            self._repeat is Repeat.AFTER_HOOKS and (is_in_doubt or self._is_reloaded)
+        )
 
     @property
     def _is_reloaded(self) -> bool:
@@ -139,7 +161,7 @@ class ReceiptRule(Rule):
 
     @property
     def _code(self) -> str:
-        return digest([self._seen.recipe.body, self._compiled.config])
+        return digest([self._seen.recipe.body, self._compiled.config, self._seen.day])
 
     @property
     def _owed(self) -> Receipt | None:
@@ -214,7 +236,7 @@ class ReceiptRule(Rule):
             replaces=replaces,
             request=order.request,
             attempt=order.attempt,
-            sql=seen.sql,
+            sql=digest([seen.sql, seen.day]),
             code=self._code,
             inputs={key: now.stamp for key, now in seen.row_inputs.items()},
             job=self.new_job() if is_sql else "",
@@ -226,17 +248,20 @@ class ReceiptRule(Rule):
             earlier
             and earlier.tokens
             and self.state.table.is_dirty
-            and set(self._compiled.post_hooks) - {*earlier.hooks}
+            and set(self._compiled.post_hooks) - {*earlier.hooks, *self._decision.hooks_first}
         ):
             known = replace(known, unfinished=[*known.unfinished, replace(earlier, inputs={})][-_MOST_UNFINISHED:])
         self._keep(replace(known, latest=receipt, rows=None), is_awaited=True)
         return receipt.job
 
     def after_statement(self, rows_affected: int | None) -> None:
-        # With no job to ask about, only this shows later that a change to the table was the statement's.
         self._amend_receipt(state="replied", rows_affected=None if self._compiled.replaces else rows_affected)
-        if not (self._appends.latest and self._appends.latest.job):
-            self._keep(self._appends, is_awaited=True)
+
+    def after_commit(self) -> None:
+        if (latest := self._appends.latest) and latest.state == "replied":
+            # With no job to ask about, only this shows later that a change to the table was the statement's.
+            self._amend_receipt(state="committed")
+            self._keep(self._appends, is_awaited=not latest.job)
 
     def after_hook(self, hook: str) -> None:
         if (latest := self._appends.latest) and not self._is_finishing_earlier:
@@ -261,9 +286,14 @@ class ReceiptRule(Rule):
         self.record = replace(self.record, appends=known)
         self.state.keep(self.record, is_awaited)
 
+    def _settled_now(self) -> Appends:
+        """Its transaction has ended, one way or the other, and only its own hooks have changed the table since."""
+        if (latest := self._appends.latest) and latest.state == "replied":
+            self._amend_receipt(state="committed")
+        return self.settle(replace(self._appends, rows=None))
+
     def failed(self, seen: Observation) -> TableRecord:
-        # Its own hooks may have taken rows out.
-        known = self.settle(replace(self._appends, rows=None))
+        known = self._settled_now()
         is_open = known.latest and known.latest.state != "landed"
         known = self._appends if is_open else replace(known, rows=appends.rows_of(self.state.look()))
         return replace(super().failed(seen), appends=known)
@@ -273,8 +303,8 @@ class ReceiptRule(Rule):
         record = super().completed(built if is_comparable else replace(built, statement=""))
         if self._repeat is Repeat.SAFE and not any(self._appends.served.values()):
             return record
-        known = self.settle(replace(self._appends, rows=None))
-        known = appends.landed(known) if known.latest and known.latest.state == "replied" else known
+        known = self._settled_now()
+        known = appends.landed(known) if known.latest and known.latest.state == "committed" else known
         if self._is_finishing_earlier:
             # The latest receipt may have hooks of its own to finish.
             known = replace(known, unfinished=[each for each in known.unfinished if each != self._owed])

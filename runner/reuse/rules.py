@@ -145,6 +145,9 @@ class Rule:
     def after_statement(self, rows_affected: int | None) -> None:
         pass
 
+    def after_commit(self) -> None:
+        pass
+
     def after_hook(self, hook: str) -> None:
         pass
 

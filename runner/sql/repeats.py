@@ -233,7 +233,7 @@ class Marks:
 
 
 def is_partial_delete(statement: exp.Expr | None, rows: exp.Expr | None, written: str) -> bool:
-    """It takes out old rows, or some other kind than the query `rows` gives. `written` is its Jinja, unrendered."""
+    """It takes out old rows, or some other kind than the query `rows` gives. `written` is its fixed text."""
     where = statement.args.get("where") if isinstance(statement, exp.Delete) else None
     if statement is None or where is None or not where.find(exp.Column):
         return False

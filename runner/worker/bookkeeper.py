@@ -220,7 +220,7 @@ class Bookkeeper:
             self.state_of(node),
             known=self.receipts_of(node),
             settle=functools.partial(self._settled, node),
-            definitions_of=self.specs.definitions_of,
+            definitions_of=functools.partial(self.specs.definitions_of, node.unique_id),
             new_job=self.observer.warehouse.new_job,
             repeat_of=functools.partial(self.project.repeat_of, node.unique_id),
             suspects=self.watch.suspects,
@@ -287,7 +287,7 @@ class Bookkeeper:
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
-        if trace and trace.running and trace != self._traced(trace.compiling, trace.running):
+        if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):
             seen = amend(seen, runs_otherwise=True)
         if node.is_test or not rule.needs_own_stamp(seen):
             return seen
@@ -295,8 +295,8 @@ class Bookkeeper:
         # A view that cannot be looked into may hide any change below it from its readers.
         return amend(seen, own=own, input_columns="" if own.doubt else seen.input_columns)
 
-    def _traced(self, compiling: frozenset[str], running: frozenset[str]) -> Trace:
-        return Trace(compiling, running, digest(self.specs.definitions_of(running)))
+    def _traced(self, node: NodeSpec, compiling: frozenset[str], running: frozenset[str]) -> Trace:
+        return Trace(compiling, running, digest(self.specs.definitions_of(node.unique_id, running)))
 
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
         """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
@@ -352,7 +352,7 @@ class Bookkeeper:
         sent = amend(execution, referenced=()) if seen.input_columns else execution
         is_shown = not (had_doubt or (after and after.doubt)) and observer.has_seen_all(node, seen, sent)
         looks_the_same = after and seen.own and seen.own.kind == "table" and after.content == seen.own.content
-        trace = self._traced(seen.used, execution.used)
+        trace = self._traced(node, seen.used, execution.used)
         return replace(
             begun,
             trace=trace,

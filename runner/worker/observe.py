@@ -121,6 +121,11 @@ class Observer:
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             audit_candidates=sorted(body.audit_candidates) if len(impurities) == 1 else [],
+            hooks_reading_it=frozenset(
+                hook
+                for hook, sent in compiled.post_hooks.items()
+                if any(own in self.stamps.relations_in(hooks[sql]) for sql in sent)
+            ),
             hook_writes={
                 hook: {key_of(self.warehouse.resolve(name)) for sql in sent for name in hooks[sql].writes}
                 for hook, sent in compiled.post_hooks.items()

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Collection, Iterable
 
-from runner.project.node import AFTER, END, Relation, key_of, label_of
+from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
 from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Suspects
@@ -70,9 +70,8 @@ class Watch:
         """What a retry itself writes, a slow run would not have met."""
         if self._attempt > 1:
             self.suspect([SOME_TABLE, *([ANY_SOURCE] if names is None else map(key_of, names))])
-            for name in (
-                {*(self.sources if names is None else names)} - self._before_loading.keys() if is_around else ()
-            ):
+            sources = {each for each in self.sources if names is None or any(covers(each, name) for name in names)}
+            for name in sources.union(names or ()) - self._before_loading.keys() if is_around else ():
                 self._before_loading[name] = self._observer.warehouse.table(name, count_rows=True).content
 
     def after_loading(self) -> None:

@@ -36,15 +36,16 @@ def test_a_job_says_how_it_ended_whatever_the_size_of_the_table(now, outcome, ex
     [
         ("begun", table(2), A),
         ("begun", table(3), IN_DOUBT),
-        ("replied", table(3), BOTH),
-        ("replied", table(2, "two newer"), BOTH),
-        ("replied", table(2), A),
-        ("replied", Description("table", "", doubt="could not be checked"), IN_DOUBT),
-        ("replied", table(0), {}),
-        ("replied", MISSING, {}),
+        ("replied", table(3), IN_DOUBT),
+        ("committed", table(3), BOTH),
+        ("committed", table(2, "two newer"), BOTH),
+        ("committed", table(2), A),
+        ("committed", Description("table", "", doubt="could not be checked"), IN_DOUBT),
+        ("committed", table(0), {}),
+        ("committed", MISSING, {}),
     ],
 )
-def test_with_no_job_a_change_counts_only_if_the_statement_replied(state, now, expected):
+def test_with_no_job_a_change_counts_only_if_the_statement_was_committed(state, now, expected):
     assert served(adding_b(state=state), now) == expected
 
 
@@ -63,7 +64,7 @@ def test_a_statement_that_changed_no_row_has_served_nothing():
     ],
 )
 def test_rows_that_have_gone_since_they_landed(now, expected):
-    assert served(appends.settle(adding_b(state="replied"), table(4), None), now) == expected
+    assert served(appends.settle(adding_b(state="committed"), table(4), None), now) == expected
 
 
 def test_a_doubt_ends_when_the_warehouse_can_tell():
@@ -72,7 +73,7 @@ def test_a_doubt_ends_when_the_warehouse_can_tell():
 
 
 def test_a_refresh_that_landed_forgets_only_the_triggers_that_it_could_not_see():
-    refreshing = adding_b(state="replied", replaces=True)
+    refreshing = adding_b(state="committed", replaces=True)
     assert (served(refreshing, table(2)), served(refreshing, table(2, "new"))) == (A, BOTH)
     assert served(replace(refreshing, reads_triggers=True), table(2, "new")) == {"b": True}
 

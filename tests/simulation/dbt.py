@@ -46,7 +46,7 @@ class Specs(dict):
     def recipe(self, node, trace):
         return Recipe(self[node].setting, "", "", "", "", "", "")
 
-    def definitions_of(self, keys):
+    def definitions_of(self, node, keys):
         return {}
 
     def untraced_variables(self, node):

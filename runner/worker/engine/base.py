@@ -57,6 +57,8 @@ class Witness(Protocol):
 
     def after_statement(self, rows_affected: int | None) -> None: ...
 
+    def after_commit(self) -> None: ...
+
     def after_hook(self, hook: str) -> None: ...
 
     def after_batch(self, batch: Batch) -> None: ...
@@ -135,7 +137,7 @@ class Specs(Protocol):
     def recipe(self, unique_id: str, trace: Trace | None) -> Recipe:
         """Its code, and all that the trace names, as they are now."""
 
-    def definitions_of(self, keys: Collection[str]) -> dict[str, str]:
+    def definitions_of(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
         """A digest of what each key of a trace stands for now, unless that is nothing."""
 
     def untraced_variables(self, unique_id: str) -> list[str]:

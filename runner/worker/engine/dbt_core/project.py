@@ -111,7 +111,9 @@ class DbtProject:
         key = [] if self.nodes[unique_id].only_appends else as_list(model.config.unique_key)
         hooks = " ".join([*templates_of(model).around, *(self.resources[hook].raw_code for hook in self.hooks)])
         table = model.database, model.schema, model.identifier
-        return Repetition(Loading(table, (target.database, schema), key, hooks), compiled, target.type)
+        return Repetition(
+            Loading(table, (target.database, schema), key, re.sub(r"(?s)\{\{.*?\}\}", "", hooks)), compiled, target.type
+        )
 
     def _rehearse_model(self, unique_id: str) -> Compiled:
         model = self.resources[unique_id]

@@ -63,6 +63,8 @@ def rehearse(
                     rehearsal.statements.append(get_rendered(template, context, stand_in))
                     break
                 rehearsal.is_exact = False
+            else:
+                rehearsal.statements.append("")
     return rehearsal
 
 

@@ -138,6 +138,10 @@ class DbtTask:
         if decision.keeps_rows:
             # dbt's first batch would otherwise replace the table, and the earlier batches with it.
             self._build.override_refresh(node, False)
+        if decision.hooks_first:
+            node = copy.deepcopy(node)
+            owed = [hook for hook in node.config.post_hook if hook_key(hook.sql) in decision.hooks_first]
+            node.config.pre_hook = [*owed, *node.config.pre_hook]
         self.notes.skips_statement = decision.action is Action.FINISH_HOOKS
         return run(_with_no_rows(node, decision) if self.notes.skips_statement else node)
 

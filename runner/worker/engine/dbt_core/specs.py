@@ -21,7 +21,7 @@ from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
 from runner.project.node import NodeSpec, Shape
 from runner.project.plan import is_test, kind_of, reachable
 from runner.project.reasons import Why
-from runner.project.trace import Definitions, Use
+from runner.project.trace import OF_THE_PROJECT, Definitions, Use
 from runner.records import Recipe, Trace, digest
 from runner.sql import Name
 from runner.warehouse.base import Warehouse
@@ -92,19 +92,22 @@ class DbtSpecs:
         # The parse may have taken another branch than the build.
         parsed = (self._called_by(macro) for each in inlined for macro in self._parsed[each])
         keys = trace.keys.union(self.untraced_variables(unique_id), *parsed)
-        context = [self._context(name) for name in ("target", "graph") if Use.CONTEXT.key(name) in keys]
         return replace(
             own,
             macros=digest([self._defined.of(Use.MACRO.among(keys)), self._config.dispatch]),
-            values=digest([self._sample, self._defined.of(Use.VAR.among(keys)), context]),
+            values=digest([self._sample, self._defined.of(Use.VAR.among(keys)), self._contexts(unique_id, keys)]),
             given=digest(self._given.of(keys)),
         )
 
-    def definitions_of(self, keys: Collection[str]) -> dict[str, str]:
-        context = {
-            key: digest(self._context(name)) for name in ("target", "graph") if (key := Use.CONTEXT.key(name)) in keys
+    def definitions_of(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
+        return self._defined.of(keys) | self._given.of(keys) | self._contexts(unique_id, keys)
+
+    def _contexts(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
+        used = {key: name for name in OF_THE_PROJECT if (key := Use.CONTEXT.key(name)) in keys}
+        node = self._project.resources[unique_id]
+        return {
+            key: digest(_documented(node) if name == "model" else self._context(name)) for key, name in used.items()
         }
-        return self._defined.of(keys) | self._given.of(keys) | context
 
     def untraced_variables(self, unique_id: str) -> list[str]:
         is_python = self._project.nodes[unique_id].is_python
@@ -184,7 +187,7 @@ class DbtSpecs:
             configs=digest([self._code(each).config for each in holders]),
             relation=digest([self.tables.get(unique_id), declared]),
             macros="",
-            persisted_descriptions=digest(persisted and [node.description, [column.to_dict() for column in columns]]),
+            persisted_descriptions=digest(persisted and _documented(node)),
             contract=digest(is_enforced and [node.all_constraints, [(c.name, c.data_type, c.quote) for c in columns]]),
             values="",
         )
@@ -342,6 +345,10 @@ class DbtSpecs:
         macro = self._manifest.find_materialization_macro_by_name(config.project_name, name, config.credentials.type)
         internal = get_adapter_package_names(config.credentials.type)
         return name not in _KNOWN_MATERIALIZATIONS or macro is None or macro.package_name not in internal
+
+
+def _documented(node: Any) -> object:
+    return [getattr(node, "description", ""), [column.to_dict() for column in getattr(node, "columns", {}).values()]]
 
 
 def _own_code(node: Any) -> str:

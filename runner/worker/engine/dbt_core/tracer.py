@@ -94,6 +94,7 @@ class Tracer:
         self.compiles: dict[str, Notes] = {}
         _watch_jinja()
         wrap(adapter, "execute", self._execute)
+        wrap(adapter, "commit_if_has_connection", _commit)
         wrap(adapter, "get_relation", self._get_relation)
         wrap(adapter, "get_columns_in_relation", self._get_columns)
         # Each adapter has only some of these.
@@ -211,6 +212,12 @@ def _send_rows(
     if not notes.skips_statement:
         witness.after_statement(getattr(context["load_result"]("main").response, "rows_affected", None))
     return result
+
+
+def _commit(commit: Callable[[], None]) -> None:
+    commit()
+    if (place := _place.get()) and place.notes.witness and place.notes.has_replied:
+        place.notes.witness.after_commit()
 
 
 def _reporting(
