@@ -120,7 +120,9 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Digests of its SQL, and of the code and config that this came from.
     sql: str = ""
     code: str = ""
-    # The stamp of each table that its rows came from.
+    # The keys of what its materialization used, and a digest of what they stood for.
+    used: frozenset[str] = frozenset()
+    values: str = ""
     inputs: dict[str, str] = {}
     # By which the warehouse can be asked how it ended.
     job: str = ""

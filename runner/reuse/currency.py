@@ -28,6 +28,15 @@ class Input:
 
 
 @dataclass(frozen=True)
+class HookEffects:
+    # The keys of tables.
+    reads: set[str]
+    writes: set[str]
+    # It compares something with the id or the time of the run.
+    picks_this_run: bool
+
+
+@dataclass(frozen=True)
 class Observation:
     """What a build of the node would be, if it began now."""
 
@@ -63,9 +72,7 @@ class Observation:
     audit_candidates: Sequence[str] = ()
     # Its pre-hooks do more than prepare the session.
     prepares_tables: bool = False
-    # For each post-hook: the keys of the tables that it writes.
-    hook_writes: Mapping[str, set[str]] = field(default_factory=dict)
-    hooks_reading_it: frozenset[str] = frozenset()
+    post_hooks: Mapping[str, HookEffects] = field(default_factory=dict)
 
     @property
     def has_read_triggers(self) -> bool:

@@ -13,7 +13,7 @@ from runner.project.reasons import Explanation, Why
 from runner.project.trace import PER_RUN, Use
 from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens, digest
 from runner.reuse import appends
-from runner.reuse.currency import Action, Decision, Observation, loaded
+from runner.reuse.currency import Action, Decision, HookEffects, Observation, loaded
 from runner.reuse.rules import Rule
 
 _MOST_UNFINISHED = 10
@@ -97,47 +97,66 @@ class ReceiptRule(Rule):
         return amend(decision, mark=self.record if is_early and self.record != state.table else None)
 
     def _by_receipts(self, usual: Decision) -> Decision:
-        seen, order, latest = self._seen, self.state.order, self.known.latest
+        state, seen, latest = self.state, self._seen, self.known.latest
         if self.is_refresh or (usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added):
             # A refresh replaces its rows, so nothing can double.
             return usual
-        if self._repeat is Repeat.UNSAFE and self.is_added and not (self.state.is_sampled or usual.reuses):
-            return _failing(Why.NOT_TO_BE_ADDED)
-        if self.state.table.is_dirty and self._repeat is not Repeat.SAFE:
-            if self.state.table.appends is None and order.attempt > 1:
+        if self._repeat is Repeat.UNSAFE and self.is_added and not (state.is_sampled or usual.reuses):
+            # With no rows to go by, Jinja may have left a watermark out.
+            is_empty = self._compiled.queries and self.repeat_of(None) and not appends.rows_of(state.describe())
+            return usual if is_empty else _failing(Why.NOT_TO_BE_ADDED)
+        if state.table.is_dirty and self._repeat is not Repeat.SAFE:
+            if state.table.appends is None and state.order.attempt > 1:
                 # An earlier attempt began it and left no receipt.
                 self.known = appends.taken_as_served(self.known, self._tokens, is_sure=False)
-            elif latest and not order.force and (decision := self._with_watermark_behind(latest)):
+            elif latest and (decision := self._with_watermark_behind(latest)):
                 return decision
         if self._goes_by_tokens:
             return self._by_tokens(usual)
-        if not (latest and self.state.table.is_dirty and latest.state == "landed" and latest.request == order.request):
+        if not (latest and state.table.is_dirty and latest.request == state.order.request and self._is_as_sent(latest)):
             return usual
-        # A first build takes another branch, and a watermark that Jinja fetches has moved on.
-        is_same = latest.sql == digest([seen.sql, seen.day]) or (
-            latest.code == self._code and (latest.replaces or seen.may_vary)
-        )
-        is_same &= not self._have_inputs_moved(latest) and not any(each.doubt for each in seen.row_inputs.values())
         # Its post-hooks may need what a pre-hook makes, and a pre-hook may delete its rows.
-        return self._finishing(latest) if is_same and not seen.prepares_tables else usual
+        if seen.prepares_tables or self._picks_this_run(latest) or any(each.doubt for each in seen.row_inputs.values()):
+            return usual
+        moved = self._moved_since(latest)
+        outdated = {key for key, hook in seen.post_hooks.items() if moved & hook.reads - hook.writes}
+        return self._finishing(replace(latest, hooks=[hook for hook in latest.hooks if hook not in outdated]))
+
+    def _is_as_sent(self, receipt: Receipt) -> bool:
+        """Its rows have landed, and its statement would give no others."""
+        seen = self._seen
+        # A first build takes another branch, and a watermark that Jinja fetches has moved on.
+        is_same_code = receipt.code == self._code and (receipt.replaces or seen.may_vary)
+        return (
+            receipt.state == "landed"
+            and (is_same_code or receipt.sql == digest([seen.sql, seen.day]))
+            and receipt.values == digest(self.definitions_of(receipt.used))
+            and self._moved_since(receipt).isdisjoint(seen.row_inputs)
+        )
+
+    def _moved_since(self, receipt: Receipt) -> set[str]:
+        """A first build may not have read them all."""
+        return {key for key, now in self._seen.inputs.items() if receipt.inputs.get(key, now.stamp) != now.stamp}
+
+    def _unfinished(self, receipt: Receipt) -> dict[str, HookEffects]:
+        return {key: hook for key, hook in self._seen.post_hooks.items() if key not in receipt.hooks}
+
+    def _picks_this_run(self, receipt: Receipt) -> bool:
+        hooks = self._unfinished(receipt).values()
+        return any(hook.picks_this_run and self.state.node.key in hook.reads for hook in hooks)
 
     def _with_watermark_behind(self, latest: Receipt) -> Decision | None:
         """If a post-hook that writes a table above it did not finish."""
-        seen, above = self._seen, self.above().tables.union(self._seen.row_inputs)
-        moving = [hook for hook, keys in seen.hook_writes.items() if hook not in latest.hooks and keys & above]
-        if not moving:
+        above = self.above().tables.union(self._seen.row_inputs)
+        if not (moving := {key: hook for key, hook in self._unfinished(latest).items() if hook.writes & above}):
             return None
-        has_landed = latest.state == "landed"
-        if has_landed and not (self._have_inputs_moved(latest) or (self.reads_triggers and None in self._states)):
+        if self._is_as_sent(latest) and not (self.reads_triggers and None in self._states):
             return self._finishing(latest)
         # A hook that goes by the model's own table passes over nothing. It must come before the watermark is read.
-        if (
-            self._repeat is Repeat.AFTER_HOOKS
-            and not self._compiled.queries
-            and seen.hooks_reading_it.issuperset(moving)
-        ):
-            return Decision(Action.BUILD, Explanation(Why.HOOKS_UNFINISHED), hooks_first=moving)
-        return _failing(Why.WATERMARK_BEHIND)
+        is_exact = all(self.state.node.key in hook.reads for hook in moving.values())
+        if self._repeat is Repeat.AFTER_HOOKS and is_exact and not self._compiled.queries:
+            return Decision(Action.BUILD, Explanation(Why.HOOKS_UNFINISHED), hooks_first=list(moving))
+        return None if self.state.order.force else _failing(Why.WATERMARK_BEHIND)
 
     @property
     def _goes_by_tokens(self) -> bool:
@@ -155,13 +174,12 @@ class ReceiptRule(Rule):
         tables = self.above().tables.union(self._seen.row_inputs) if self.suspects else ()
         return any(self.suspects.get(loaded(key), 0) > attempt for key in tables)
 
-    def _have_inputs_moved(self, receipt: Receipt) -> bool:
-        """A first build may not have read them all."""
-        return any(receipt.inputs.get(key, now.stamp) != now.stamp for key, now in self._seen.row_inputs.items())
-
     @property
     def _code(self) -> str:
-        return digest([self._seen.recipe.body, self._compiled.config, self._seen.day])
+        seen = self._seen
+        return digest(
+            [seen.recipe.body, self._compiled.config, seen.day, self.definitions_of(Use.VAR.among(seen.used))]
+        )
 
     @property
     def _owed(self) -> Receipt | None:
@@ -200,6 +218,8 @@ class ReceiptRule(Rule):
             )
         if self._seen.used & PER_RUN and not order.force and (reader := state.reader_of_run_value(True)):
             return Decision(Action.FAIL, Explanation(Why.STALE_RUN_VALUE, reader))
+        if self._owed and self._picks_this_run(self._owed) and not order.force:
+            return Decision(Action.FAIL, Explanation(Why.STALE_RUN_VALUE, "its post-hook"))
         if self._owed or (state.table.is_dirty and not latest):
             return self._finishing(self._owed)
         return Decision(Action.REUSE, Explanation(Why.HAS_APPENDED), reused=state.table.built)
@@ -222,7 +242,7 @@ class ReceiptRule(Rule):
             decision, finished_hooks=receipt.hooks if receipt else (), runs_pre_hooks=not self._seen.prepares_tables
         )
 
-    def before_statement(self, is_sql: bool) -> str:
+    def before_statement(self, is_sql: bool, used: frozenset[str]) -> str:
         seen, order, table, known = self._seen, self.state.order, self.state.look(), self._appends
         replaces = self._compiled.replaces
         # A long backlog in every record would be dead weight.
@@ -238,7 +258,9 @@ class ReceiptRule(Rule):
             attempt=order.attempt,
             sql=digest([seen.sql, seen.day]),
             code=self._code,
-            inputs={key: now.stamp for key, now in seen.row_inputs.items()},
+            inputs={key: now.stamp for key, now in seen.inputs.items()},
+            used=used,
+            values=digest(self.definitions_of(used)),
             job=self.new_job() if is_sql else "",
         )
         if tokens and not order.pending and (variables := self._variables):

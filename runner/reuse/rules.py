@@ -138,7 +138,7 @@ class Rule:
             had_news=bool(has_old_news or not was_current),
         )
 
-    def before_statement(self, is_sql: bool) -> str:
+    def before_statement(self, is_sql: bool, used: frozenset[str]) -> str:
         """Its rows are about to be sent. Give the id for that job, if it needs one."""
         return ""
 

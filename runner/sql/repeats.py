@@ -99,18 +99,21 @@ class Marks:
                 and all(self.keep_rows_out(each.this) for each in (query.args.get("from_"), *outer) if each)
                 and "from_" in query.args
             )
+            or bool(query.args.get("limit") and query.args["limit"].text("expression") == "0")
             or bool(query.args.get("offset") and self._has_mark(query.args["offset"]))
         )
 
     def _stops(self, condition: exp.Expr) -> bool:
         if isinstance(condition, exp.Paren | exp.Coalesce):
             return self._stops(condition.this)
+        if not condition.find(exp.Column, exp.Table, exp.Func):
+            # As in `where 1 = 0`, for a table that only hooks fill.
+            return condition == exp.false() or (isinstance(condition, exp.EQ) and condition.left != condition.right)
         if isinstance(condition, exp.And):
             return any(map(self._stops, condition.flatten()))
         if isinstance(condition, exp.Or):
             # As in `or watermark is null`.
-            ways = [each for each in condition.flatten() if each != exp.false()]
-            return all(map(self._stops, ways))
+            return all(map(self._stops, condition.flatten()))
         if isinstance(condition, exp.In | exp.Exists):
             return any(map(self.keep_rows_out, condition.find_all(exp.Select)))
         if isinstance(condition, exp.Between):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from runner.sql import Action
@@ -146,3 +146,11 @@ def may_have_answer(sql: str) -> bool:
 def may_be_script(sql: str) -> bool:
     """Whether it could be several statements, of which the first may hold though a later one fails."""
     return ";" in sql.strip().rstrip(";")
+
+
+def compares_with(sql: str, values: Iterable[str]) -> bool:
+    """Whether one of these stands, as a literal, after a comparison in a filter."""
+    conditions = "".join(re.split(r"(?i)\b(?:where|on|having)\b", sql, maxsplit=1)[1:])
+    return any(
+        re.search(rf"[=>][\sa-zA-Z_(]*?['\"]?{re.escape(value)}", conditions) for value in values if value in conditions
+    )

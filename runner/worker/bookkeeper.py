@@ -272,7 +272,9 @@ class Bookkeeper:
 
     def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
         below = reachable(self._children[unique_id], self._children.__getitem__)
-        builds = {node: self.ledger.built(self.specs[node]) for node in below if node in self.specs}
+        # A node below may join it with another that holds this attempt's value.
+        feeding = below if to_choose_rows else reachable(below, lambda node: self._planned[node].parents) - {unique_id}
+        builds = {node: self.ledger.built(self.specs[node]) for node in feeding if node in self.specs}
         to_run = [node for node, built in builds.items() if not (built and built.request == self.order.request)]
         return self.run_values.reader_of(unique_id, to_run, to_choose_rows)
 

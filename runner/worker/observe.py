@@ -9,8 +9,9 @@ from runner.project.node import Compiled, NodeSpec, Relation, covers, key_of, la
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import CLOCKS, FLAGS, PER_RUN
 from runner.records import Recipe, digest
-from runner.reuse.currency import Input, Observation
+from runner.reuse.currency import HookEffects, Input, Observation
 from runner.sql import Action, Effects, Name, effects
+from runner.sql.templates import compares_with
 from runner.warehouse.base import Description, Warehouse
 from runner.warehouse.stamps import Reach, StampCache
 from runner.worker.engine.base import Execution
@@ -121,15 +122,16 @@ class Observer:
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             audit_candidates=sorted(body.audit_candidates) if len(impurities) == 1 else [],
-            hooks_reading_it=frozenset(
-                hook
-                for hook, sent in compiled.post_hooks.items()
-                if any(own in self.stamps.relations_in(hooks[sql]) for sql in sent)
-            ),
-            hook_writes={
-                hook: {key_of(self.warehouse.resolve(name)) for sql in sent for name in hooks[sql].writes}
-                for hook, sent in compiled.post_hooks.items()
+            post_hooks={
+                hook: self._of_hook([hooks[sql] for sql in sent]) for hook, sent in compiled.post_hooks.items()
             },
+        )
+
+    def _of_hook(self, readings: list[Effects]) -> HookEffects:
+        return HookEffects(
+            reads={relation.key for each in readings for relation in self.stamps.relations_in(each)},
+            writes={key_of(self.warehouse.resolve(name)) for each in readings for name in each.writes},
+            picks_this_run=any(compares_with(each.text, self._options[1]) for each in readings),
         )
 
     def read_by(self, query: Effects) -> list[Relation]:

@@ -4,8 +4,9 @@ import functools
 import re
 from collections.abc import Collection
 
-from runner.project.plan import display_name, reachable
-from runner.sql import Effects, effects
+from runner.project.plan import display_name, is_around_build, reachable
+from runner.sql import effects
+from runner.sql.templates import compares_with
 from runner.worker.engine.base import Engine
 
 _NAMES = re.compile(r"\b(invocation_id|run_started_at)\b")
@@ -19,20 +20,22 @@ class RunValues:
         self._holding = functools.cache(self._statements_holding)
 
     def reader_of(self, unique_id: str, among: Collection[str], to_choose_rows: bool) -> str | None:
-        """One of these nodes that reads such a value outside its audit columns, if the given node holds one."""
-        if not (held := self._holding(unique_id, ())):
+        """A hook or one of these that reads such a value outside its audit columns, if the given node holds one."""
+        if not self._holding(unique_id, ()):
             return None
-        columns = {column for each in held for column in each.audit_candidates}
-        for node in sorted(among):
-            for reading in self._holding(node, self._audit_columns):
-                names_it = not columns.isdisjoint(re.findall(r"\w+", reading.text.lower()))
-                if not to_choose_rows or (names_it and not reading.audit_candidates):
-                    return display_name(node)
+        # Many hooks log the run's id, and do no more with it.
+        readers = (
+            node for node in (*sorted(among), *self._engine.project.hooks) if self._holding(node, self._audit_columns)
+        )
+        for node in readers:
+            if not (to_choose_rows or is_around_build(node)) or any(self._holding(node, self._audit_columns)):
+                return display_name(node)
         return None
 
-    def _statements_holding(self, unique_id: str, audit_columns: Collection[str]) -> list[Effects]:
-        """In whatever format: it is what comes out otherwise when the node is rendered as for another run."""
+    def _statements_holding(self, unique_id: str, audit_columns: Collection[str]) -> list[bool]:
+        """For each, whether it compares with the value: what comes out otherwise when rendered as for another run."""
         engine, nodes, found = self._engine, self._engine.project.nodes, []
+        dialect = engine.warehouse.dialect
         if not _NAMES.search(engine.specs.code_behind(unique_id)):
             return []
         for node in reachable([unique_id], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral)):
@@ -40,8 +43,8 @@ class RunValues:
                 engine.rehearse(node, engine.templates(node).all or [""], is_other) for is_other in (False, True)
             )
             values = set(_VALUE.findall(" ".join(own.statements))) - set(_VALUE.findall(" ".join(other.statements)))
-            readings = (effects(sql, engine.warehouse.dialect, audit_columns, values) for sql in own.statements)
-            found += [reading for reading in readings if reading.holds_run_value]
+            holding = (sql for sql in own.statements if effects(sql, dialect, audit_columns, values).holds_run_value)
+            found += [compares_with(sql, values) for sql in holding]
             # With no answers from the warehouse, it may not have come to the place.
-            found += [] if own.is_exact else [Effects("")]
+            found += [] if own.is_exact else [False]
         return found

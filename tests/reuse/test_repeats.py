@@ -72,6 +72,8 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         f"select * from raw r where not exists (select 1 from {OWN} o where o.id = r.id)",
         f"select * from raw r where (select count(*) from {OWN} o where o.id = r.id) = 0",
         f"select * from raw except distinct select * from {OWN}",
+        "select null as id from raw where 1 = 0",
+        "select * from raw limit 0",
         "select * from raw where ts > _dbt_max_partition",
         "select * from raw where day > (select max(partition_id) from sales.INFORMATION_SCHEMA.PARTITIONS "
         "where table_name = 'orders')",

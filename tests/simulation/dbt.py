@@ -232,7 +232,10 @@ class SimulatedDbt:
             return Execution("success" if decision.reuses else "error")
         if decision.action is Action.FINISH_HOOKS:
             return Execution("success")
-        uris, job = (triggers or self.order.triggers) if node == LOG else (), witness.before_statement(True)
+        uris, job = (
+            (triggers or self.order.triggers) if node == LOG else (),
+            witness.before_statement(True, frozenset()),
+        )
         status = self._query(node, [row for uri in uris for row in self._rows_for(self.order.triggers[uri])], job)
         if status == "success":
             witness.after_statement(None)

@@ -41,7 +41,7 @@ def build_all(engine, plan):
     """With no ledger and no other run. Give the status of each node, which runs once."""
 
     def run_node(task):
-        task.run(build, [], mock.Mock(before_statement=lambda _: ""))
+        task.run(build, [], mock.Mock(before_statement=lambda *_: ""))
 
     def build(compiled):
         return Decision(Action.BUILD, Explanation(Why.NAMED), batches=compiled.window)

@@ -205,7 +205,7 @@ def _send_rows(
 ) -> Any:
     notes = place.notes
     with untraced():
-        job = "" if notes.skips_statement else witness.before_statement(is_sql)
+        job = "" if notes.skips_statement else witness.before_statement(is_sql, frozenset(notes.used))
     with _setting(_place, replace(place, job=job)):
         result = send()
     notes.has_replied = True
