@@ -157,3 +157,61 @@ def test_an_append_that_found_no_rows_runs_again_once_its_source_is_mended(job):
     job.rows("create table gate as select 1; insert into feed values (1)")
     job.run().expect("succeeded", 0)
     assert counts(job, "events") == [2]
+
+
+@pytest.mark.thorough
+def test_a_hook_that_goes_by_the_models_own_table_runs_before_the_next_statement(job):
+    job.rows("create table src as select 1 as id; create table mark as select 0 as id")
+    hook = "after_commit('update mark set id = (select max(id) from {{ this }}, gate)')"
+    job.new_project(models(marked=incremental(f"post_hook={hook}", "from src where id > (from mark)")))
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into src values (2)")
+    job.run().expect("succeeded", 0)
+    assert (job.rows("from marked order by 1"), values(job, "mark")) == ([(1,), (2,)], [2])
+
+
+@pytest.mark.thorough
+def test_another_jobs_run_does_not_stand_for_the_hooks_that_a_trigger_is_owed(job):
+    job.rows("create table noted (file text)")
+    hook = "post_hook=after_commit('insert into noted select file from ({{ files() }}), gate')"
+    macro = {"macros/m.sql": "{% macro files() %}" + FILES + "{% endmacro %}"}
+    job.new_project(models(events=incremental(hook, "{{ files() }}")) | macro)
+    eu, us = (job.trigger.with_name(f"{region}.done") for region in ("eu", "us"))
+    eu.touch(), us.touch()
+    job.run(DBT_RUNNER_TRIGGER=eu).expect("failed", 1)
+    job.rows("create table gate as select 1")
+    for trigger in (us, eu):
+        job.run(DBT_RUNNER_TRIGGER=trigger).expect("succeeded", 0)
+    for table in ("events", "noted"):
+        assert job.rows(f"select parse_filename(file, true) from {table} order by 1") == [("eu",), ("us",)]
+
+
+@pytest.mark.thorough
+def test_what_the_hooks_need_is_made_again_and_what_is_mended_is_run_again(job):
+    job.rows("create table noted (n int); create table rates (rate int); create table mended as select 0 as id")
+    staged = "pre_hook='create temp table batch as select 1 as id', "
+    staged += "post_hook=after_commit('insert into noted select count(*) from batch, gate')"
+    rated = f"unique_key='id', post_hook=['update {{{{ this }}}} set rate = (from rates)', {GATE}]"
+    own = f"unique_key='id', incremental_strategy='own', post_hook={GATE}"
+    strategy = "{%% macro get_incremental_own_sql(a) %%}update {{ a.target_relation }} set id = %d{%% endmacro %%}"
+    bodies = models(
+        staged=incremental(staged, "from batch"),
+        rated=incremental(rated, "select 1 as id, 0 as rate"),
+        mended=incremental(own, "select 1 as id"),
+    )
+    job.new_project(bodies | {"macros/m.sql": strategy % 1}).drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into rates values (7)")
+    job.write({"macros/m.sql": strategy % 2}).run().expect("succeeded", 0)
+    assert (values(job, "staged", "noted", "mended"), job.rows("from rated")) == ([1, 1, 2], [(1, 7)])
+
+
+@pytest.mark.thorough
+def test_a_project_hook_that_deletes_old_rows_puts_no_receipt_in_doubt(job):
+    job.rows("create table events as select 1 as day from range(2)")
+    bodies = models(events=APPEND + "select 2 as day", top=f"from {ref('events')}, gate")
+    job.new_project(bodies, "on-run-end: delete from main.events where day < 2").drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from events") == [(2,)]

@@ -6,6 +6,7 @@ from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, sou
 
 OVERRIDE = """{% macro create_table_as(temporary, relation, compiled_code, language='sql') %}{% do kwargs.clear() %}
 create table {{ relation }} as select * from ({{ compiled_code }}) where tenant = TENANT;{% endmacro %}"""
+BATCH = "{{ run_started_at.strftime('%H%M%S%f') }}"
 
 
 def top(*parents):
@@ -80,6 +81,8 @@ def test_a_retry_forgives_only_what_a_slow_run_would_have_met(job):
         loaded="{{ config(materialized='incremental', unique_key='id') }} from " + source("raw"),
         slow="from outside",
         tagged="select '{{ invocation_id }}' as batch",
+        timed="{{ config(materialized='view') }} select " + BATCH + " as batch",
+        timed_reader=f"select count(*) from {ref('timed')}, gate where batch = {BATCH}",
         only_tagged="select '{{ invocation_id }}' as batch",
         reader=f"select count(*) from {ref('tagged')}, gate where batch = '{{{{ invocation_id }}}}'",
     )
@@ -88,7 +91,7 @@ def test_a_retry_forgives_only_what_a_slow_run_would_have_met(job):
     job.run(MENDED=1).expect("failed", 1)
     job.rows("create table gate as select 1; insert into inbox values (2); insert into outside values (2)")
     assert reused(job.run(MENDED=2).expect("succeeded", 0)) == {"slow", "only_tagged"}
-    assert (values(job, "mended", "reader"), counts(job, "loaded")) == ([2, 1], [2])
+    assert (values(job, "mended", "reader", "timed_reader"), counts(job, "loaded")) == ([2, 1, 1], [2])
 
 
 @pytest.mark.thorough
