@@ -52,9 +52,8 @@ class ReceiptRule(Rule):
         """A model that does not depend on the list also serves the triggers that were set aside."""
         order = self.state.order
         listed = [token for tokens in order.triggers.values() for token in tokens]
-        return (dict.fromkeys(order.pending, listed) if self.reads_triggers else order.pending) | {
-            CALLERS: order.caller
-        }
+        triggers = dict.fromkeys(order.pending, listed) if self.reads_triggers else order.pending
+        return triggers | {CALLERS: order.caller}
 
     @cached_property
     def _repeat(self) -> Repeat:
@@ -161,10 +160,9 @@ class ReceiptRule(Rule):
     @property
     def _goes_by_tokens(self) -> bool:
         """A hook's emptying of a table protects nothing if the retry itself has filled that table again."""
-        is_in_doubt = False in self._states
-        return self._repeat is Repeat.UNSAFE or (
-            self._repeat is Repeat.AFTER_HOOKS and (is_in_doubt or self._is_reloaded)
-        )
+        if self._repeat is Repeat.AFTER_HOOKS:
+            return False in self._states or self._is_reloaded
+        return self._repeat is Repeat.UNSAFE
 
     @property
     def _is_reloaded(self) -> bool:
@@ -176,19 +174,15 @@ class ReceiptRule(Rule):
 
     @property
     def _code(self) -> str:
-        seen = self._seen
-        return digest(
-            [seen.recipe.body, self._compiled.config, seen.day, self.definitions_of(Use.VAR.among(seen.used))]
-        )
+        dbt_vars = self.definitions_of(Use.VAR.among(self._seen.used))
+        return digest([self._seen.recipe.body, self._compiled.config, self._seen.day, dbt_vars])
 
     @property
     def _owed(self) -> Receipt | None:
         """The receipt for rows of this request whose hooks may not have finished."""
         own = set(next(iter(self._tokens.values())))
-        open_ones = [*self.known.unfinished, *([self.known.latest] if self.state.table.is_dirty else ())]
-        return next(
-            (each for each in open_ones if each and not (each.tokens and own.isdisjoint(_all_of(each.tokens)))), None
-        )
+        receipts = filter(None, [*self.known.unfinished, self.known.latest if self.state.table.is_dirty else None])
+        return next((each for each in receipts if not each.tokens or own.intersection(_all_of(each.tokens))), None)
 
     @property
     def _states(self) -> list[bool | None]:
@@ -199,7 +193,7 @@ class ReceiptRule(Rule):
     def _by_tokens(self, usual: Decision) -> Decision:
         state, order, states = self.state, self.state.order, self._states
         latest, built = self.known.latest, state.table.built
-        if not any(self.known.served.values()) and (self.known.rows != 0 or usual.reuses):
+        if not any(self.known.served.values()) and (usual.reuses or appends.rows_of(state.describe()) != 0):
             # It was safe to repeat when it last ran, or has added no row, so only its request is on record.
             is_done = (latest.request if latest else built and built.request) == order.request
             is_done &= bool(latest or usual.reuses or not state.table.appends)
@@ -213,9 +207,8 @@ class ReceiptRule(Rule):
         if self._sees_served and self.reads_triggers and not order.force:
             return _failing(Why.ROWS_IN_DOUBT)
         if None in states:
-            return (
-                usual if usual.reason.why is Why.EARLIER_ATTEMPT else Decision(Action.BUILD, Explanation(Why.APPENDS))
-            )
+            has_added_nothing = usual.reason.why is Why.EARLIER_ATTEMPT
+            return usual if has_added_nothing else Decision(Action.BUILD, Explanation(Why.APPENDS))
         if self._seen.used & PER_RUN and not order.force and (reader := state.reader_of_run_value(True)):
             return Decision(Action.FAIL, Explanation(Why.STALE_RUN_VALUE, reader))
         if self._owed and self._picks_this_run(self._owed) and not order.force:
@@ -237,10 +230,9 @@ class ReceiptRule(Rule):
         return any(then.get(key, value) != value for key, value in self._variables.items())
 
     def _finishing(self, receipt: Receipt | None) -> Decision:
-        decision = Decision(Action.FINISH_HOOKS, Explanation(Why.HOOKS_UNFINISHED))
-        return amend(
-            decision, finished_hooks=receipt.hooks if receipt else (), runs_pre_hooks=not self._seen.prepares_tables
-        )
+        finished, runs_pre_hooks = receipt.hooks if receipt else (), not self._seen.prepares_tables
+        reason = Explanation(Why.HOOKS_UNFINISHED)
+        return Decision(Action.FINISH_HOOKS, reason, finished_hooks=finished, runs_pre_hooks=runs_pre_hooks)
 
     def before_statement(self, is_sql: bool, used: frozenset[str]) -> str:
         seen, order, table, known = self._seen, self.state.order, self.state.look(), self._appends
@@ -265,13 +257,8 @@ class ReceiptRule(Rule):
         )
         if tokens and not order.pending and (variables := self._variables):
             known = replace(known, variables=known.variables | {order.caller[0]: variables})
-        earlier = known.latest
-        if (
-            earlier
-            and earlier.tokens
-            and self.state.table.is_dirty
-            and set(self._compiled.post_hooks) - {*earlier.hooks, *self._decision.hooks_first}
-        ):
+        earlier = known.latest if self.state.table.is_dirty else None
+        if earlier and earlier.tokens and self._unfinished(earlier).keys() - set(self._decision.hooks_first):
             known = replace(known, unfinished=[*known.unfinished, replace(earlier, inputs={})][-_MOST_UNFINISHED:])
         self._keep(replace(known, latest=receipt, rows=None), is_awaited=True)
         return receipt.job

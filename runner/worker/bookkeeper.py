@@ -56,7 +56,7 @@ class Visit:
             result["reused_from"] = earlier.run_id if earlier and earlier.run_id else "an earlier run"
             result["saved_seconds"] = earlier.seconds if earlier else 0
             result["saved_bytes"] = earlier.bytes_billed if earlier else 0
-        elif self.seen.audit_candidates and decision.reason is self.seen.impurity:
+        elif self.seen.audit_candidates and decision.reason == self.seen.impurity:
             result["audit_candidates"] = list(self.seen.audit_candidates)
         return result
 
@@ -185,6 +185,7 @@ class Bookkeeper:
     def state_of(self, node: NodeSpec) -> NodeState:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
+        is_backfilled = node.unique_id in self.with_one_off_vars or (planned.is_named and self._is_backfill)
         return NodeState(
             node=node,
             order=self.order,
@@ -199,9 +200,7 @@ class Bookkeeper:
             is_stand_in=planned.is_stop,
             is_sampled=is_sampled,
             job=self.job,
-            is_one_off=is_sampled
-            or node.unique_id in self.with_one_off_vars
-            or (planned.is_named and self._is_backfill),
+            is_one_off=is_sampled or is_backfilled,
             describe=lambda: observer.own(node),
             look=lambda: observer.look_at(node),
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
@@ -243,12 +242,9 @@ class Bookkeeper:
 
     def _batch_rule(self, node: NodeSpec, task: Task) -> BatchRule:
         nodes = self.project.nodes
-        above = reachable(
-            nodes[node.unique_id].parents, lambda each: () if nodes[each].is_batched else nodes[each].parents
-        )
-        self.ledger.fetch(
-            keys := [self.specs[each].key for each in above if nodes[each].is_batched and each in self.specs]
-        )
+        above = reachable(nodes[node.unique_id].parents, lambda n: () if nodes[n].is_batched else nodes[n].parents)
+        keys = [self.specs[each].key for each in above if nodes[each].is_batched and each in self.specs]
+        self.ledger.fetch(keys)
         paid = filter(None, (self.ledger.table(key).batches for key in keys))
         return BatchRule(
             self.state_of(node),
@@ -258,14 +254,9 @@ class Bookkeeper:
         )
 
     def _above(self, node: NodeSpec) -> Above:
-        above = [
-            self.specs[n]
-            for n in reachable([node.unique_id], lambda n: self.project.nodes[n].parents)
-            if n in self.specs
-        ]
-        builds = [
-            built for each in above if each.unique_id in self._planned and (built := self.ledger.last_build(each))
-        ]
+        lineage = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
+        above = [self.specs[each] for each in lineage if each in self.specs]
+        builds = list(filter(None, (self.ledger.last_build(each) for each in above if each.unique_id in self._planned)))
         tables = {key_of(name) for each in above for name in each.declared}.union(*(built.inputs for built in builds))
         keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
         return Above(tables, keys.union(*(built.trace.keys for built in builds if built.trace)))
