@@ -75,11 +75,10 @@ class BatchRule(Rule):
         if owed and (owed == due or owed - set(compiled.window)):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         self._is_partial = not due >= window
+        overdue = (owed | self._passed_over(compiled.window)) & due
         if self.state.is_sampled:
             self._kept = known.owed
-        elif late := sorted(
-            (owed | self._passed_over(compiled.window)) & due - {*compiled.window[-1:], *known.one_off}
-        ):
+        elif late := sorted(overdue - {*compiled.window[-1:], *known.one_off}):
             spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
             known = replace(known, late=dict(spans[-_MOST_LATE:]))
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []

@@ -69,11 +69,8 @@ class Repetition:
 
     def _cleared_by(self, statement: Statement) -> set[Name]:
         tables = self._targets([statement], Action.CLEARS)
-        return (
-            set()
-            if not tables or is_partial_delete(self._tree(statement.text), self._rows, self._loading.hooks)
-            else tables
-        )
+        is_partial = tables and is_partial_delete(self._tree(statement.text), self._rows, self._loading.hooks)
+        return set() if is_partial else tables
 
     def _whole(self, name: Name) -> Name:
         return whole_name(name, self._loading.home, self._dialect)

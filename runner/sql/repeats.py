@@ -90,15 +90,12 @@ class Marks:
         outer = [join for join in joins if join.side in ("RIGHT", "FULL")]
         is_right = any(join.side == "RIGHT" for join in outer)
         conditions = [query.args[name].this for name in _FILTERS if query.args.get(name)]
+        origins = [query.args["from_"], *outer] if query.args.get("from_") and not is_right else []
         return (
             any(self._stops(each) for each in (*conditions, *(join.args.get("on") for join in inner)) if each)
             or any(join.kind == "ANTI" and self._has_mark(join.this) for join in joins)
             or any(self.keep_rows_out(each.this) for each in (*inner, *(outer[-1:] if is_right else ())))
-            or (
-                not is_right
-                and all(self.keep_rows_out(each.this) for each in (query.args.get("from_"), *outer) if each)
-                and "from_" in query.args
-            )
+            or bool(origins and all(self.keep_rows_out(each.this) for each in origins))
             or bool(query.args.get("limit") and query.args["limit"].text("expression") == "0")
             or bool(query.args.get("offset") and self._has_mark(query.args["offset"]))
         )

@@ -295,15 +295,11 @@ class Bookkeeper:
         """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
         state, node = rule.state, rule.state.node
         built = state.table.built
-        running = built.trace.running if built and built.trace else ()
-        route = None if node.is_test else self.watch.one_off_route([*seen.used, *running], seen.inputs)
+        used = [*seen.used, *(built.trace.running if built and built.trace else ())]
+        route = None if node.is_test or self.project.is_sampled else self.watch.one_off_route(used, seen.inputs)
         lacks_triggers = seen.has_read_triggers and not self.order.triggers and node.shape in ("table", "view")
-        route = None if self.project.is_sampled else route
-        harm = route or (
-            "an empty list of triggers"
-            if lacks_triggers and built and built.recipe.given != seen.recipe.given
-            else None
-        )
+        would_be_emptied = lacks_triggers and built and built.recipe.given != seen.recipe.given
+        harm = route or ("an empty list of triggers" if would_be_emptied else None)
         is_added = not self._planned[node.unique_id].is_named
         if harm and is_added and (node.shape == "incremental" or not self._lacks_real_table(node)):
             decision = rule.judge(amend(seen, own=self.observer.own(node)))

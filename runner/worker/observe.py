@@ -98,18 +98,14 @@ class Observer:
         ]
         is_incremental = node.shape == "incremental" and not node.starts_afresh
         reads_itself = is_incremental and (is_read or node.table in writes or compiled.reads_itself)
+        preparing = {each.action for sql in compiled.pre_hooks for each in hooks[sql].statements or ()}
         return Observation(
             recipe=recipe,
             sql=digest([compiled.config, [reading.text for reading in (body, *expressions)]]),
             row_inputs={key: found for key, found in inputs.items() if key in row_keys},
             used=compiled.used,
             may_vary=bool(queries or compiled.window) or not PER_RUN.isdisjoint(compiled.used),
-            prepares_tables=not compiled.are_hooks_known
-            or any(
-                each.action not in _FOR_THE_SESSION
-                for sql in compiled.pre_hooks
-                for each in hooks[sql].statements or ()
-            ),
+            prepares_tables=not (compiled.are_hooks_known and preparing.issubset(_FOR_THE_SESSION)),
             is_anew=compiled.replaces,
             statement=digest([node.setting, [reading.text for reading in readings], dates, compiled.window]),
             inputs=inputs,
