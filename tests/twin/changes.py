@@ -6,7 +6,6 @@ The twin builds only what the runner planned, so it cannot see a plan that is to
 from dataclasses import dataclass
 
 from runner.project.plan import reachable
-from tests.twin.project import APPENDS
 from tests.twin.verdict import Mismatch
 
 
@@ -23,9 +22,12 @@ class Changes:
         # Only for the nodes that a green run was the last to touch.
         self._built = {}
 
+    def was_green(self, name):
+        return name in self._built
+
     def note(self, request, attempt, tables):
-        if not attempt.is_green or attempt.is_killed:
-            # A kill can take the log's plan with it.
+        if not attempt.is_green or attempt.is_killed or request.days:
+            # A kill can take the log's plan with it, and a backfill uses up no change.
             self._built = {
                 name: built
                 for name, built in self._built.items()
@@ -33,7 +35,7 @@ class Changes:
             }
             return
         for node in self._project.nodes.values():
-            if node.unique_id in attempt.planned and node.kind not in (*APPENDS, "ephemeral"):
+            if node.unique_id in attempt.planned and node.again != "adds" and node.kind != "ephemeral":
                 now = self._state(node, request, tables)
                 if request.is_empty and node.name in request.select.split():
                     self._built[node.name] = _Built("empty", now.table, now.sources)
@@ -51,7 +53,7 @@ class Changes:
                 changed.add(name)
             # An edit can change which sources it reads, and that makes none of them fresher.
             is_fresher = any(now.sources.get(source, rows) != rows for source, rows in built.sources.items())
-            if "source_status:fresher+" in request.select and is_fresher and node.kind != "view":
+            if "source_status:fresher+" in request.select and is_fresher and not node.is_view:
                 changed.add(name)
         due = [self._project.nodes[name] for name in sorted(self._project.descendants(changed))]
         if missing := [node.name for node in due if node.kind != "ephemeral" and node.unique_id not in planned]:
@@ -64,9 +66,9 @@ class Changes:
         return _Built(
             self._project.recipe(node, request.vars),
             # A view's rows are not its own.
-            table and (table.kind, table.columns, table.rows) if node.kind != "view" else bool(table),
+            table and (table.kind, table.columns, table.rows) if not node.is_view else bool(table),
             {name: tables[f"raw.{name}"] for name in read - nodes.keys()},
         )
 
     def _is_see_through(self, name):
-        return name in self._project.nodes and self._project.nodes[name].kind in ("view", "ephemeral")
+        return (node := self._project.nodes.get(name)) and (node.is_view or node.kind == "ephemeral")

@@ -7,9 +7,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from dbt.adapters.duckdb.environments.local import DuckDBCursorWrapper
 from dbt_common.events.contextvars import get_node_info
-from dbt_common.exceptions import DbtDatabaseError
 
 from runner.records import digest
 from runner.store.local import LocalFolder
@@ -35,17 +33,31 @@ class StatementFault:
     def arm_worker(self, supervisor):
         matches = itertools.count()
 
-        def execute(original, cursor, sql, *rest):
+        def strike(sql, send):
             is_aimed_at = self.node in ("", get_node_info().get("node_name")) and re.search(self.pattern, sql)
             if not is_aimed_at or next(matches) != self.skip:
-                return original(cursor, sql, *rest)
-            if self.after:
-                original(cursor, sql, *rest)
+                return send(sql)
             if self.action == "error":
-                raise DbtDatabaseError("The warehouse faltered.")
+                return send("select error('The warehouse faltered.')")
+            if self.after:
+                send(sql)
             _kill(*([supervisor] if self.action == "kill" else []), os.getpid())
 
-        wrap(DuckDBCursorWrapper, "execute", execute)
+        if "DBT_DUCKDB_PATH" in os.environ:
+            from dbt.adapters.duckdb.environments.local import DuckDBCursorWrapper
+
+            def execute(original, cursor, sql, *rest):
+                return strike(sql, lambda sent: original(cursor, sent, *rest))
+
+            wrap(DuckDBCursorWrapper, "execute", execute)
+        else:
+            from google.cloud.bigquery import Client
+
+            # Below all that dbt or the runner adds. The emulator has finished a job when it answers.
+            def query(original, client, query, **named):
+                return strike(query, lambda sent: original(client, sent, **named))
+
+            wrap(Client, "query", query)
 
     def arm_supervisor(self, workers):
         pass

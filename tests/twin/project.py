@@ -1,6 +1,6 @@
-"""A small random dbt project for DuckDB, as data that a history can edit and write out again.
+"""A small dbt project, as data that a history can edit and write out again.
 
-Every relation has a unique `id`, an `amount` and a `label`. Each thing that a model can depend on adds to one of the
+Every relation has an `id`, an `amount` and a `label`. Each thing that a model can depend on adds to one of the
 last two, so a change to it shows in the model's rows and in those of all that read it.
 """
 
@@ -8,79 +8,27 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+import jinja2
 import yaml
 
 from runner.project.plan import children_of, reachable
+from tests.twin import kinds
+from tests.twin.kinds import CLOCKS, DATED, KINDS, NOISE, POST_HOOKS, PRE_HOOKS, SETTINGS, UNLISTED
 
 SOURCES = ("orders", "refunds")
-EVENTS = "events"
-# A microbatch model's usual window is the last two of these days.
-DAYS = 4
-
-APPENDS = ("append", "trigger_append")
-STATELESS = ("table", "view", "ephemeral", "seed", "python", "custom", "cleared")
-_KINDS = {
-    **{"table": 9, "view": 7, "ephemeral": 2, "snapshot": 1.5, "keyed": 1.5, "watermark": 1.5, "delete_insert": 1},
-    **{"cleared": 0.7, "python": 0.5, "custom": 0.5},
+EVENTS, LANDING = "events", "landing"
+# The last of these days is the real one. A microbatch model's usual window is two days.
+DAYS = 5
+_PROFILES = {
+    "duckdb": {"path": "{{ env_var('DBT_DUCKDB_PATH') }}", "schema": "marts"},
+    "bigquery": {"method": "oauth", "project": "{{ env_var('DBT_BIGQUERY_PROJECT') }}", "dataset": "marts"}
+    | {"location": "US", "job_retries": 0},
 }
-_INCREMENTAL = {"materialized": "incremental"}
-_CONFIGS = {
-    "custom": {"materialized": "replaced"},
-    "keyed": _INCREMENTAL | {"unique_key": "id", "incremental_strategy": "merge"},
-    "delete_insert": _INCREMENTAL | {"unique_key": "id", "incremental_strategy": "delete+insert"},
-    "cleared": _INCREMENTAL | {"pre_hook": "{% if is_incremental() %} delete from {{ this }} {% endif %}"},
-    "snapshot": {"unique_key": "id", "strategy": "check", "check_cols": ["amount", "label"]},
-    "microbatch": _INCREMENTAL | {"incremental_strategy": "microbatch", "event_time": "seen_at", "batch_size": "day"},
-    **dict.fromkeys(("watermark", "pager", *APPENDS), _INCREMENTAL),
-}
-_FILTERS = {
-    "watermark": "where id > (select coalesce(max(id), 0) from {{ this }})",
-    "pager": "where id > (select coalesce(max(id), 0) from {{ this }})",
-    "delete_insert": "where id >= (select coalesce(max(id), 0) - 1 from {{ this }})",
-}
-_AMOUNTS = {
-    "macro": "{{ bump() }}",
-    "var": "{{ var('rate') }}",
-    "env": "{{ env_var('BONUS') }}",
-    "by_name": "(select amount from raw.rates)",
-    "outside_view": "(select amount from raw.outer_rates)",
-    "routine": "raw.fee(id)",
-    "file": "(select amount from read_csv('../rates.csv'))",
-    "run_query": "{{ run_query('select amount from raw.rates')[0][0] if execute else 0 }}",
-}
-CLOCKS = {
-    "current_date": "current_date",
-    "today": "today()",
-    "timestamp": "cast(current_timestamp as date)",
-    "now": "strftime(now(), '%d')",
-    "jinja_date": "'{{ modules.datetime.date.today() }}'",
-}
-_HOOKS = {
-    "update": "update {{ this }} set amount = amount + SIZE",
-    "comment": "comment on table {{ this }} is 'checked SIZE'",
-    "copy": "create or replace table raw.copy_of_NAME as select id, amount + SIZE as amount from {{ this }}",
-    "seal": "update {{ this }} set amount = 0 where amount is null",
-}
-_REPLACED = """
-{% materialization replaced, default %}
-  {% call statement('main') %} create or replace table {{ this }} as {{ sql }} {% endcall %}
-  {% do adapter.commit() %}
-  {{ return({'relations': [this.incorporate(type='table')]}) }}
-{% endmaterialization %}
-"""
-# Not a drop: dbt lists the tables before this hook, and would then fail to rename one that is gone.
-_START_HOOK = "{% if adapter.get_relation(target.database, 'main', 'NAME') %} delete from main.NAME {% endif %}"
-_END_HOOK = """
-create or replace table raw.last_run as select
-'{{ selected_resources | reject("in", APPENDS) | sort | join(" ") }}' as selected,
-'{{ results | map(attribute="node.unique_id") | select("in", selected_resources) | reject("in", APPENDS)
-| sort | join(" ") }}' as results
-"""
-_PROFILE = {"type": "duckdb", "path": "{{ env_var('DBT_DUCKDB_PATH') }}", "threads": 1}
+_UUIDS = {"duckdb": "cast(uuid() as text)", "bigquery": "generate_uuid()"}
 
 
-def first_day():
-    return datetime.now(UTC).date() - timedelta(DAYS - 1)
+def date_of(day):
+    return datetime.now(UTC).date() - timedelta(DAYS - day)
 
 
 @dataclass
@@ -93,15 +41,15 @@ class Node:
     constant: int = 1
     # An ancestor that it also reads without `ref`.
     by_name: str | None = None
-    hook: str | None = None
+    hooks: list[str] = field(default_factory=list)
     hook_size: int = 1
     # A hook outside the transaction can fail after the rows have landed.
-    hook_commits_apart: bool = True
+    hooks_commit_apart: bool = True
     description: str | None = None
     has_extra_column: bool = False
     data_test: bool = False
     unit_test: bool = False
-    # "sql", "data_test" or "unit_test": the part that a bad edit has made fail.
+    # "sql", "hook", "data_test" or "unit_test": the part that a bad edit has made fail.
     broken: str | None = None
 
     def __str__(self):
@@ -112,15 +60,39 @@ class Node:
     def unique_id(self):
         return f"{self.kind if self.kind in ('seed', 'snapshot') else 'model'}.twin.{self.name}"
 
+    @property
+    def again(self):
+        return KINDS[self.kind].again
+
+    @property
+    def is_view(self):
+        return KINDS[self.kind].config.get("materialized") == "view"
+
+    def hook_sql(self, hooks):
+        """Those of its hooks that are among `hooks`."""
+        listed = [hooks[name] for name in (*self.hooks, *KINDS[self.kind].hooks) if name in hooks]
+        return [sql.replace("SIZE", str(self.hook_size)).replace("NAME", self.name) for sql in listed]
+
+    def post_hooks_for(self, triggers):
+        names = {"this": f"marts.{self.name}", "fromjson": json.loads, "env_var": lambda _: json.dumps(triggers)}
+        return [jinja2.Template(sql).render(names) for sql in self.hook_sql(POST_HOOKS)]
+
 
 class Project:
-    def __init__(self, nodes, end_hook=False, cleared_at_start=None):
+    def __init__(self, nodes, adapter="duckdb", threads=1, loader=None, first_today=DAYS):
+        """`loader` is "hook" or "step": what moves raw.inbox into raw.orders."""
         self.nodes = {node.name: node for node in nodes}
-        self.end_hook, self.cleared_at_start = end_hook, cleared_at_start
-        self.macro = self.rate = self.bonus = 1
+        self.adapter, self.threads, self.loader, self.first_today = adapter, threads, loader, first_today
+        self.end_hook, self.cleared_at_start = False, None
+        # Those in capitals are environment variables. At 1, an optional variable or macro is not there.
+        self.settings = {setting: 1 for _, setting in SETTINGS.values()}
 
-    def of_kind(self, *kinds):
-        return [node for node in self.nodes.values() if node.kind in kinds]
+    def __str__(self):
+        return "\n".join([str({k: v for k, v in vars(self).items() if k != "nodes"}), *map(str, self.nodes.values())])
+
+    def of_kind(self, *names):
+        """A name is that of a kind, or says what its second build does."""
+        return [node for node in self.nodes.values() if node.kind in names or node.again in names]
 
     def lineage(self, names):
         """These nodes, and the nodes and sources above them."""
@@ -129,37 +101,48 @@ class Project:
     def descendants(self, names):
         return reachable(names, children_of({name: node.inputs for name, node in self.nodes.items()}).__getitem__)
 
+    @property
+    def env(self):
+        shown = {name: str(value) for name, value in self.settings.items() if name.isupper()}
+        return {name: value for name, value in shown.items() if (name, value) != ("EXTRA", "1")}
+
+    def values(self, node, job_vars):
+        """The settings that show in this node's rows."""
+        names = {SETTINGS[use][1] for each in self._inlined(node) for use in each.uses if use in SETTINGS}
+        names -= {"TENANT"} if self.settings["override"] == 1 else set()
+        return {name: (self.settings | job_vars)[name] for name in names}
+
     def recipe(self, node, job_vars):
         """All in the project and the job's settings that decides what this node executes."""
-        values = {"macro": self.macro, "var": job_vars.get("rate", self.rate), "env": self.bonus}
-        inlined = [self.recipe(parent, job_vars) for parent in self.of_kind("ephemeral") if parent.name in node.inputs]
-        return self._code(node), [values.get(use) for use in node.uses], inlined
+        return [self._code(each) for each in self._inlined(node)], self.values(node, job_vars)
 
-    def write(self, folder):
-        for name, text in self._files().items():
+    def _inlined(self, node):
+        parents = [parent for parent in self.of_kind("ephemeral") if parent.name in node.inputs]
+        return [node, *(each for parent in parents for each in self._inlined(parent))]
+
+    def write(self, folder, configs=None):
+        """`configs` has more config for some of the nodes."""
+        for name, text in self._files(configs or {}).items():
             path = folder / name
-            if not path.exists() or path.read_text() != text:
+            if not text:
+                path.unlink(missing_ok=True)
+            elif not path.exists() or path.read_text() != text:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text)
 
-    def _files(self):
-        settings = {"name": "twin", "profile": "twin", "vars": {"rate": self.rate}}
-        if self.cleared_at_start:
-            settings["on-run-start"] = _START_HOOK.replace("NAME", self.cleared_at_start)
-        if self.end_hook:
-            settings["on-run-end"] = _END_HOOK.replace("APPENDS", str([n.unique_id for n in self.of_kind(*APPENDS)]))
-        tables = [*({"name": name} for name in SOURCES), {"name": EVENTS, "config": {"event_time": "seen_at"}}]
+    def _files(self, configs):
+        tables = [{"name": name} for name in (*SOURCES, LANDING)]
+        tables.append({"name": EVENTS, "config": {"event_time": "seen_at"}})
         schema = {"sources": [{"name": "raw", "tables": tables}], "models": [], "unit_tests": []}
+        profile = {"type": self.adapter, "threads": self.threads} | _PROFILES[self.adapter]
         files = {
-            "dbt_project.yml": yaml.safe_dump(settings),
-            "profiles.yml": yaml.safe_dump({"twin": {"target": "local", "outputs": {"local": _PROFILE}}}),
-            "macros/bump.sql": "{% macro bump() %}({{ step() }}){% endmacro %}",
-            "macros/step.sql": f"{{% macro step() %}}{self.macro}{{% endmacro %}}",
-            "macros/replaced.sql": _REPLACED,
+            "dbt_project.yml": yaml.safe_dump(self._project_file()),
+            "profiles.yml": yaml.safe_dump({"twin": {"target": "local", "outputs": {"local": profile}}}),
+            **{f"macros/{name}.sql": text for name, text in self._macros().items()},
         }
         for node in self.nodes.values():
             paths = {"seed": "seeds/{}.csv", "snapshot": "snapshots/{}.sql", "python": "models/{}.py"}
-            files[paths.get(node.kind, "models/{}.sql").format(node.name)] = self._code(node)
+            files[paths.get(node.kind, "models/{}.sql").format(node.name)] = self._code(node, configs.get(node.name))
             if node.description:
                 schema["models"].append({"name": node.name, "description": node.description})
             if node.unit_test:
@@ -170,59 +153,91 @@ class Project:
                 files[f"tests/check_{node.name}.sql"] = f"select id from {self._relation(node.name)} where {rule}"
         return files | {"models/schema.yml": yaml.safe_dump(schema)}
 
-    def _code(self, node):
+    def _project_file(self):
+        start = [kinds.START_HOOK.replace("NAME", self.cleared_at_start)] if self.cleared_at_start else []
+        duty = {} if self.settings["duty"] == 1 else {"duty": self.settings["duty"]}
+        return {
+            "name": "twin",
+            "profile": "twin",
+            "vars": {"rate": self.settings["rate"]} | duty,
+            "on-run-start": [*start, *(kinds.LOAD if self.loader == "hook" else ())],
+            "on-run-end": [kinds.END_HOOK] * self.end_hook,
+        }
+
+    def _macros(self):
+        def macro(name, body):
+            return f"{{% macro {name}() %}}{body}{{% endmacro %}}"
+
+        now, names = self.settings, [node.name for node in self.nodes.values() if "override" in node.uses]
+        override = kinds.OVERRIDE.replace("NAMES", str(names)).replace("SIZE", str(now["override"]))
+        steps = {"load": kinds.LOAD, "publish": kinds.PUBLISH}
+        return {
+            "fixed": kinds.MACROS,
+            "step": macro("step", now["macro"]),
+            "rule": macro("rule_eu", now["rule"]),
+            "levy": macro(f"{self.adapter}__levy", now["levy"]) * (now["levy"] > 1),
+            "override": override * (now["override"] > 1),
+            **{name: macro(name, "".join(f'{{% do run_query("{s}") %}}' for s in sql)) for name, sql in steps.items()},
+        }
+
+    def _code(self, node, more_config=None):
         if node.kind == "seed":
             return "id,amount,label\n" + "".join(f"{row},{row * node.constant},s\n" for row in (1, 2, 3))
         if node.kind == "python":
             columns = f"id, amount + {'missing' if node.broken else node.constant} as amount, label"
             return f"def model(dbt, session):\n    return dbt.ref('{node.inputs[0]}').project('{columns}')\n"
-        settings = ", ".join(f"{key}={json.dumps(value)}" for key, value in self._config(node).items())
-        settings = settings.replace("true", "True").replace("false", "False")
-        code = f"{{{{ config({settings}) }}}}\n{self._query(node)}\n"
+        config = ", ".join(f"{key}={value!r}" for key, value in (self._config(node) | (more_config or {})).items())
+        query = self._query(node).replace("NAME", node.name).replace("{{ new_uuid }}", _UUIDS[self.adapter])
+        code = f"{{{{ config({config}) }}}}\n{query}\n"
         return f"{{% snapshot {node.name} %}}\n{code}{{% endsnapshot %}}" if node.kind == "snapshot" else code
 
     def _config(self, node):
-        config = dict(_CONFIGS.get(node.kind, {"materialized": node.kind}))
+        config = dict(KINDS[node.kind].config)
+        # BigQuery has no transaction, and its incremental models skip the hooks that ask to be outside one.
+        is_inside = not node.hooks_commit_apart or self.adapter == "bigquery"
+        after = ["select missing"] * (node.broken == "hook") + node.hook_sql(POST_HOOKS)
+        hooks = {"pre_hook": node.hook_sql(PRE_HOOKS), "post_hook": [f"{sql} /* hook */" for sql in after]}
+        config |= {when: [{"sql": s, "transaction": is_inside} for s in sql] for when, sql in hooks.items() if sql}
         if node.kind == "microbatch":
-            config["begin"] = str(first_day())
-        if node.hook:
-            sql = _HOOKS[node.hook].replace("SIZE", str(node.hook_size)).replace("NAME", node.name)
-            config["post_hook"] = {"sql": f"{sql} /* hook */", "transaction": not node.hook_commits_apart}
+            config["begin"] = str(date_of(1))
         if node.description:
             config["persist_docs"] = {"relation": True}
         return config
 
     def _query(self, node):
-        first, *others = map(self._relation, node.inputs)
-        others += [f"main.{node.by_name}"] if node.by_name else []
-        terms = [str(node.constant), *(_AMOUNTS[use] for use in node.uses if use in _AMOUNTS)]
-        terms += [f"(select coalesce(sum(amount), 0) from {other})" for other in others]
-        terms += {"sql": ["missing"], "unit_test": ["1"]}.get(node.broken, [])
-        if "strict" in node.uses:
-            terms.append("case when amount < 0 then error('a bad row') else 0 end")
-        added = " + ".join(terms)
-        label = " || ".join(["label", *(CLOCKS[use] for use in node.uses if use in CLOCKS)])
-        if node.kind in APPENDS:
-            return self._append(node, f"select cast(coalesce(sum(amount + {added}), 0) as bigint) from {first}")
-        if node.kind == "microbatch":
-            # Days before the usual window never change, so a complete table equals one built from nothing.
+        kind, first, added = KINDS[node.kind], self._relation(node.inputs[0]), self._added(node)
+        if node.kind in DATED:
+            # The code shows only in days that stay in the window, so a complete table equals one built from nothing.
             added = f"case when id >= {DAYS - 1} then {added} else 0 end"
             return f"select id, cast(amount + {added} as bigint) as amount, label, seen_at from {first}"
-        columns = f"cast(amount + {added} as bigint) as amount, {label} as label"
+        label = " || ".join(["label", *(CLOCKS[use] for use in node.uses if use in CLOCKS)])
+        amount = f"cast(amount + {added} as bigint)"
         if "star" in node.uses:
-            return f"select * replace ({columns}) from {first}"
-        columns += ", random() as noise" if "noise" in node.uses else ""
-        columns += f", 7 as extra_{node.name}" if node.has_extra_column else ""
-        only_new = f"{{% if is_incremental() %}} {_FILTERS[node.kind]} {{% endif %}}" if node.kind in _FILTERS else ""
-        return f"select id, {columns} from {first} {only_new} {'order by id limit 2' if node.kind == 'pager' else ''}"
+            return f"select * replace ({amount} as amount, {label} as label) from {first}"
+        if node.kind in ("append", "trigger_append"):
+            # One row for each run, or for each trigger.
+            rows = kinds.TRIGGERS if node.kind == "trigger_append" else "select 'run' as label"
+            amount = f"(select cast(coalesce(sum({amount}), 0) as bigint) from {first})"
+            first = f"(select 1 as id, label from ({rows}) as each_row) as each_row"
+        columns = [f"{amount} as amount"]
+        if node.again != "same":
+            # The statement's work shows in `total`, and the hooks' in `amount`.
+            columns = [f"{amount} as total", f"{'cast(null as bigint)' if 'seal' in node.hooks else amount} as amount"]
+        columns += [f"{label} as label", kind.key, f"7 as extra_{node.name}" * node.has_extra_column]
+        columns += [f"{NOISE[use]} as noise" for use in node.uses if use in NOISE]
+        only = f"{{% if is_incremental() %}} where {kind.only} {{% endif %}}" * bool(kind.only)
+        page = "order by id limit 2" * (node.kind == "pager")
+        return f"select id, {', '.join(filter(None, columns))} from {first} {only} {page}"
 
-    def _append(self, node, total):
-        """One row for each run, or for each trigger. Its hook fills in `amount`."""
-        columns = f"({total}) as total, cast({'null' if node.hook else 0} as bigint) as amount"
-        if node.kind == "append":
-            return f"select 'run' as label, {columns}"
-        names = "{{ fromjson(env_var('DBT_RUN_TRIGGERS')) }}"
-        return f"select parse_filename(uri) as label, {columns} from unnest(cast({names} as text[])) as listed(uri)"
+    def _added(self, node):
+        first, *others = map(self._relation, node.inputs)
+        others += [f"marts.{node.by_name}"] if node.by_name else []
+        parts = UNLISTED | {use: sql for use, (sql, _) in SETTINGS.items()}
+        parts["strict"] = "case when amount < 0 then error('a bad row') else 0 end"
+        parts["same_run"] = f"(select count(*) from {first} where noise = {NOISE['run_id']})"
+        terms = [str(node.constant), *(parts[use] for use in node.uses if use in parts)]
+        terms += [f"(select coalesce(sum(amount), 0) from {other})" for other in others]
+        return " + ".join(terms + {"sql": ["missing"], "unit_test": ["1"]}.get(node.broken, []))
 
     def _relation(self, name):
         if name not in self.nodes:
@@ -232,67 +247,7 @@ class Project:
         return f"{{{{ ref('{name}') }}}}"
 
     def _unit_test(self, node):
-        amount = 5 + node.constant + self.macro * ("macro" in node.uses)
+        amount = 5 + node.constant + self.settings["macro"] * ("macro" in node.uses)
         given = {"input": self._relation(node.inputs[0]).strip("{ }"), "rows": [{"id": 1, "amount": 5, "label": "u"}]}
         expect = {"rows": [{"amount": amount}]}
         return {"name": f"unit_{node.name}", "model": node.name, "given": [given], "expect": expect}
-
-
-def random_project(chance):
-    project = Project([], end_hook=chance.random() < 0.25)
-    kinds = ["seed"] * (chance.random() < 0.4) + chance.choices(list(_KINDS), list(_KINDS.values()), k=5)
-    for kind, odds in {"microbatch": 0.2, "append": 0.3, "trigger_append": 0.3, "pager": 0.15}.items():
-        if chance.random() < odds:
-            kinds.insert(chance.randrange(len(kinds)), kind)
-    for number, kind in enumerate([*kinds, "table"]):
-        node = _random_node(chance, project, f"n{number}", kind)
-        project.nodes[node.name] = node
-    if chance.random() < 0.08:
-        project.cleared_at_start = chance.choice(project.of_kind("table")).name
-    return project
-
-
-def _random_node(chance, project, name, kind):
-    if kind == "seed":
-        return Node(name, kind)
-    if kind == "pager":
-        # It takes two more rows at every run, so equal inputs do not make it current.
-        return Node(name, kind, [chance.choice(SOURCES)])
-    if kind == "microbatch":
-        return Node(name, kind, [EVENTS], chance.sample(["macro", "var", "by_name"], 1))
-    earlier = [node for node in project.nodes.values() if node.kind != "pager"]
-    row_givers = [node.name for node in earlier if node.kind not in (*APPENDS, "microbatch")]
-    first = chance.choice(row_givers[-3:] if row_givers and chance.random() < 0.8 else SOURCES)
-    first_kind = project.nodes[first].kind if first in project.nodes else "source"
-    if kind == "python" and first_kind not in ("source", "ephemeral", "snapshot"):
-        return Node(name, kind, [first])
-    node = Node(name, "table" if kind == "python" else kind, [first])
-    unread = [other.name for other in earlier if project.descendants([other.name]) == {other.name} != {first}]
-    if unread and chance.random() < 0.6:
-        node.inputs.append(chance.choice(unread))
-    above = [other for other in project.nodes.values() if other.name in project.lineage(node.inputs)]
-    if node.kind == "table" and len(node.inputs) == 1 and first_kind in ("table", "view") and chance.random() < 0.3:
-        node.uses, node.unit_test = chance.sample(["macro"], chance.randrange(2)), True
-        return node
-
-    node.uses = chance.choices(list(_AMOUNTS), [3, 3, 2, 2, 2, 1, 0.5, 2], k=chance.randrange(3))
-    if kind in APPENDS:
-        node.hook = "seal" if chance.random() < 0.6 else None
-        return node
-    if chance.random() < 0.17:
-        node.uses.append(chance.choices(list(CLOCKS), [4, 1, 1, 1, 1])[0])
-    if first_kind == "source" and node.kind == "table" and chance.random() < 0.5:
-        node.uses.append("strict")
-    if node.kind in ("table", "view") and chance.random() < 0.35:
-        node.uses.append("noise" if node.kind == "table" and chance.random() < 0.3 else "star")
-    # Only an ancestor, since nothing else would order the two.
-    if (stored := [other.name for other in above if other.kind in ("table", "view")]) and chance.random() < 0.2:
-        node.by_name = chance.choice(stored)
-    if node.kind in ("table", "keyed", "watermark") and chance.random() < 0.4:
-        node.hook = chance.choice(["update", "comment", "comment", "copy"]) if node.kind == "table" else "comment"
-        node.hook_commits_apart = chance.random() < 0.7
-    elif node.kind in ("table", "view") and chance.random() < 0.2:
-        node.description = "About 1"
-    # A bad row stays in a table that keeps history, where mending the source would not mend the test.
-    node.data_test = all(other.kind in STATELESS for other in [node, *above]) and chance.random() < 0.45
-    return node

@@ -1,8 +1,8 @@
 """One project, warehouse and store, and the judgement of every run in them.
 
 Before each attempt the warehouse is copied to its twin. If the attempt ends green, plain dbt builds the same nodes
-there, and the two warehouses must then be equal. That is sound since building a node twice gives what building it
-once does. The nodes for which this is not so have rules of their own: blind appends, pagers and microbatch models.
+there, and the two warehouses must then be equal. That is sound where building a node twice gives what building it
+once does. `Landings` says what is due for the other models. A microbatch model is built from nothing.
 """
 
 import json
@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 
 from runner.project.plan import GOOD_STATUSES, UNDONE_STATUSES, display_name, kind_of
 from tests.rig.processes import clean_environment
-from tests.twin.appends import Appends
 from tests.twin.changes import Changes
 from tests.twin.faults import shorten_leases
 from tests.twin.forks import run_dbt, run_runner
+from tests.twin.kinds import KINDS, LOAD, NOISE, PUBLISH
+from tests.twin.landings import Landings
+from tests.twin.project import DAYS, EVENTS, date_of
 from tests.twin.verdict import Mismatch
-from tests.twin.warehouse import Warehouse
+from tests.twin.warehouse import first_tables, new_day
 
 # A day apart at every moment.
 ZONES = ("Pacific/Honolulu", "Pacific/Kiritimati")
@@ -29,26 +31,47 @@ class Request:
     by: str = "execution"
     reuse: str = "upstream"
     vars: dict = field(default_factory=dict)
-    is_empty: bool = False
+    # "--empty" or "--full-refresh".
+    flag: str | None = None
+    # The first and last days of a backfill, which names every microbatch model.
+    days: tuple | None = None
     name: str = field(default="", repr=False)
     attempts: int = field(default=0, repr=False)
     planned: set = field(default_factory=set, repr=False)
-    # The random values that were there before it, and each pager's state after an attempt advanced it.
+    # The random values that were there before it.
     old_noise: set = field(default_factory=set, repr=False)
-    paged: dict = field(default_factory=dict, repr=False)
+
+    @property
+    def is_empty(self):
+        return self.flag == "--empty"
+
+    @property
+    def window(self):
+        if not self.days:
+            return []
+        return ["--event-time-start", str(date_of(self.days[0])), "--event-time-end", str(date_of(self.days[1] + 1))]
+
+    def refreshes(self, node):
+        config = KINDS[node.kind].config
+        can = config.get("materialized") == "incremental" and config.get("full_refresh", True)
+        return can and self.flag == "--full-refresh" and node.name in self.select.split()
 
 
 class Attempt:
-    def __init__(self, code, log):
-        self.log, self.is_killed = log, code < 0
+    def __init__(self, code, log, is_forced):
+        self.code, self.log, self.is_forced = code, log, is_forced
         self.events = [json.loads(line) for line in log.split("\n")[:-1] if line.startswith("{")]
-        self.outcome = "killed" if self.is_killed else "".join(e["outcome"] for e in self._all("run_finished"))
+        self.outcome = "killed" if code < 0 else "".join(e["outcome"] for e in self._all("run_finished"))
         self.planned = {node["unique_id"] for event in self._all("plan") for node in event["nodes"]}
         self.reused = {event["node"] for event in self._all("node_reused")}
         statuses = {event["node"]: event["status"] for event in self._all("node_finished")}
-        self.built = {n for n, status in statuses.items() if status in GOOD_STATUSES and kind_of(n) != "operation"}
+        good = {n for n, status in statuses.items() if status in GOOD_STATUSES}
+        self.built = {n for n in good if kind_of(n) not in ("operation", "step")}
         self.failed = {n for n, status in statuses.items() if status not in GOOD_STATUSES | UNDONE_STATUSES}
         self.is_green = self.outcome == "succeeded"
+        # The container, or only dbt.
+        self.is_killed = self.outcome in ("killed", "error")
+        self.duties = {}
 
     def _all(self, name):
         return [event for event in self.events if event["event"] == name]
@@ -59,15 +82,13 @@ class Attempt:
 
 
 class World:
-    def __init__(self, folder, project):
-        self.project, self.folder = project, folder
-        self.real, self._twin = Warehouse(folder / "real"), Warehouse(folder / "twin")
-        self.real.create()
+    def __init__(self, folder, project, real, twin):
+        self.project, self.folder, self.real, self._twin = project, folder, real, twin
+        self.zone, self.today = ZONES[0], project.first_today
+        self.real.execute(*first_tables(project))
         self.tables = self.real.read()
-        self.zone = ZONES[0]
-        self.appends, self._changes = Appends(project), Changes(project)
-        self.figures, self.story = Counter(), []
-        self._paged = {}
+        self.landings, self.changes = Landings(project), Changes(project)
+        self.figures, self.story = Counter(), [str(project)]
         self._triggers = folder / "triggers"
         self._triggers.mkdir()
         self.set_file(1)
@@ -81,21 +102,34 @@ class World:
         self.tables = self.real.read()
 
     def drop(self, name):
-        self.write_outside(f"drop {self.tables[name].kind} {name}")
-        self.appends.forget(name)
+        # A view cannot be copied once its table is gone.
+        self.real.copy_to(self._twin)
+        self.write_outside(f"drop {self.tables[name].kind} {name if '.' in name else f'marts.{name}'}")
+        self.landings.forget(name)
 
     def set_file(self, amount):
         (self.folder / "rates.csv").write_text(f"amount\n{amount}\n")
 
-    def change_day(self):
+    def change_zone(self):
+        """The date changes in SQL and Jinja, though no time passes."""
         self.zone = ZONES[self.zone == ZONES[0]]
-        self.tell(f"another day, in {self.zone}")
+        self.tell(f"another date, in {self.zone}")
 
-    def upload(self, request):
+    def pass_days(self, count):
+        """The day that ends gets the rest of its events."""
+        rest = f"update raw.{EVENTS} set amount = amount + 1 where id = {self.today}"
+        self.write_outside(rest, *map(new_day, range(self.today + 1, self.today + count + 1)))
+        self.today += count
+        self.tell(f"it is day {self.today}")
+
+    def upload(self):
         self.figures["triggers"] += 1
         (self._triggers / f"t{self.figures['triggers']}").touch()
         self.tell(f"upload t{self.figures['triggers']}")
-        request.paged.clear()
+
+    def withdraw_triggers(self):
+        for name in self.pending:
+            (self._triggers / name).unlink()
 
     @property
     def pending(self):
@@ -110,23 +144,19 @@ class World:
         triggers = self.pending if request.by == "trigger" else []
         self.project.write(self.folder / "project")
         self.real.copy_to(self._twin)
-        before, owed = self.tables, self.appends.owed(triggers or [request.name])
 
-        attempt = self._run(request, fault, force)
+        before, attempt = self.tables, self._run(request, fault, force)
         self.tables = self.real.read()
         # Whatever came after it, deleting a trigger says that the build was complete.
         attempt.is_green |= not set(triggers) <= set(self.pending)
         request.planned |= attempt.planned
-        self.appends.note_landings(owed, triggers, before, self.tables)
+        attempt.duties = self.landings.judge(request, attempt, triggers, before, self.tables)
         if request.attempts == 1 and (attempt.planned or attempt.is_green):
-            self._changes.check_plan(request, attempt.planned, before)
+            self.changes.check_plan(request, attempt.planned, before)
         if attempt.is_green and not request.is_empty:
-            self._compare_with_twin(request, attempt, before, owed, triggers)
-            self.appends.note_served(owed, request.planned)
-        self._changes.note(request, attempt, self.tables)
-        for pager in self.project.of_kind("pager"):
-            if pager.name in self.tables and self.tables[pager.name] != before.get(pager.name):
-                request.paged[pager.name] = self._paged[pager.name] = self._state_of(pager, self.tables)
+            self._build_twin(request, attempt, triggers)
+            self._compare(request, attempt)
+        self.changes.note(request, attempt, self.tables)
         return attempt
 
     def _run(self, request, fault, force):
@@ -147,16 +177,18 @@ class World:
             env["DBT_RUNNER_TRIGGER"] = f"{self._triggers}/"
         elif request.by == "key":
             env["DBT_RUNNER_RUN_KEY"] = request.name
-        args = ["build", *["--force"] * force, *["--empty"] * request.is_empty]
-        attempt = Attempt(*run_runner(args, env, self.folder, fault))
+        if self.project.loader == "step":
+            env |= {"DBT_RUNNER_BEFORE": "run-operation load", "DBT_RUNNER_AFTER": "run-operation publish"}
+        args = list(filter(None, ["build", "--force" * force, request.flag, *request.window]))
+        attempt = Attempt(*run_runner(args, env, self.folder / "project", fault, DAYS - self.today), force)
         # dbt only compiles these.
         attempt.built -= {node.unique_id for node in self.project.of_kind("ephemeral")}
         built, reused = (" ".join(sorted(map(display_name, nodes))) for nodes in (attempt.built, attempt.reused))
         self.tell(f"{request.name} {' '.join(args)} {request} {fault or ''}")
         self.tell(f"    {attempt.outcome}; built [{built}], reused [{reused}], failed {sorted(attempt.failed)}")
         self.figures.update({"runs": 1, "nodes built": len(attempt.built), "nodes reused": len(attempt.reused)})
-        if attempt.is_killed:
-            self.figures["kills"] += 1
+        self.figures["kills"] += attempt.is_killed
+        if attempt.outcome == "killed":
             shorten_leases(self.folder / "store")
         # A run that only deletes the triggers of a complete build has no plan, and logs no node.
         elif attempt.is_green and attempt.planned:
@@ -166,57 +198,51 @@ class World:
         return attempt
 
     def _environment(self, warehouse):
-        own = {"DBT_DUCKDB_PATH": str(warehouse.path), "BONUS": str(self.project.bonus), "TZ": self.zone}
-        return clean_environment() | own
+        return clean_environment() | warehouse.env | self.project.env | {"TZ": self.zone}
 
-    def _compare_with_twin(self, request, attempt, before, owed, triggers):
-        planned = [node for node in self.project.nodes.values() if node.unique_id in request.planned]
-        nodes, unserved = set(request.planned), []
-        for node in planned:
-            if node.name in owed and not owed[node.name]:
-                nodes.remove(node.unique_id)
-                # Its rows had landed, which leaves its hook.
-                self._twin.execute(f"update {node.name} set amount = 0 where amount is null")
-            elif node.kind == "trigger_append" and triggers:
-                unserved = owed[node.name]
-            elif node.kind == "microbatch":
-                self._twin.execute(f"drop table if exists {node.name}")
-            elif node.unique_id in attempt.reused and self._has_paged(request.paged, node, before):
-                nodes.remove(node.unique_id)
-            elif node.unique_id not in attempt.planned and self._has_paged(self._paged, node, before):
-                # A new upload asks afresh what has changed, and this has already run on its source as it is now.
-                nodes.remove(node.unique_id)
-        if nodes:
-            self._build_twin(request, nodes, unserved)
+    def _planned(self, request):
+        return [node for node in self.project.nodes.values() if node.unique_id in request.planned]
 
-        expected = self._twin.read()
-        # The hook lists the nodes of a run, and the twin's are not always this attempt's.
-        is_other_list = not nodes or attempt.planned != request.planned or (request.paged and request.attempts > 1)
-        for name in sorted((expected.keys() | self.tables.keys()) - ({"raw.last_run"} if is_other_list else set())):
-            found, wanted = (each[name].without("noise") if name in each else None for each in (self.tables, expected))
-            if found != wanted:
-                raise Mismatch(f"{name} is\n  {found}\nand plain dbt gives\n  {wanted}")
-        for node in planned:
-            if "noise" in node.uses and request.old_noise & _noise(self.tables[node.name]):
-                raise Mismatch(f"{node.name} calls random(), and still has the values of an earlier request.")
-        self.figures.update({"green runs": 1, "tables compared": sum(node.kind != "ephemeral" for node in planned)})
+    def _build_twin(self, request, attempt, triggers):
+        configs, unserved, has_steps = {}, [], self.project.loader == "step"
+        for node in self._planned(request):
+            if node.kind == "microbatch" and not request.days:
+                self._twin.execute(f"drop table if exists marts.{node.name}")
+            elif request.refreshes(node):
+                configs[node.name] = {"full_refresh": True}
+            elif duty := attempt.duties.get(node.name):
+                self._twin.execute(*duty.hooks)
+                configs[node.name] = {} if duty.runs else {"materialized": "untouched"}
+                unserved = duty.owed if node.kind == "trigger_append" and triggers else unserved
+        self._twin.execute(*LOAD * has_steps)
+        if request.planned:
+            self.project.write(self.folder / "plain", configs)
+            self._run_dbt(request, unserved)
+        self._twin.execute(*PUBLISH * has_steps)
 
-    def _build_twin(self, request, nodes, triggers):
+    def _run_dbt(self, request, triggers):
+        nodes = request.planned
         names = [f"unit_test:{n.split('.')[-1]}" if kind_of(n) == "unit_test" else n.split(".")[2] for n in nodes]
         args = ["build", "--select", *names, "--indirect-selection", "empty", "--vars", json.dumps(request.vars)]
-        args += ["--target-path", str(self.folder / "target"), "--log-path", str(self.folder / "logs")]
-        args += ["--log-level-file", "none", "--no-write-json", "--no-use-colors", "--quiet"]
+        args += [*request.window, "--threads", "1", "--log-level-file", "none", "--no-write-json", "--no-use-colors"]
         env = self._environment(self._twin) | {"DBT_RUN_TRIGGERS": json.dumps(triggers)}
-        code, log = run_dbt(args, env, self.folder)
+        code, log = run_dbt([*args, "--quiet"], env, self.folder / "plain")
         self.figures["plain runs"] += 1
         if code:
             raise Mismatch(f"The run is green where plain dbt fails:\n{log}")
 
-    def _has_paged(self, paged, node, tables):
-        return node.name in paged and paged[node.name] == self._state_of(node, tables)
-
-    def _state_of(self, pager, tables):
-        return tables.get(pager.name), tables[f"raw.{pager.inputs[0]}"], self.project.recipe(pager, {})
+    def _compare(self, request, attempt):
+        expected, planned = self._twin.read(), self._planned(request)
+        # The hook lists the nodes of a run, and the twin's are not always this attempt's.
+        unequal = {"raw.last_run"} if attempt.planned != request.planned else set()
+        for name in sorted((expected.keys() | self.tables.keys()) - unequal):
+            found, wanted = (each[name].without("noise") if name in each else None for each in (self.tables, expected))
+            if found != wanted:
+                raise Mismatch(f"{name} is\n  {found}\nand plain dbt gives\n  {wanted}")
+        for node in planned:
+            if NOISE.keys() & node.uses and request.old_noise & _noise(self.tables[node.name]):
+                raise Mismatch(f"{node.name} differs in every run, and still has the values of an earlier request.")
+        self.figures.update({"green runs": 1, "tables compared": sum(node.kind != "ephemeral" for node in planned)})
 
 
 def _noise(table):
