@@ -114,7 +114,7 @@ class Events:
     def undo_hooks(self):
         """Give the hooks work again: drop the tables that they make, and add the old rows that they delete."""
         for node in self._project.nodes.values():
-            if f"raw.copy_of_{node.name}" in self._world.tables and self._chance.random() < 0.5:
+            if "copy" in node.hooks and f"raw.copy_of_{node.name}" in self._world.tables and self._chance.random() < 0.5:
                 self._world.drop(f"raw.copy_of_{node.name}")
             if {"expire", "expire_first"} & {*node.hooks} and node.name in self._world.tables:
                 self._add_row(node, STRAY_ROW.replace("-1", "-5000"))

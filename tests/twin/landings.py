@@ -25,6 +25,7 @@ class _Landing:
     inputs: object
     recipe: object
     settings: dict
+    made_table: bool
 
 
 class Landings:
@@ -88,8 +89,9 @@ class Landings:
         changed = {name for name, value in now.settings.items() if value != then.settings[name]}
         if node.again == "advances":
             has_changed = (then.rows, then.inputs, then.recipe) != (now.rows, now.inputs, now.recipe)
-            # An override of dbt's macros may be on this model's path.
-            return Duty(True if owed or has_changed else None if "override" in changed else False, owed, hooks)
+            # The statement that made the table is another one, and an override of dbt's macros may be on its path.
+            may_differ = then.made_table or "override" in changed
+            return Duty(True if owed or has_changed else None if may_differ else False, owed, hooks)
         # Under one run key, other values could be a retry or a new load.
         read = changed & (now.recipe[1].keys() | {"TENANT"}) if request.by == "key" else set()
         was_loaded = bool(self._project.loader) and then.inputs != now.inputs
@@ -100,7 +102,8 @@ class Landings:
         """A loader fills a source before the statement, and a hook empties the landing table after it."""
         source = node.inputs[0] if node.again != "adds" else "orders"
         inputs = (before if source == LANDING else after)[f"raw.{source}"]
-        return _Landing(rows, inputs, self._project.recipe(node, request.vars), dict(self._project.settings))
+        recipe, settings = self._project.recipe(node, request.vars), dict(self._project.settings)
+        return _Landing(rows, inputs, recipe, settings, node.name not in before)
 
 
 def _rows(tables, node):

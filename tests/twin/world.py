@@ -8,6 +8,7 @@ once does. `Landings` says what is due for the other models. A microbatch model 
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from runner.project.plan import GOOD_STATUSES, UNDONE_STATUSES, display_name, kind_of
 from tests.rig.processes import clean_environment
@@ -86,12 +87,15 @@ class World:
         self.project, self.folder, self.real, self._twin = project, folder, real, twin
         self.zone, self.today = ZONES[0], project.first_today
         self.real.execute(*first_tables(project))
-        self.tables = self.real.read()
         self.landings, self.changes = Landings(project), Changes(project)
         self.figures, self.story = Counter(), [str(project)]
         self._triggers = folder / "triggers"
         self._triggers.mkdir()
         self.set_file(1)
+
+    @cached_property
+    def tables(self):
+        return self.real.read()
 
     def tell(self, event):
         self.story.append(event)
@@ -99,12 +103,13 @@ class World:
     def write_outside(self, *statements):
         self.tell("; ".join(statements))
         self.real.execute(*statements)
-        self.tables = self.real.read()
+        vars(self).pop("tables", None)
 
     def drop(self, name):
+        kind = self.tables[name].kind
         # A view cannot be copied once its table is gone.
         self.real.copy_to(self._twin)
-        self.write_outside(f"drop {self.tables[name].kind} {name if '.' in name else f'marts.{name}'}")
+        self.write_outside(f"drop {kind} {name if '.' in name else f'marts.{name}'}")
         self.landings.forget(name)
 
     def set_file(self, amount):
@@ -143,9 +148,10 @@ class World:
         request.attempts += 1
         triggers = self.pending if request.by == "trigger" else []
         self.project.write(self.folder / "project")
+        before = self.tables
         self.real.copy_to(self._twin)
 
-        before, attempt = self.tables, self._run(request, fault, force)
+        attempt = self._run(request, fault, force)
         self.tables = self.real.read()
         # Whatever came after it, deleting a trigger says that the build was complete.
         attempt.is_green |= not set(triggers) <= set(self.pending)
