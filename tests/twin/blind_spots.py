@@ -40,11 +40,15 @@ def _in_receipt(part):
 
 
 def _in_rule(owner, **fields):
-    return owner, "__init__", lambda original, rule, **given: original(rule, **given | fields)
+    return owner, "__init__", lambda original, *args, **given: original(*args, **given | fields)
 
 
-def _untraced(ignored):
-    return Use, "key", lambda original, use, name: original(use, "nothing" if use is ignored else name)
+def _untraced(use):
+    def compiling(original, *args):
+        notes = original(*args)
+        return amend(notes, used=notes.used.difference(use.among(notes.used)))
+
+    return Tracer, "compiling", compiling
 
 
 def _outcome(has_landed):

@@ -39,6 +39,7 @@ class Request:
     name: str = field(default="", repr=False)
     attempts: int = field(default=0, repr=False)
     planned: set = field(default_factory=set, repr=False)
+    unfinished: set = field(default_factory=set, repr=False)
     # The random values that were there before it.
     old_noise: set = field(default_factory=set, repr=False)
 
@@ -69,6 +70,7 @@ class Attempt:
         good = {n for n, status in statuses.items() if status in GOOD_STATUSES}
         self.built = {n for n in good if kind_of(n) not in ("operation", "step")}
         self.failed = {n for n, status in statuses.items() if status not in GOOD_STATUSES | UNDONE_STATUSES}
+        self.unfinished = self.planned - good - self.reused
         self.is_green = self.outcome == "succeeded"
         # The container, or only dbt.
         self.is_killed = self.outcome in ("killed", "error")
@@ -153,15 +155,21 @@ class World:
 
         attempt = self._run(request, fault, force)
         self.tables = self.real.read()
-        # Whatever came after it, deleting a trigger says that the build was complete.
-        attempt.is_green |= not set(triggers) <= set(self.pending)
+        # Whatever came after it, setting out to delete a trigger says that the build was complete.
+        is_deleting = attempt.outcome == "killed" and getattr(fault, "method", "") == "delete"
+        attempt.is_green |= is_deleting or not set(triggers) <= set(self.pending)
         request.planned |= attempt.planned
         attempt.duties = self.landings.judge(request, attempt, triggers, before, self.tables)
         if request.attempts == 1 and (attempt.planned or attempt.is_green):
             self.changes.check_plan(request, attempt.planned, before)
-        if attempt.is_green and not request.is_empty:
+        if attempt.outcome == "idle":
+            # It only deleted the triggers of a complete build, and answers for nothing that has changed since.
+            if request.unfinished:
+                raise Mismatch(f"The triggers are gone, though {request.unfinished} had not finished.")
+        elif attempt.is_green and not request.is_empty:
             self._build_twin(request, attempt, triggers)
             self._compare(request, attempt)
+        request.unfinished = attempt.unfinished if attempt.planned else request.unfinished
         self.changes.note(request, attempt, self.tables)
         return attempt
 
