@@ -7,7 +7,16 @@ from collections import Counter
 from tests.twin.play import play_seed
 from tests.twin.server import servers
 
-_FIGURES = ("runs", "kills", "green runs", "tables compared", "nodes reused", "nodes built")
+_FIGURES = (
+    "runs",
+    "kills",
+    "forced runs",
+    "full refreshes and backfills",
+    "green runs",
+    "tables compared",
+    "nodes reused",
+    "nodes built",
+)
 
 
 def judge(seeds: range, processes: int, adapter: str) -> bool:

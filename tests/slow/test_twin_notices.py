@@ -1,24 +1,28 @@
-"""The twin test goes red when the runner ignores any one part of the ledger's record."""
+"""The twin test goes red when the runner ignores any one part of a build's record, its trace or its receipt."""
 
 import pytest
 
 from tests.twin.play import play_script, play_seed
 from tests.twin.server import servers
 
-# Each part, and how the twin's complaint begins.
-PARTS = {
-    "statement": "parent is",
-    "recipe": "parent is",
-    "inputs": "parent is",
-    "own stamp": "parent is",
-    "dirty mark": "parent is",
-    "request": "parent is",
-    "served triggers": "parent held",
-    "owed batches": "parent is",
-    "passed tests": "The run is green where plain dbt fails",
+# How the twin's complaint begins, and the parts that lead to it.
+COMPLAINTS = {
+    "parent is": [
+        *("statement", "recipe", "inputs", "own stamp", "fittings", "dirty mark", "request"),
+        *("trace: the materialization", "trace: statements"),
+        *("receipt: rows that did not", "receipt: SQL", "receipt: inputs"),
+        *("batches: failed", "batches: outage", "batches: skipped"),
+    ],
+    "report is": ["trace: values of the run", "batches: paid late"],
+    "['parent'] changed": ["trace: macros", "trace: vars", "trace: variables"],
+    "parent held": ["receipt: triggers", "receipt: rows that landed", "receipt: hooks"],
+    "parent had to fail": ["receipt: variables"],
+    "The run ended failed": ["receipt: job"],
+    "The run is green where plain dbt fails": ["passed tests"],
 }
-# Seeds that `make test` shows to be green with the whole record. A change to the generator needs new ones.
-SEEDS = {"statement": 1, "recipe": 1, "inputs": 1, "own stamp": 0, "request": 2}
+PARTS = {part: complaint for complaint, parts in COMPLAINTS.items() for part in parts}
+# Seeds that tests/twin shows to be green with the whole record. A change to the generator needs new ones.
+SEEDS = {"inputs": 0, "own stamp": 0, "receipt: triggers": 0, "batches: skipped": 0}
 
 
 @pytest.fixture(scope="module")
@@ -36,5 +40,6 @@ def test_a_scripted_history_is_red_only_without_the_part(server, part):
 
 @pytest.mark.parametrize(("part", "seed"), SEEDS.items())
 def test_a_random_history_is_red_without_the_part(server, part, seed):
-    verdict = server.submit(play_seed, seed, part).result()
-    assert "and plain dbt gives" in (verdict.mismatch or ""), verdict
+    verdict = server.submit(play_seed, seed, ignored=part).result()
+    assert verdict.mismatch, verdict
+    assert "Traceback" not in verdict.mismatch, verdict

@@ -5,7 +5,7 @@ from dataclasses import replace as amend
 
 from msgspec.structs import replace
 
-from runner.project.trace import Use
+from runner.project.trace import Definitions, Use
 from runner.records import Appends
 from runner.reuse import appends, rules
 from runner.reuse.batches import BatchRule
@@ -44,11 +44,7 @@ def _in_rule(owner, **fields):
 
 
 def _untraced(use):
-    def compiling(original, *args):
-        notes = original(*args)
-        return amend(notes, used=notes.used.difference(use.among(notes.used)))
-
-    return Tracer, "compiling", compiling
+    return Definitions, "of", lambda original, known, keys: original(known, {*keys}.difference(use.among(keys)))
 
 
 def _outcome(has_landed):
@@ -83,7 +79,11 @@ _PATCHES = {
     "trace: variables": _untraced(Use.VARIABLE),
     "trace: the materialization": _in_observation(runs_otherwise=False),
     "trace: statements": (Tracer, "_tell", lambda *_: None),
-    "trace: values of the run": (rules.Rule, "begun", lambda begun, *args: replace(begun(*args), holds_run_value=False)),
+    "trace: values of the run": (
+        rules.Rule,
+        "begun",
+        lambda begun, *args: replace(begun(*args), holds_run_value=False),
+    ),
     "receipt: triggers": _in_ledger(appends=Appends()),
     "receipt: rows that landed": _outcome(False),
     "receipt: rows that did not": _outcome(True),

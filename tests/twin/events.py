@@ -35,13 +35,15 @@ class Events:
         plain = [node for node in project.of_kind("table", "view") if not node.hooks and not node.unit_test]
         plain = [node for node in plain if not {*NOISE, "strict", "override", "jinja_load", "same_run"} & {*node.uses}]
         used = sorted({SETTINGS[use][1] for node in nodes for use in node.uses if use in SETTINGS})
+        # On BigQuery, dbt does not make a view of a table.
+        changeable = ("view", "table") if project.adapter == "duckdb" else ("view",)
         node, name = self._any(
             *[[(node, "constant") for node in nodes]] * 2,
             *([(None, name)] for name in used),
             [(node, "hook_size") for node in nodes if {"update", "comment", "copy"} & {*node.hooks}],
             [(node, "description") for node in nodes if node.description],
             [(node, "has_extra_column") for node in plain if "star" not in node.uses],
-            [(node, "kind") for node in plain if node.name != project.cleared_at_start],
+            [(node, "kind") for node in plain if node.name != project.cleared_at_start and node.kind in changeable],
         )
         owner = vars(node) if node else project.settings
         values = {"description": ["About 1", "About 2"], "has_extra_column": [True, False], "kind": ["table", "view"]}
@@ -114,7 +116,11 @@ class Events:
     def undo_hooks(self):
         """Give the hooks work again: drop the tables that they make, and add the old rows that they delete."""
         for node in self._project.nodes.values():
-            if "copy" in node.hooks and f"raw.copy_of_{node.name}" in self._world.tables and self._chance.random() < 0.5:
+            if (
+                "copy" in node.hooks
+                and f"raw.copy_of_{node.name}" in self._world.tables
+                and self._chance.random() < 0.5
+            ):
                 self._world.drop(f"raw.copy_of_{node.name}")
             if {"expire", "expire_first"} & {*node.hooks} and node.name in self._world.tables:
                 self._add_row(node, STRAY_ROW.replace("-1", "-5000"))

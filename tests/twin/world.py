@@ -201,7 +201,8 @@ class World:
         self.tell(f"{request.name} {' '.join(args)} {request} {fault or ''}")
         self.tell(f"    {attempt.outcome}; built [{built}], reused [{reused}], failed {sorted(attempt.failed)}")
         self.figures.update({"runs": 1, "nodes built": len(attempt.built), "nodes reused": len(attempt.reused)})
-        self.figures["kills"] += attempt.is_killed
+        self.figures.update({"kills": int(attempt.is_killed), "forced runs": int(force)})
+        self.figures["full refreshes and backfills"] += bool(request.days or request.flag == "--full-refresh")
         if attempt.outcome == "killed":
             shorten_leases(self.folder / "store")
         # A run that only deletes the triggers of a complete build has no plan, and logs no node.
