@@ -14,6 +14,8 @@ from tests.twin.world import Request
 # A history takes no new request after this many runs of the runner.
 _RUNS = 5
 _MOST_ATTEMPTS = 8
+# How much more often than others a fault strikes these models.
+_DELICACY = {"adds": 8, "advances": 5, "kept": 16}
 _CHANGED = ("state:modified+", "source_status:fresher+", "state:modified+ source_status:fresher+")
 
 
@@ -40,7 +42,7 @@ class _History:
     def play(self):
         chance, world, events = self._chance, self._world, self._events
         request = self._request(self._project.nodes)
-        is_complete = self._serve(request, trouble=0.35)
+        is_complete = self._serve(request, trouble=0.45)
         while world.figures["runs"] < _RUNS:
             # A key that has completed is asked for again, and only its sources are no longer forgiven.
             is_repeat = is_complete and request.by == "key" and not request.days and self._odds(0.3)
@@ -50,7 +52,7 @@ class _History:
             if not is_repeat:
                 self._perhaps({events.undo_hooks: 1, self._other_job: 0.12, self._add_unsafe: 0.12, self._outage: 0.7})
                 request = self._backfill() or self._request(may_refresh=True)
-            is_complete = self._serve(request, trouble=0.55)
+            is_complete = self._serve(request, trouble=0.65)
 
     def _feed_kept_models(self):
         for node in self._project.of_kind("kept"):
@@ -176,7 +178,7 @@ class _History:
         # After a kill, DuckDB has nothing but the table to tell another writer's row from the statement's.
         elif (not attempt.is_killed or self._project.adapter == "bigquery") and not request.flag and self._odds(0.2):
             events.grow_appends()
-        if (mendable := sorted(above_failure & MOVABLE)) and self._odds(0.3):
+        if (mendable := sorted(above_failure & MOVABLE)) and self._odds(0.5):
             events.move_source(chance.choice(mendable))
         if request.by == "trigger" and self._odds(0.3):
             chance.choice([events.move_source, events.move_unlisted])()
@@ -188,22 +190,20 @@ class _History:
 
     def _fault(self, request):
         chance, project = self._chance, self._project
-        if self._odds(0.2):
+        if self._odds(0.15):
             if request.by == "trigger" and self._odds(0.2):
                 return StoreFault("delete", 0, after=self._odds(0.5))
             return StoreFault("write", chance.randrange(20), after=self._odds(0.5))
         action = chance.choices(["error", "kill", "kill_dbt"], [4, 4, 1])[0]
         is_after = action != "error" and self._odds(0.6)
-        named = request.select.split()
-        lineage = project.nodes if ":" in request.select else project.lineage(named)
+        lineage = project.nodes if ":" in request.select else project.lineage(request.select.split())
         nodes = [node for node in project.nodes.values() if node.name in lineage and node.kind != "ephemeral"]
-        if self._odds(0.2):
+        if self._odds(0.15):
             # Any statement at all, or one of the project's hooks and steps.
             aims = [("", 40), *[("last_run", 1)] * project.end_hook, *[("inbox|published", 4)] * bool(project.loader)]
             pattern, count = chance.choice(aims)
             return StatementFault(action, "", pattern, chance.randrange(count), is_after)
-        is_delicate = [node.again != "same" or node.kind == "microbatch" or bool(node.hooks) for node in nodes]
-        weights = [1 + 2 * (node.name in named) + 5 * odd for node, odd in zip(nodes, is_delicate, strict=True)]
+        weights = [_DELICACY.get(n.again, 5 * (n.kind == "microbatch")) + 1 + 4 * bool(n.hooks) for n in nodes]
         node, is_duckdb = chance.choices(nodes, weights)[0], project.adapter == "duckdb"
         # Each has a pattern, and how many statements may match it.
         aims = [(WRITE, 4 if is_duckdb else 1), *[(COMMIT, 1), ("", 8)] * is_duckdb]

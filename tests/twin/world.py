@@ -228,6 +228,9 @@ class World:
             elif duty := attempt.duties.get(node.name):
                 self._twin.execute(*duty.hooks)
                 configs[node.name] = {} if duty.runs else {"materialized": "untouched"}
+                if request.attempts > 1 and node.unique_id in attempt.reused:
+                    # If it has finished with no row to add, a retry owes it only the rows that it would add now.
+                    configs[node.name]["pre_hook"] = []
                 unserved = duty.owed if node.kind == "trigger_append" and triggers else unserved
         self._twin.execute(*LOAD * has_steps)
         if request.planned:
