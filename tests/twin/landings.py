@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from tests.twin.faults import HOOK
 from tests.twin.project import LANDING
 from tests.twin.verdict import Mismatch
 
@@ -64,7 +65,7 @@ class Landings:
                 landing = self._state(node, request, new, before, after)
                 self._landed[node.name] |= dict.fromkeys(duty.owed or triggers or [request.name], landing)
                 self._open[node.name] = landing
-                if attempt.is_killed and node.again == "kept":
+                if attempt.is_killed and (node.again == "kept" or self._may_be_unrecorded(node, attempt)):
                     self.in_doubt.add(node.name)
             if not _waits_for_hook(node, after):
                 self._open.pop(node.name, None)
@@ -74,6 +75,11 @@ class Landings:
             duties[node.name] = Duty(runs, duty.owed, duty.hooks, duty.may_fail or duty.must_fail)
         return duties
 
+    def _may_be_unrecorded(self, node, attempt):
+        """DuckDB has no job to ask about after a kill between a commit and its record. A hook comes after both."""
+        aim = getattr(attempt.fault, "node", None), getattr(attempt.fault, "pattern", None)
+        return self._project.adapter == "duckdb" and node.unique_id not in attempt.built and aim != (node.name, HOOK)
+
     def _duty(self, node, request, attempt, triggers, now, has_added):
         landed, in_doubt = self._landed[node.name], node.name in self.in_doubt
         served = [each for each in triggers or [request.name] if each in landed]
@@ -82,7 +88,10 @@ class Landings:
             waiting, is_forced = self._open.get(node.name), attempt.is_forced and (in_doubt or node.name in self._open)
             hooks = node.post_hooks_for([]) if waiting or (is_forced and not has_added) else []
             is_stuck = bool(waiting) and waiting.inputs != now.inputs and not is_forced
-            return Duty(None if is_forced else not waiting, owed, hooks, in_doubt, is_stuck)
+            # A mark that is taken from the model's own table can still be moved first. A landing table cannot be.
+            return Duty(
+                None if is_forced else True, owed, hooks, in_doubt or is_stuck, is_stuck and node.kind == "moved"
+            )
         if not served:
             return Duty(True, owed, may_fail=in_doubt)
         then, hooks = landed[served[-1]], node.post_hooks_for(served if triggers else [])
@@ -90,13 +99,16 @@ class Landings:
         if node.again == "advances":
             has_changed = (then.rows, then.inputs, then.recipe) != (now.rows, now.inputs, now.recipe)
             # The statement that made the table is another one, and an override of dbt's macros may be on its path.
-            may_differ = then.made_table or "override" in changed
+            may_differ = in_doubt or then.made_table or "override" in changed
             return Duty(True if owed or has_changed else None if may_differ else False, owed, hooks)
         # Under one run key, other values could be a retry or a new load.
-        read = changed & (now.recipe[1].keys() | {"TENANT"}) if request.by == "key" else set()
+        changed = changed if request.by == "key" else set()
+        above = [each for each in self._project.nodes.values() if each.name in self._project.lineage([node.name])]
+        read = changed & {"TENANT", *(name for each in above for name in self._project.values(each, {}))}
         was_loaded = bool(self._project.loader) and then.inputs != now.inputs
-        may_fail = in_doubt or was_loaded or bool(read & {"rate", "duty", "TENANT"})
-        return Duty(bool(owed), owed, hooks, may_fail, bool(read & {"BONUS", "EXTRA"}) and not attempt.is_forced)
+        may_fail = in_doubt or was_loaded or bool(read & {"rate", "duty", "TENANT", "BONUS", "EXTRA"})
+        must_fail = bool(changed & now.recipe[1].keys() & {"BONUS", "EXTRA"}) and not attempt.is_forced
+        return Duty(bool(owed), owed, hooks, may_fail, must_fail)
 
     def _state(self, node, request, rows, before, after):
         """A loader fills a source before the statement, and a hook empties the landing table after it."""
@@ -118,6 +130,8 @@ def _is_allowed(node, duty, triggers, old, new):
     """An attempt adds the rows of all that is owed, or none, and removes none."""
     if duty.runs is False or (old - new and node.kind != "stepper"):
         return False
+    if node.again == "kept":
+        return len({row[1] for row in new}) == new.total()
     due = {"append": ["run"], "trigger_append": duty.owed if triggers else []}.get(node.kind)
     return due is None or sorted(row[0] for row in (new - old).elements()) == sorted(due)
 

@@ -1,7 +1,7 @@
 """For each part of the record, a short history in which that part alone keeps a table right."""
 
-from tests.twin.faults import COMMIT, HOOK, StatementFault
-from tests.twin.project import EVENTS, Node, Project, date_of
+from tests.twin.faults import HOOK, StatementFault
+from tests.twin.project import EVENTS, LANDING, Node, Project, date_of
 from tests.twin.verdict import Mismatch
 from tests.twin.world import Request
 
@@ -24,8 +24,8 @@ def _script(part, kind="table", source="orders", nodes=(), project=None, **paren
     return register
 
 
-def _run(world, request=None, fault=None, ends="succeeded", force=False):
-    attempt = world.attempt(request or Request("report"), fault, force)
+def _run(world, request=None, fault=None, ends="succeeded"):
+    attempt = world.attempt(request or Request("report"), fault)
     if attempt.outcome != ends:
         raise Mismatch(f"The run ended {attempt.outcome}, and not {ends}:\n{attempt.transcript}")
 
@@ -134,8 +134,8 @@ def _retry_after(fault, ends):
     return history
 
 
-_script("receipt: rows that landed", kind="at_least")(
-    _retry_after(StatementFault("kill", "parent", COMMIT, after=True), "killed")
+_script("receipt: rows that landed", kind="at_least", hooks=["seal"])(
+    _retry_after(StatementFault("kill", "parent", HOOK), "killed")
 )
 _script("receipt: rows that did not", kind="append", hooks=["stray"])(
     _retry_after(StatementFault("kill", "parent", 'insert into .*parent.* \\("id"'), "killed")
@@ -163,10 +163,10 @@ def _new_row_after_a_hook_failed(world):
     _run(world, request)
 
 
-@_script("receipt: hooks", kind="marked")
-def _watermark_is_left_behind(world):
+@_script("receipt: hooks", kind="moved", source=LANDING)
+def _landing_table_is_left_full(world):
     _run(world, request := Request("parent"), _HOOK_FAILS, ends="failed")
-    world.write_outside(_NEW_ORDER)
+    world.write_outside(_NEW_ORDER.replace("orders", LANDING))
     _run(world, request, ends="failed")
 
 

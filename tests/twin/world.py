@@ -60,8 +60,8 @@ class Request:
 
 
 class Attempt:
-    def __init__(self, code, log, is_forced):
-        self.code, self.log, self.is_forced = code, log, is_forced
+    def __init__(self, code, log, fault, is_forced):
+        self.code, self.log, self.fault, self.is_forced = code, log, fault, is_forced
         self.events = [json.loads(line) for line in log.split("\n")[:-1] if line.startswith("{")]
         self.outcome = "killed" if code < 0 else "".join(e["outcome"] for e in self._all("run_finished"))
         self.planned = {node["unique_id"] for event in self._all("plan") for node in event["nodes"]}
@@ -194,7 +194,7 @@ class World:
         if self.project.loader == "step":
             env |= {"DBT_RUNNER_BEFORE": "run-operation load", "DBT_RUNNER_AFTER": "run-operation publish"}
         args = list(filter(None, ["build", "--force" * force, request.flag, *request.window]))
-        attempt = Attempt(*run_runner(args, env, self.folder / "project", fault, DAYS - self.today), force)
+        attempt = Attempt(*run_runner(args, env, self.folder / "project", fault, DAYS - self.today), fault, force)
         # dbt only compiles these.
         attempt.built -= {node.unique_id for node in self.project.of_kind("ephemeral")}
         built, reused = (" ".join(sorted(map(display_name, nodes))) for nodes in (attempt.built, attempt.reused))
