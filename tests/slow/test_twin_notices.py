@@ -22,7 +22,7 @@ COMPLAINTS = {
 }
 PARTS = {part: complaint for complaint, parts in COMPLAINTS.items() for part in parts}
 # Seeds that tests/twin shows to be green with the whole record. A change to the generator needs new ones.
-SEEDS = {"inputs": 0, "own stamp": 0, "receipt: triggers": 0, "batches: skipped": 0}
+SEEDS = {"inputs": 1, "batches: skipped": 0}
 
 
 @pytest.fixture(scope="module")

@@ -82,7 +82,7 @@ class Emulated:
         return contents
 
     def copy_to(self, other):
-        """Only what differed when each was last read. Views come last, and their names are in the order in which they read each other."""
+        """Only what differed when each was last read. Views come last, and each reads only earlier names."""
         for name, (kind, _) in other._held.items():
             if self._held.get(name, [None])[0] != kind:
                 other.execute(f"drop {kind} {name}")

@@ -6,7 +6,7 @@ from dataclasses import replace as amend
 from msgspec.structs import replace
 
 from runner.project.trace import Definitions, Use
-from runner.records import Appends
+from runner.records import Appends, digest
 from runner.reuse import appends, rules
 from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action
@@ -56,7 +56,8 @@ def _in_ledger(**fields):
 
 
 def _without_variables(original, rule, seen, compiled):
-    return original(rule, amend(seen, variables={}), compiled)
+    rule.known = replace(rule.known, variables={})
+    return original(rule, seen, compiled)
 
 
 def _passed_for_good(original, rule, seen):
@@ -79,18 +80,14 @@ _PATCHES = {
     "trace: variables": _untraced(Use.VARIABLE),
     "trace: the materialization": _in_observation(runs_otherwise=False),
     "trace: statements": (Tracer, "_tell", lambda *_: None),
-    "trace: values of the run": (
-        rules.Rule,
-        "begun",
-        lambda begun, *args: replace(begun(*args), holds_run_value=False),
-    ),
+    "trace: values of the run": _in_rule(rules.NodeState, reader_of_run_value=lambda _: None),
     "receipt: triggers": _in_ledger(appends=Appends()),
     "receipt: rows that landed": _outcome(False),
     "receipt: rows that did not": _outcome(True),
     "receipt: job": _in_rule(ReceiptRule, new_job=lambda: ""),
-    "receipt: SQL": _in_receipt(lambda seen: {"sql": seen.sql}),
-    "receipt: inputs": _in_receipt(lambda seen: {"inputs": {key: now.stamp for key, now in seen.row_inputs.items()}}),
-    "receipt: hooks": _in_receipt(lambda seen: {"hooks": list(seen.hook_writes)}),
+    "receipt: SQL": _in_receipt(lambda seen: {"sql": digest([seen.sql, seen.day])}),
+    "receipt: inputs": _in_receipt(lambda seen: {"inputs": {key: now.stamp for key, now in seen.inputs.items()}}),
+    "receipt: hooks": _in_receipt(lambda seen: {"hooks": list(seen.post_hooks)}),
     "receipt: variables": (ReceiptRule, "decide", _without_variables),
     "batches: failed": _in_ledger(batches=None),
     "batches: outage": _in_rule(BatchRule, following=lambda _: ()),
