@@ -7,14 +7,16 @@ from tests.twin.server import servers
 
 pytestmark = pytest.mark.thorough
 
-SEEDS = (0, 1, 2)
+SEEDS = {"duckdb": (0, 1, 2), "bigquery": (0,)}
 
 
-def test_each_green_run_equals_plain_dbt():
-    """One test, so that dbt is warmed once."""
+@pytest.mark.parametrize(("adapter", "seeds"), SEEDS.items())
+def test_each_green_run_equals_plain_dbt(adapter, seeds):
+    """One test for each adapter, so that dbt is warmed once."""
     figures = Counter()
-    with servers(1) as server:
-        for seed, verdict in zip(SEEDS, server.map(play_seed, SEEDS), strict=True):
-            assert not verdict.mismatch, f"python -m benchmarks.twin --histories 1 --first {seed}\n{verdict}"
+    with servers(1, adapter) as server:
+        for seed, verdict in zip(seeds, server.map(play_seed, seeds, [adapter] * len(seeds)), strict=True):
+            replay = f"python -m benchmarks.twin --adapter {adapter} --histories 1 --first {seed}"
+            assert not verdict.mismatch, f"{replay}\n{verdict}"
             figures += verdict.figures
     assert all(figures[name] for name in ("kills", "tables compared", "nodes reused", "nodes built")), figures
