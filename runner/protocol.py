@@ -72,9 +72,11 @@ class BuildOrder(msgspec.Struct, frozen=True):
     pending: Tokens
     # One for whoever asked, and one for their asking with these vars.
     caller: list[str]
-    # The vars in which the run differs from its job.
+    # The vars and variables in which the run differs from its job.
     one_off_vars: list[str]
+    one_off_variables: list[str]
     is_override: bool
+    is_refresh: bool
     request: str
     attempt: int
     first_attempt_at: float
@@ -95,6 +97,8 @@ class Order(Message):
     project_dir: str
     target: str | None
     common_args: list[str]
+    # As they stand among those.
+    vars: str
     build_args: list[str]
     selection: Selection
     # The variables that differ between runs of one project, which a parse cache must not freeze.

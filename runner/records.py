@@ -95,7 +95,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # A digest of the selection of the job that built it. Empty for an override.
+    # A digest of the selection and vars of the job that built it. Empty for an override.
     job: str = ""
     # It is a backfill or a sample.
     is_one_off: bool = False
@@ -103,6 +103,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_sampled: bool = False
     # Its code or its inputs were new to it then, so a job with other values has yet to build it with them.
     had_news: bool = False
+    # It read a list of triggers that was not empty.
+    had_triggers: bool = False
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -155,6 +157,8 @@ class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     heard: list[str] = []
     # Those of `owed` that an override asked for. They lapse with its request.
     one_off: list[Batch] = []
+    # The spans that backfills have loaded since `latest`, which an outage does not owe.
+    filled: list[Batch] = []
 
 
 class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from runner.records import Batch, Batches, Built, TableRecord
 from runner.reuse.currency import Action, Decision, Observation, retry_obstacle
 from runner.reuse.rules import Rule
 
-_MOST_LATE = 50
+_MOST_SPANS = 50
 
 
 @dataclass(kw_only=True)
@@ -37,12 +38,13 @@ class BatchRule(Rule):
         if is_backfill or self._is_apart or not window:
             return known
         latest = known.latest or (known.window[-1] if known.window and built and not built.mode else None)
-        missed = {*(self.following(latest) if latest else ())}
+        missed = {each for each in (self.following(latest) if latest else ()) if not _is_within(each, known.filled)}
         missed.update(
             each for key, span in self.late_above.items() if key not in known.heard for each in self.within(span)
         )
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
-        return replace(known, owed=sorted(owed), latest=max(window[-1], latest or window[-1]), heard=[*self.late_above])
+        latest = max(window[-1], latest or window[-1])
+        return replace(known, owed=sorted(owed), latest=latest, heard=[*self.late_above], filled=[])
 
     def _passed_over(self, window: Sequence[Batch]) -> set[Batch]:
         """Those of a period in which it did not run, and which its lookback still reaches."""
@@ -74,13 +76,13 @@ class BatchRule(Rule):
         reason = decision.reason
         if owed and (owed == due or owed - set(compiled.window)):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
-        self._is_partial = not due >= window
+        self._is_partial, self._fills = not due >= window, bool(compiled.backfill) and not self.state.is_sampled
         overdue = (owed | self._passed_over(compiled.window)) & due
         if self.state.is_sampled:
             self._kept = known.owed
         elif late := sorted(overdue - {*compiled.window[-1:], *known.one_off}):
             spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
-            known = replace(known, late=dict(spans[-_MOST_LATE:]))
+            known = replace(known, late=dict(spans[-_MOST_SPANS:]))
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
@@ -93,7 +95,9 @@ class BatchRule(Rule):
         known = self.record.batches
         assert known
         owed = [each for each in known.owed if each != batch or each in self._kept]
-        self.record = replace(self.record, batches=replace(known, owed=owed))
+        is_whole = datetime.fromisoformat(batch[1]).timestamp() <= self.state.request.now
+        filled = _joined([*known.filled, batch])[-_MOST_SPANS:] if self._fills and is_whole else known.filled
+        self.record = replace(self.record, batches=replace(known, owed=owed, filled=filled))
         self.state.keep(self.record, False)
 
     def completed(self, built: Built) -> TableRecord:
@@ -102,3 +106,17 @@ class BatchRule(Rule):
             # Its earlier batches read the inputs as they were then.
             built = replace(built, inputs=self._begun.inputs, attempt=self._begun.attempt)
         return replace(super().completed(built), batches=replace(self.record.batches, owed=self._kept, one_off=[]))
+
+
+def _is_within(batch: Batch, spans: Sequence[Batch]) -> bool:
+    return any(start <= batch[0] and batch[1] <= end for start, end in spans)
+
+
+def _joined(spans: Sequence[Batch]) -> list[Batch]:
+    joined: list[Batch] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined

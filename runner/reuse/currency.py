@@ -83,7 +83,7 @@ class Observation:
 class RequestState:
     id: str
     now: float = 0
-    # It serves a trigger, or is a backfill.
+    # It serves a trigger, or is a backfill or a full refresh.
     forbids_lag: bool = False
     # For each source above a failure, or that a retry's own SQL may have written: the attempt in which that happened.
     suspects: Mapping[str, int] = field(default_factory=dict)

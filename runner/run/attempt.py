@@ -54,12 +54,20 @@ class Context:
 
     def __post_init__(self) -> None:
         settings, store, execution = self.settings, self.store, self.record.execution
-        waits = Waits(store.clock, settings.lock_wait, self.log, self.record.note_waits)
-        tickets = Tickets(store, migrate.StoreLock(store, execution, settings.lock_ttl))
-        self.lock = Lock(store, settings, execution, waits, tickets)
-        self.hooks = HooksLock(self.lock, store.clock)
+        self._waits = Waits(store.clock, settings.lock_wait, self.log, self.record.note_waits)
+        self._tickets = Tickets(store, migrate.StoreLock(store, execution, settings.lock_ttl))
         self.ledger = Ledger(store, execution.token)
+        self._go_on_with(settings)
+
+    def _go_on_with(self, settings: Settings) -> None:
+        """The trigger decides which lock is the run's, so none may be held."""
+        store, execution = self.store, self.record.execution
+        self.settings = settings
+        self.lock = Lock(store, settings, execution, self._waits, self._tickets)
+        self.hooks = HooksLock(self.lock, store.clock)
         self.requests = Requests(settings, execution, self.services, store, self.log)
+        self._triggers = self.requests.triggers
+        self.record.lease = self.lock.lease.name
 
 
 class ServeFirst(Exception):
@@ -119,7 +127,9 @@ class Attempt(Conversation):
             pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
             one_off_vars=list(context.settings.override.vars),
+            one_off_variables=list(context.settings.override.variables),
             is_override=bool(context.settings.override),
+            is_refresh=context.settings.full_refresh,
             request=self._attempts.request_id,
             attempt=state.begun,
             first_attempt_at=state.started_at,

@@ -27,13 +27,15 @@ _MOST_RUNS = 1000
 def order_for(command: Command, settings: Settings, build: BuildOrder | None, more_args: list[str]) -> Order:
     args = ["--project-dir", str(settings.project_dir), "--profiles-dir", str(settings.profiles_dir)]
     args += ["--target", settings.target] if settings.target else []
-    args += ["--vars", _one_line(settings.vars)] if settings.vars else []
+    dbt_vars = _one_line(settings.vars) if settings.vars else ""
+    args += ["--vars", dbt_vars] if dbt_vars else []
     settings_variables = (option.variables for option in OPTIONS.values() if option.name != "target")
     return Order(
         command=command,
         project_dir=str(settings.project_dir),
         target=settings.target,
         common_args=args,
+        vars=dbt_vars,
         build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args, *more_args],
         selection=settings.selection,
         per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, *map(dbt_spellings, _WINDOW))),

@@ -13,6 +13,7 @@ from runner.reporting.node_log import success_message
 from runner.run.attempt import Attempt, Context, ServeFirst
 from runner.run.requests import Serving
 from runner.run.worker_process import Worker
+from runner.settings import Settings
 from runner.state.attempts import Attempts
 from runner.store.base import Entry
 
@@ -26,17 +27,24 @@ class Run(Context):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._early_worker: Worker | None = None
-        self._triggers = self.requests.triggers
         # A run may come back to wait for triggers, and all of those waits share the one limit.
         self._deadline = self.store.clock.now() + self.settings.wait
         self._has_triggers = False
         self._consumed = 0
+        # What a full refresh goes back to, if another run serves the trigger first.
+        self._as_override: Settings | None = None
 
     def leave_to_first_task(self) -> None:
         if self.record.execution.task_index > 0:
             raise Busy("Task 0 of this execution does the build; dbt-runner needs only one task.")
 
     def wait_for_triggers(self) -> list[Entry]:
+        if as_job := self.settings.with_trigger:
+            triggers = self.services.triggers(as_job)
+            if not triggers.missing(found := triggers.pending()):
+                self._as_override = replace(self.settings, with_trigger=None)
+                self._go_on_with(as_job)
+                return found
         if left_alone := self.settings.trigger_left_alone:
             self.log.warning(
                 "trigger",
@@ -116,10 +124,12 @@ class Run(Context):
                 raise Succeeded(f"Run {done.run_id} has already completed this request, so nothing was built again.")
         ready = self._if_all_there(unserved)
         if self.settings.trigger and not (ready or (done and self.requests.has_caller_completed())):
-            if not unserved or self.requests.has_caller_completed():
+            if not self._as_override and (not unserved or self.requests.has_caller_completed()):
                 raise Idle(f"No trigger is left at {self.settings.trigger}: another run served it.")
             self.dismiss_worker()
             self._release_lock()
+            if self._as_override:
+                self._go_on_with(self._as_override)
             return None
         self.lock.lease.note_later(serving=self._work_id(ready))
         return ready

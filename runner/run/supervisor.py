@@ -43,7 +43,6 @@ def supervise(
     extra = {}
     try:
         run = Run(settings.load(raw, execution), services, store, log, record, archive, force)
-        record.lease = run.lock.lease.name
         steps["The lock was not released; it expires by itself."] = run.release
         steps["An unused worker was not ended."] = run.dismiss_worker
         ending = run_job(run)

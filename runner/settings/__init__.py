@@ -1,5 +1,6 @@
 """The checked settings of one run."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from runner.outcome import Refused
 from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Reuse
-from runner.settings.job import Override, has_jobs_trigger, override_of
+from runner.settings.job import FULL_REFRESH, Override, has_jobs_trigger, override_of
 from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.steps import step_alone
 from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
@@ -33,6 +34,8 @@ class Settings:
     override: Override = field(default_factory=Override)
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
+    # Those of a full refresh by hand while that trigger is pending. The job would add its rows a second time.
+    with_trigger: "Settings | None" = None
     next_triggers: tuple[Location, ...] = ()
     # Likewise, the markers that only the job's own run writes.
     next_left_alone: tuple[Location, ...] = ()
@@ -90,10 +93,18 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
     _check_next_triggers(raw, settings)
+    as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):
         settings = replace(settings, next_triggers=(), next_left_alone=settings.next_triggers)
     if settings.trigger and _must_leave(raw, settings.override, "trigger") and has_jobs_trigger(raw, settings.trigger):
-        return replace(settings, trigger=None, trigger_left_alone=settings.trigger)
+        settings = replace(settings, trigger=None, trigger_left_alone=settings.trigger)
+        if settings.full_refresh and override.settings == (FULL_REFRESH,):
+            with contextlib.suppress(Refused):
+                return replace(settings, with_trigger=_with_checked_triggers(raw, as_job))
+    return _with_checked_triggers(raw, settings)
+
+
+def _with_checked_triggers(raw: RawSettings, settings: Settings) -> Settings:
     for trigger in settings.trigger.locations if settings.trigger else ():
         _check_trigger(raw, settings, trigger)
     return settings

@@ -16,6 +16,7 @@ from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
 
+FULL_REFRESH = "full refresh"
 _WAYS_TO_SELECT = ("select", "selector", "nodes")
 _UNSET = object()
 # Settings are compared by their meaning, and the platform sets the others.
@@ -29,6 +30,8 @@ class Override:
     settings: tuple[str, ...] = ()
     # The vars that it adds, changes or drops.
     vars: tuple[str, ...] = ()
+    # Likewise, the variables that the project reads.
+    variables: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.settings)
@@ -39,7 +42,7 @@ class Override:
 
 def override_of(raw: RawSettings, selection: Selection | None = None) -> Override:
     """The job is what DBT_RUNNER_DEPLOYED records. Where that is silent, it is what the variables hold."""
-    record, names = raw.get("deployed", {}), _changed_vars(raw)
+    record, names, variables = raw.get("deployed", {}), _changed_vars(raw), _changed_variables(raw)
 
     def own(name: str, default: Any = None) -> Any:
         return (_own(raw, name) or raw).get(name, default)
@@ -54,13 +57,13 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         "target": own("target") != raw.get("target") or (_is_known(raw) and _has_other_profile(raw)),
         "vars": names,
         **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in recorded.items()},
-        **dict.fromkeys(_changed_variables(raw), True),
+        **dict.fromkeys(variables, True),
         "deferral": raw.defers != job_defers,
-        "full refresh": own("full_refresh", False) != raw.get("full_refresh", False),
+        FULL_REFRESH: own("full_refresh", False) != raw.get("full_refresh", False),
         # With more steps than the job has, a run still does all of the job's work.
         "steps": any(step not in raw.get(name, ()) for name in ("before", "after") for step in own(name, ())),
     }
-    return Override(tuple(name for name in differs if differs[name]), names)
+    return Override(tuple(name for name in differs if differs[name]), names, tuple(variables))
 
 
 def has_other_values(raw: RawSettings) -> bool:

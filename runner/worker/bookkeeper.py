@@ -88,7 +88,7 @@ class Bookkeeper:
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
     with_one_off_vars: Collection[str] = ()
-    # A digest of the job's selection. Empty for an override.
+    # A digest of the job's selection and vars. Empty for an override.
     job: str = ""
     has_window: bool = False
     # What is really sent of a node's statements.
@@ -99,8 +99,8 @@ class Bookkeeper:
         if self.project.is_sampled:
             # Its rows serve no one.
             self.order = replace(order, caller=[uuid.uuid4().hex])
-        self._is_backfill = self.has_window or bool(order.one_off_vars)
-        forbids_lag = bool(order.triggers) or self._is_backfill
+        self._is_backfill = self.has_window or bool(order.one_off_vars or order.one_off_variables)
+        forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}

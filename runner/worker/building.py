@@ -57,9 +57,8 @@ class Building:
 
     @property
     def _job(self) -> str:
-        return (
-            "" if self._order.build and self._order.build.is_override else digest(self._order.selection.identity)[:12]
-        )
+        order = self._order
+        return "" if order.build and order.build.is_override else digest([order.selection.identity, order.vars])[:12]
 
     @functools.cached_property
     def _steps(self) -> Steps:
@@ -73,7 +72,13 @@ class Building:
 
     @functools.cached_property
     def _watch(self) -> Watch:
-        return Watch(self._build, self._observer, self._turns, self._channel, self._engine.has_window)
+        return Watch(self._build, self._observer, self._turns, self._channel, self._hooks_read_window)
+
+    @functools.cached_property
+    def _hooks_read_window(self) -> bool:
+        engine = self._engine
+        hooks = (engine.specs.mentions.code_reached_by(hook.code) for hook in (*engine.hooks, *self._steps.hooks))
+        return engine.has_window and any(map(reads_window, hooks))
 
     def run(self) -> Verdict:
         engine, steps = self._engine, self._steps
@@ -130,8 +135,9 @@ class Building:
         if self._engine.has_state:
             comparison = StateComparison(self._engine, freshness if may_query else None)
         else:
+            has_triggers = bool(self._order.build and self._order.build.triggers)
             comparison = LedgerComparison(
-                self._engine, self._ledger, observer if may_query else None, self._matched, self._job
+                self._engine, self._ledger, observer if may_query else None, self._matched, self._job, has_triggers
             )
         self._engine.project.answer_states_with(comparison)
         return comparison
@@ -156,8 +162,7 @@ class Building:
         engine, named = self._engine, [node.unique_id for node in plan.nodes if node.is_named]
         if not (plan.nodes and engine.has_window) or any(engine.project.nodes[node].is_batched for node in named):
             return []
-        hooks = (engine.specs.mentions.code_reached_by(hook.code) for hook in (*engine.hooks, *self._steps.hooks))
-        if any(map(reads_window, hooks)) or any(reads_window(engine.specs.code_behind(node)) for node in named):
+        if self._hooks_read_window or any(reads_window(engine.specs.code_behind(node)) for node in named):
             return []
         idle = "--event-time-start would backfill nothing: no named model is a microbatch model or reads the window."
         if self._order.selection.nodes:

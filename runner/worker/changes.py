@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runner.phrases import some
 from runner.project.node import NodeSpec, Relation, key_of
 from runner.project.plan import kind_of
@@ -61,6 +63,7 @@ class LedgerComparison:
         observer: Callable[[], Observer] | None,
         earlier: Mapping[str, list[str]],
         job: str,
+        has_triggers: bool,
     ) -> None:
         """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
         self.matched = dict(earlier)
@@ -69,6 +72,7 @@ class LedgerComparison:
         self._engine = engine
         self._ledger = ledger
         self._job = job
+        self._has_triggers = has_triggers
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
 
@@ -145,16 +149,19 @@ class LedgerComparison:
     def _is_behind(self, unique_id: str, built: Built) -> bool:
         """A build with other values than this job's has not used up what was new to it."""
         is_others = built.had_news and (built.job != self._job or not self._job)
-        return is_others and (
-            built.is_one_off or built.recipe.given != self._specs.recipe(unique_id, built.trace).given
-        )
+        return is_others and (built.is_one_off or built.recipe.given != self._recipe(unique_id, built).given)
+
+    def _recipe(self, unique_id: str, built: Built) -> Recipe:
+        """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""
+        recipe = self._specs.recipe(unique_id, built.trace)
+        return replace(recipe, given=built.recipe.given) if built.had_triggers and not self._has_triggers else recipe
 
     def _new(self) -> set[str]:
         return {unique_id for unique_id, built in self._builds.items() if not built}
 
     def _modified(self, part: str | None) -> set[str]:
         def differs(unique_id: str, built: Built) -> bool:
-            recipe = self._specs.recipe(unique_id, built.trace)
+            recipe = self._recipe(unique_id, built)
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
 
         return self._moved | {
@@ -183,8 +190,13 @@ class LedgerComparison:
 
     def _behind_on_data(self) -> set[str]:
         """What has not been built since a table that it reads was."""
-        nodes = self._specs
-        stamps = {nodes[n].key: built.stamp for n, built in self._builds.items() if built and not nodes[n].is_test}
+        nodes, observer = self._specs, self._observer and self._observer()
+        tables = {nodes[n].key: (nodes[n], built) for n, built in self._builds.items() if not nodes[n].is_test}
+        if observer:
+            # Plain dbt, or a job on another store, leaves no record.
+            stamps = {key: observer.own(node).stamp for key, (node, _) in tables.items()}
+        else:
+            stamps = {key: built.stamp for key, (_, built) in tables.items() if built}
         readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
         return self._new().union(*self._fresher.values()) | {
             n

@@ -16,7 +16,7 @@ from runner.worker.observe import Observer
 
 
 class Watch:
-    def __init__(self, order: BuildOrder, observer: Observer, turns: Turns, line: Line, has_window: bool) -> None:
+    def __init__(self, order: BuildOrder, observer: Observer, turns: Turns, line: Line, sees_window: bool) -> None:
         self._attempt = order.attempt
         self._observer = observer
         self._turns = turns
@@ -30,7 +30,8 @@ class Watch:
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[Name, str] = {}
         self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in order.one_off_vars}
-        self._one_off_flags = dict.fromkeys(FLAGS, "its flags") if has_window and order.is_override else {}
+        self._one_off_vars |= {Use.VARIABLE.key(name): f"the variable {name}" for name in order.one_off_variables}
+        self._one_off_flags = dict.fromkeys(FLAGS, "its flags") if sees_window and order.is_override else {}
         # By key, the tables that one-off values have shaped. `ANY_SOURCE` stands for all.
         self._shaped: dict[str, str] = {}
         self._read = functools.lru_cache(100)(observer.read)

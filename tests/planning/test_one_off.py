@@ -6,13 +6,15 @@ import pytest
 
 from runner.planning.one_off import vars_read
 from runner.records import Built, Recipe, TableRecord
-from tests.worker.tables import FILES, TABLES, counts, daily_batches, day, models, ref, source, sources
+from tests.worker.tables import APPEND, FILES, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 LIMITED = "from feed where id < {{ var('most', 90) }}"
 APART = """{{ config(post_hook="insert into main.audit values (0)") }}
 with direct as (select 'most' as word) select word, {{ var(\n'other', 1) }} from direct"""
 SNAPSHOT = "{% snapshot base %}{{ config(unique_key='id', strategy='check', check_cols='all') }}"
 SNAPSHOT += LIMITED + "{% endsnapshot %}"
+LAGS = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} "
+WITH_VARIABLE = {"MOST": 90, "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "variables": {"MOST": "90"}})}
 ONE_OFF = "build", "--vars", "most: 2"
 
 
@@ -145,7 +147,7 @@ def test_a_retry_does_not_cut_an_ancestor_that_was_filled_meanwhile(job):
 
 
 def test_build_after_keeps_nothing_that_one_off_vars_built(job):
-    lags = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} from " + ref("base")
+    lags = f"{LAGS}from {ref('base')}"
     job.new_project(models(base=LIMITED, middle=lags, top="from " + ref("middle")), TABLES)
     job.run(*ONE_OFF, "--select", "+top").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
@@ -180,3 +182,65 @@ def test_a_window_that_nothing_named_reads_is_refused(job, select, code):
     window = "--event-time-start", day(2), "--event-time-end", day(1)
     run = job.new_project(sources("feed") | bodies, TABLES).run("plan", *window, DBT_SELECT=select)
     assert (run.code, "would backfill nothing" in run.stderr) == (code, bool(code))
+
+
+@pytest.mark.thorough
+def test_a_one_off_variable_rewrites_no_table_that_was_not_named(job):
+    base = "from feed where id < {{ env_var('MOST') }}"
+    job.env |= WITH_VARIABLE
+    job.new_project(models(base=base, top="from " + ref("base")), TABLES).run().expect("succeeded", 0)
+    run = job.run(MOST=2).expect("failed", 1)
+    assert ("the variable MOST" in run.transcript, counts(job, "base")) == (True, [90])
+    job.run("build", "--select", "+top", MOST=2).expect("succeeded", 0)
+    assert counts(job, "base") == [2]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("args", "env"), [(["--full-refresh"], {}), ([], {"MOST": 2})])
+def test_no_parent_lags_behind_a_run_that_reloads(job, args, env):
+    job.env |= WITH_VARIABLE
+    bodies = models(base=LAGS + "from feed", top=f"from {ref('base')} -- {{{{ env_var('MOST') }}}}")
+    job.new_project(bodies, TABLES).run().expect("succeeded", 0)
+    job.rows("delete from feed where id >= 5")
+    job.run("build", *args, **env).expect("succeeded", 0)
+    assert counts(job, "top") == [5]
+
+
+@pytest.mark.thorough
+def test_a_job_with_no_triggers_takes_no_reader_of_their_list_for_modified(job):
+    job.new_project(models(files=FILES, top="from " + ref("files")), TABLES).drop_trigger()
+    job.run().expect("succeeded", 0)
+    other = {"DBT_SELECT": "state:modified+", "DBT_RUNNER_TRIGGER": "", "DBT_RUNNER_DEPLOYED": ""}
+    assert job.run(**other).expect("succeeded", 0).statuses == {}
+    assert counts(job, "files", "top") == [1, 1]
+
+
+@pytest.mark.thorough
+def test_a_full_refresh_serves_a_pending_trigger_and_needs_none(job):
+    job.new_project(models(top=APPEND + "from feed")).drop_trigger()
+    job.env["DBT_RUNNER_DEPLOYED"] = ""
+    job.run("build", "--full-refresh").expect("succeeded", 0)
+    job.run().expect("idle", 0)
+    assert counts(job, "top") == [90]
+    job.rows("delete from feed where id >= 5")
+    job.run("build", "--full-refresh").expect("succeeded", 0)
+    assert counts(job, "top") == [5]
+
+
+@pytest.mark.thorough
+def test_a_window_leaves_alone_the_readers_of_what_hooks_write_without_it(job):
+    hooks = ["{{ log(flags.FULL_REFRESH) }}", "create or replace macro most() as {{ 5 if flags.WHICH else 5 }}"]
+    bodies = models(base="from feed where id < most()", top=daily_batches(3) + "from " + ref("base"))
+    job.rows("create table base as from feed")
+    window = "--event-time-start", day(2), "--event-time-end", day(1)
+    job.new_project(bodies, f"{TABLES}on-run-start: {json.dumps(hooks)}").run("build", *window).expect("succeeded", 0)
+    assert counts(job, "base") == [5]
+
+
+@pytest.mark.thorough
+def test_a_hook_that_only_logs_a_var_does_not_taint_the_next_one(job):
+    hooks = ["{{ log(var('most', 90)) }}", "create or replace table p as select 5 as most"]
+    bodies = models(base="from feed where id < (from p)", top=f"from {ref('base')} limit {{{{ var('most', 90) }}}}")
+    job.rows("create table base as from feed")
+    job.new_project(bodies, f"{TABLES}on-run-start: {json.dumps(hooks)}").run(*ONE_OFF).expect("succeeded", 0)
+    assert counts(job, "base", "top") == [5, 2]

@@ -116,13 +116,31 @@ def test_after_a_kill_bigquery_is_asked_how_the_job_ended(job, bigquery, held):
     assert bigquery.rows("select count(*) from {dataset}.events where id = 1") == [("1",)]
 
 
-@pytest.mark.thorough
-@pytest.mark.cold
-def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job):
+@pytest.fixture
+def past(job):
+    """A folder for PYTHONPATH that puts a run five days back. The source has a row for each of seven days."""
     past = job.folder / "past"
     past.mkdir()
     (past / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() - 5 * 86400")
     job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(7) r(i)")
+    return past
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+def test_what_a_backfill_has_loaded_of_an_outage_is_not_owed(job, past):
+    job.new_project(sources("events") | models(daily=daily_batches(6) + "from " + source("events"))).env["TZ"] = "UTC"
+    job.run(PYTHONPATH=past, DBT_SELECT="daily").expect("succeeded", 0)
+    window = "--event-time-start", day(4), "--event-time-end", day(2)
+    job.run("build", *window, DBT_SELECT="daily").expect("succeeded", 0)
+    job.rows(f"delete from events where ts in ('{day(4)}', '{day(3)}')")
+    job.run(DBT_SELECT="daily").expect("succeeded", 0)
+    assert counts(job, "daily") == [7]
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job, past):
     bodies = models(
         daily=daily_batches(6) + "from " + source("events"), reader=daily_batches(6) + "from " + ref("daily")
     )

@@ -99,3 +99,16 @@ def test_status_explains_a_hold_and_force_ends_it(job):
     assert all(words in shown for words in ("Lock:     free", "1 of 1 used", "failed: gated", "build --force"))
     job.run("build", "--force").expect("succeeded", 0)
     assert "Nothing to do" in job.run("status").stdout
+
+
+def test_a_full_refresh_still_builds_if_the_job_serves_their_trigger_first(job):
+    job.drop_trigger()
+    job.env["DBT_SELECT"] = "+hourly"
+    own = job.start()
+    wait_for(lambda: diary(job))
+    refresh = job.start("build", "--full-refresh")
+    wait_for(lambda: refresh.events("lock"))
+    open_gate(job)
+    own.expect("succeeded", 0), refresh.expect("succeeded", 0)
+    assert "this job's lock" in refresh.transcript
+    assert (diary(job), job.trigger.exists()) == (["begin", "end"] * 2, False)

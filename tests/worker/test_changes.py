@@ -110,3 +110,23 @@ def test_a_new_upload_after_a_failure_does_not_shrink_the_plan(job):
     assert job.rows("from b") == [(20,)]
     upload(job, "third")
     assert job.run(DBT_SELECT="state:modified+").expect("succeeded", 0).statuses == {}
+
+
+def test_fresher_follows_a_table_that_something_else_has_built(job):
+    job.rows("create table a as select 1 as v")
+    bodies = models(daily=f"from {source('a')}", hourly=f"from {ref('daily')}")
+    job.new_project(sources("a") | bodies, TABLES).run().expect("succeeded", 0)
+    job.rows("update daily set v = 2")
+    job.run(DBT_SELECT="source_status:fresher+", DBT_EXCLUDE="daily").expect("succeeded", 0)
+    assert values(job, "hourly") == [2]
+
+
+def test_jobs_that_differ_only_in_their_vars_each_load_the_new_rows(job):
+    job.rows("create table a as select 1 as id, 'eu' as region union all select 2, 'us'")
+    fact = "{{ config(materialized='incremental', unique_key='id') }} from %s where region = '{{ var('region') }}'"
+    job.new_project(sources("a") | models(fact=fact % source("a"))).env["DBT_SELECT"] = "source_status:fresher+"
+    for rows in (2, 4):
+        for region in ("eu", "us"):
+            job.run(DBT_VARS=f"region: {region}").expect("succeeded", 0)
+        assert counts(job, "fact") == [rows]
+        job.rows("insert into a select id + 10, region from a")

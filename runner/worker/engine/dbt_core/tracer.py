@@ -171,7 +171,10 @@ def _compile(compile_code: Callable[..., Any], compiler: Any, node: Any, *rest: 
     if not (place := _place.get()):
         return compile_code(compiler, node, *rest)
     # A batch or a unit test is compiled as it runs, and a project's hook belongs to its phase.
-    is_apart = place.notes.sql is None and not node.unique_id.startswith("operation.")
+    is_hook = node.unique_id.startswith("operation.")
+    if is_hook:
+        place.notes.used.clear()
+    is_apart = place.notes.sql is None and not is_hook
     notes = place.tracer.compiles.setdefault(node.unique_id, Notes()) if is_apart else place.notes
     with _setting(_place, _Place(place.tracer, place.holder, notes)):
         return compile_code(compiler, node, *rest)
