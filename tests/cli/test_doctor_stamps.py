@@ -75,5 +75,5 @@ def test_each_source_that_prevents_reuse_is_named_with_its_cause_through_views(j
         "guarded": "it reads secured, which has row access policies",
         "ticking": "it calls current_timestamp",
         "keyed": "it has a primary key, so change data capture may write it",
-        "days_*": "it is a wildcard table",
+        "days_*": "it matches no table",
     }

@@ -33,7 +33,8 @@ def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
         record = json.loads(gcs.get(path))
         for key, built in {"table": record["table"].get("built"), **record["tests"]}.items():
             if built:
-                built.update(trace=None, recipe=released["builds"][f"{path.removeprefix('store/')} {key}"]["recipe"])
+                recipe = released["builds"][f"{path.removeprefix('store/')} {key}"]["recipe"]
+                built.update(trace=None, had_triggers=False, recipe=recipe)
         del record["checksum"]
         gcs.put(path, json.dumps(record | {"checksum": digest(record)}).encode())
     if name == "every kind of node":

@@ -196,7 +196,7 @@ class SimulatedDbt:
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,
-            watch=Watch(self.order, self._observer, self._turns, self._line, has_window=False),
+            watch=Watch(self.order, self._observer, self._turns, self._line, sees_window=False),
             run_values=SimpleNamespace(reader_of=lambda *_: None),
             is_fed_triggers=lambda _: True,
         )
