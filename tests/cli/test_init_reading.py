@@ -138,6 +138,7 @@ def test_the_location_is_read_as_dbt_reads_it_and_never_guessed_in_silence(repo,
     assert f'location = "{location}"' in settings(repo)
 
 
+@pytest.mark.thorough
 def test_stateful_selectors_and_another_projects_models_leave_the_survey_whole(repo, run, monkeypatch):
     write(repo.parent / "plugins", {"dbt_other_project.py": PLUGIN})
     monkeypatch.setenv("PYTHONPATH", str(repo.parent / "plugins"), prepend=os.pathsep)
@@ -153,6 +154,7 @@ def test_stateful_selectors_and_another_projects_models_leave_the_survey_whole(r
     assert found == ['source_datasets = ["other.core", "raw"]', 'selector = "hourly"']
 
 
+@pytest.mark.thorough
 def test_the_jobs_that_init_writes_build_every_model(job, run, monkeypatch):
     tags = {"fast": "schedule=hourly", "mart": "cadence:daily", "spaced": "Daily run", "digest": "daily_digest"}
     files = {f"models/{name}.sql": f"{{{{ config(tags='{tag}') }}}} select 1 as n" for name, tag in tags.items()}

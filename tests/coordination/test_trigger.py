@@ -66,12 +66,13 @@ def test_what_matches(place, setting, expected):
     ],
 )
 def test_only_markers_are_triggers(place, name, size, under_a_prefix, by_name):
+    place("elsewhere", {f"in/{name}": b"x" * size})
     for setting, is_marker in (("in/", under_a_prefix), (f"in/{name}", by_name)):
         if is_marker:
-            assert place(setting, {f"in/{name}": b"x" * size}) == [f"in/{name}"]
+            assert place(setting, {}) == [f"in/{name}"]
         else:
             with pytest.raises(Refused, match=f"{name}, which looks like data"):
-                place(setting, {f"in/{name}": b"x" * size})
+                place(setting, {})
 
 
 @pytest.fixture

@@ -109,6 +109,7 @@ def test_the_main_job_on_duckdb_with_a_local_trigger(job):
 
 
 @pytest.mark.cold
+@pytest.mark.thorough
 def test_the_main_job_on_bigquery_merges_a_second_delivery(job, gcs, bigquery):
     job.copy_project(EXAMPLE)
     job.env |= {

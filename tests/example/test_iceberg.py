@@ -43,6 +43,7 @@ def take_writes(bigquery):
     return [sql for sql in bare if re.match("(create or|merge|drop|alter) ", sql) and "silver_keeps" not in sql]
 
 
+@pytest.mark.thorough
 def test_gold_alone_builds_the_lakehouse_and_a_second_delivery_is_merged(job, bigquery):
     job.copy_project(EXAMPLE)
     job.env |= {

@@ -19,6 +19,7 @@ RELEASED = json.loads(FILE.read_text())
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.thorough
 def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
     found, released = digests_of(name, job, gcs), RELEASED["jobs"][name]
     assert found["request"] == released["request"]

@@ -96,6 +96,7 @@ def test_a_half_done_run_key_appends_nothing_twice(job, gcs):
 
 
 @pytest.mark.parametrize("name", ["backlog", "backlog_full_refresh", "backlog_two_feeds"])
+@pytest.mark.thorough
 def test_the_rest_of_a_backlog_is_served_with_no_row_lost_or_doubled(job, gcs, name):
     restore(name, job, gcs)
     open_gate(job)
@@ -116,6 +117,7 @@ def test_owed_batches_are_built(job, gcs, age):
     assert job.rows("select year(ts) from yearly order by 1") == [(2020,), (2021,), (2022,)]
 
 
+@pytest.mark.thorough
 def test_a_pull_request_is_built_once_more_and_cleaning_drops_its_tables(job, gcs):
     restore("pull_request", job, gcs)
     # A week after its last check, a dataset is anyone's to drop.

@@ -69,6 +69,7 @@ def test_fail_fail_again_hold_and_recover(job, gcs, webhook):
     assert not [text for text in everything if b"hunter2" in text or b"very-secret" in text]
 
 
+@pytest.mark.thorough
 def test_a_job_with_no_trigger_tells_of_the_same_trouble_once(job, gcs, webhook):
     job.new_project({"models/a.sql": "select nothing"})
     job.env |= {"DBT_RUNNER_TRIGGER": None, "DBT_RUNNER_STORE": "gs://landing/store", "CLOUD_RUN_JOB": "hourly"}
@@ -94,6 +95,7 @@ def test_a_refusal_is_told_once_and_a_429_is_waited_out(refuse, webhook):
     assert [request.json()["event"] for request in webhook.requests] == ["refused"] * 2
 
 
+@pytest.mark.thorough
 def test_an_alert_that_was_not_delivered_changes_no_outcome_and_is_sent_by_the_next_run(refuse, webhook):
     for fault in (
         lambda *_: webhook.closed.wait() and error(500),

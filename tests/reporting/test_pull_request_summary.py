@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import pytest
+
 from runner.logs.masking import Mask
 from runner.outcome import Failed
 from runner.project.pull_request import Findings, TableChanges
@@ -14,6 +16,7 @@ def summarised(nodes, findings):
     return summary(Failed("It failed."), status, findings, mask)
 
 
+@pytest.mark.thorough
 def test_a_huge_check_fits_in_a_comment_and_keeps_every_section():
     nodes = [f"model.shop.{'é' * 300}{number}" for number in range(5000)]
     table = TableChanges(added_columns=[f"column_{number}" for number in range(500)])

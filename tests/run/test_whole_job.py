@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.worker.tables import APPEND, TABLES, models, ref, source
 
 STAGE = """
@@ -18,6 +20,7 @@ sources:
 """
 
 
+@pytest.mark.thorough
 def test_a_chain_from_two_feeds_to_a_second_job(job, gcs):
     bodies = models(
         sales=f"select o.v * r.v as v from {source('orders')} o, {source('rates')} r",

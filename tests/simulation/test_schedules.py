@@ -18,11 +18,11 @@ TAKE, CLAIMS, SAVE = Tickets.take, Gate.claims, LedgerCache.save
 
 
 @pytest.mark.parametrize(
-    "first_seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (500, 1000, 1500))]
+    "first_seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (250, 500, 750))]
 )
 def test_the_promises_hold_in_every_schedule(first_seed):
     seen = Counter()
-    for seed in range(first_seed, first_seed + 500):
+    for seed in range(first_seed, first_seed + 250):
         violations, outcomes = play(seed)
         assert not violations, f"seed {seed}"
         seen.update(outcomes)

@@ -53,6 +53,7 @@ def what_was_seen(job, artifacts):
 ARTIFACTS = ("manifest", "run_results")
 
 
+@pytest.mark.thorough
 def test_jinja_and_the_artifacts_differ_only_as_documented(job):
     from dbt.flags import get_flag_obj
 
