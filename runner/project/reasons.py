@@ -86,6 +86,10 @@ class Why(Enum):
         "The selection does not name this model, and this run would rebuild it with one-off values, through {subject}. "
         "To allow that, add it to the selection. To leave what is there, exclude it."
     )
+    OVERTAKEN = (
+        "This node reads {subject} by a name that could not be told before the build, and another run has begun to "
+        "rebuild that table since this one did. Run the job again. To prevent it, name the table with ref()."
+    )
     SAMPLE_IN_DOUBT = (
         "A run was killed while it made a sample for this table, and a table is there now. If it is what "
         "that run left, drop it. If its rows are real, keep them with `dbt-runner build --force --select NAME`."

@@ -162,6 +162,7 @@ class Requests:
         tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})
         # The default target adds nothing, since stores hold tokens that were made without it.
         job = self._origin, self.setup.selection, self.setup.vars, *filter(None, [self._settings.target])
+        job += self._settings.places
         passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
         others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
         heard = (token for entry in triggers for token in self._announcements.get(self.triggers.token(entry), ()))

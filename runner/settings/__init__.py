@@ -11,7 +11,7 @@ from runner.outcome import Refused
 from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Reuse
-from runner.settings.job import FULL_REFRESH, Override, has_jobs_trigger, override_of
+from runner.settings.job import FULL_REFRESH, Override, has_jobs_trigger, override_of, places_of
 from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.steps import step_alone
 from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
@@ -32,6 +32,8 @@ class Settings:
     after: tuple[Step, ...] = ()
     trigger: TriggerSet | None = None
     override: Override = field(default_factory=Override)
+    # The job's recorded values for the variables that say where its tables go.
+    places: tuple[str, ...] = ()
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
     # Those of a full refresh by hand while that trigger is pending. The job would add its rows a second time.
@@ -92,6 +94,7 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     raw.get("alert_on_warnings")
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
+    settings = replace(settings, places=tuple(value for _, value in sorted(places_of(raw).items()) if value))
     _check_next_triggers(raw, settings)
     as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):

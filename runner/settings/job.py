@@ -51,12 +51,11 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         job_defers = boolean(record.get("defer", "false"))
     else:
         job_defers = (RawSettings({}, raw.env) if _is_known(raw) else raw).defers
-    recorded = {key.removeprefix("env."): value for key, value in record.items() if key.startswith("env.")}
     differs = {
         "selection": selection and _is_known(raw) and _selects_otherwise(raw, _job(raw), selection),
         "target": own("target") != raw.get("target") or (_is_known(raw) and _has_other_profile(raw)),
         "vars": names,
-        **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in recorded.items()},
+        **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in places_of(raw).items()},
         **dict.fromkeys(variables, True),
         "deferral": raw.defers != job_defers,
         FULL_REFRESH: own("full_refresh", False) != raw.get("full_refresh", False),
@@ -64,6 +63,11 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         "steps": any(step not in raw.get(name, ()) for name in ("before", "after") for step in own(name, ())),
     }
     return Override(tuple(name for name in differs if differs[name]), names, tuple(variables))
+
+
+def places_of(raw: RawSettings) -> dict[str, str]:
+    """The record's `env`: the variables that say where the job's tables go."""
+    return {key.removeprefix("env."): value for key, value in raw.get("deployed", {}).items() if key.startswith("env.")}
 
 
 def has_other_values(raw: RawSettings) -> bool:
@@ -79,11 +83,11 @@ def _changed_variables(raw: RawSettings) -> list[str]:
     if not (text := raw.get("deployed", {}).get("variables")):
         return []
     own = dict.fromkeys(raw.env, "") | json.loads(text)
-    places = {key.removeprefix("env.") for key in raw.get("deployed")}
+    apart = places_of(raw).keys() | _NOT_THE_PROJECTS
     changed = {
         name
         for name, value in own.items()
-        if value is not None and name not in places | _NOT_THE_PROJECTS and not name.startswith(_NOT_ON_RECORD)
+        if value is not None and name not in apart and not name.startswith(_NOT_ON_RECORD)
         if not _is_as_recorded(raw, name, tidy(value if isinstance(value, str) else json.dumps(value)))
     }
     # The job's own run has no such variable, and is idle without reading the project.

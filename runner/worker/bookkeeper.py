@@ -106,6 +106,8 @@ class Bookkeeper:
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
+        # By key: the build of each table that this run is done with.
+        self._finished: dict[str, Built] = {}
         self._children = children_of(self.plan.parents)
 
     def after_start_hooks(self) -> None:
@@ -173,6 +175,16 @@ class Bookkeeper:
     def reason_to_fail(self, node: NodeSpec) -> Explanation | None:
         is_accepted = self.order.force and self._planned[node.unique_id].is_named
         return Explanation(Why.SAMPLE_IN_DOUBT) if self._may_be_real(node) and not is_accepted else None
+
+    def reason_to_distrust(self, node: NodeSpec) -> Explanation | None:
+        """A claim that comes late cannot keep a later run off a table that this one has finished with."""
+        late = self.turns.late_reads.get(node.unique_id, {})
+        for key, record in self.ledger.stored(late.keys() & self._finished.keys()).items():
+            built, own = None if record.table.is_dirty else record.table.built, self._finished[key]
+            # The same code and values give the same table, at most with newer rows.
+            if not (built and (built.revision == own.revision or built.stamp == own.stamp)):
+                return Explanation(Why.OVERTAKEN, late[key])
+        return None
 
     def must_start_afresh(self, node: NodeSpec) -> bool:
         if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
@@ -294,6 +306,8 @@ class Bookkeeper:
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
         """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
         state, node = rule.state, rule.state.node
+        if reason := self.reason_to_distrust(node):
+            return Decision(Action.FAIL, reason)
         built = state.table.built
         used = [*seen.used, *(built.trace.running if built and built.trace else ())]
         route = None if node.is_test or self.project.is_sampled else self.watch.one_off_route(used, seen.inputs)
@@ -328,6 +342,8 @@ class Bookkeeper:
             ledger.save_built(node, built)
         elif executed:
             ledger.save(node.key, rule.completed(built) if built else rule.failed(executed))
+        if not node.is_test and (finished := ledger.built(node)):
+            self._finished[node.key] = finished
         if is_failure({"status": execution.status}):
             self._note_failure(node)
 

@@ -39,6 +39,10 @@ class LedgerCache:
                 records = self.line.ask(WantRecords(wanted, writers))
                 self._records.update(records)
 
+    def stored(self, keys: Collection[str]) -> dict[str, Record]:
+        """As the store has them now, whoever has written them since this run read them."""
+        return self.line.ask(WantRecords(sorted(keys), {})) if keys else {}
+
     def introduce(self, writers: Mapping[str, Writer]) -> None:
         self._writers.update(writers)
         self.forget(writers.keys() & self._records.keys())

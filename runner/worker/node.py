@@ -1,7 +1,7 @@
 """A node's whole life in a build."""
 
 from runner.project.node import Compiled
-from runner.project.plan import NodeResult
+from runner.project.plan import GOOD_STATUSES, NodeResult
 from runner.reuse.currency import Decision
 from runner.worker.bookkeeper import Bookkeeper, Visit
 from runner.worker.engine.base import Task
@@ -33,5 +33,7 @@ def run_node(keeper: Bookkeeper, task: Task) -> NodeResult:
         return decision
 
     execution = task.run(choose, rule.unserved_triggers(), rule)
+    if execution.status in GOOD_STATUSES and (reason := keeper.reason_to_distrust(node)):
+        execution = task.disown(execution, str(reason))
     keeper.record(visit, execution)
     return visit.explain(execution)

@@ -1,6 +1,7 @@
 """A job that waits for two feeds and then starts another, killed at every point and under random faults."""
 
 import itertools
+import json
 from collections import Counter
 
 import pytest
@@ -85,6 +86,7 @@ def test_no_crash_leaves_a_half_for_a_later_upload_to_complete(again):
     assert left == {(), (again,)}
 
 
+@pytest.mark.thorough
 def test_the_promises_hold_in_every_schedule():
     seen = Counter()
     for seed in range(150):
@@ -298,5 +300,16 @@ def test_two_targets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
     appended = []
     for target in ("eu", "us", "us"):
         cloud.run(**CHAINED | {"DBT_SELECT": "other", "trigger": None}, DBT_TARGET=target, DBT_RUNNER_RUN_KEY="monday")
+        appended.append(appended_by_next_job(cloud))
+    assert appended == [1, 1, 0]
+
+
+def test_two_datasets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
+    cloud.run(None, DBT_SELECT="log")
+    appended = []
+    for dataset in ("eu", "us", "us"):
+        record = json.dumps({"select": "other", "env": {"DBT_BIGQUERY_DATASET": dataset}})
+        job = {"DBT_BIGQUERY_DATASET": dataset, "DBT_RUNNER_DEPLOYED": record, "DBT_RUNNER_RUN_KEY": "monday"}
+        cloud.run(**CHAINED | {"DBT_SELECT": "other", "trigger": None} | job)
         appended.append(appended_by_next_job(cloud))
     assert appended == [1, 1, 0]

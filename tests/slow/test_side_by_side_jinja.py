@@ -1,10 +1,12 @@
 """Tables that a job reaches by its hooks or its Jinja, and not by a model's `ref`, are used in turn too."""
 
+import json
 import threading
 
 import pytest
 
 from tests.rig.processes import wait_for
+from tests.rig.server import error
 
 AFTER_GATE = "-- depends_on: {{ ref('gate') }}\n"
 STAGE = "select '{{ var('region') }}' as region"
@@ -14,7 +16,7 @@ COPY = "create or replace table {{ target.schema }}.seen as select region from {
 MARKS = "sources: [{name: raw, schema: '{{ target.schema }}', tables: [{name: marks}]}]"
 
 
-def overlap(job, bigquery, files, settings, first, second):
+def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 0)):
     """The first job stands at `gate` until the second has ended or is waiting. Give the rows of `seen`."""
     job.new_project(
         {"models/gate.sql": "select 'is gate' as name", "models/apart.sql": "select 1 as id"}
@@ -35,10 +37,12 @@ def overlap(job, bigquery, files, settings, first, second):
     earlier = job.start(DBT_TARGET="cloud", DBT_SELECT=first, DBT_VARS="region: us")
     wait_for(reached.is_set)
     later = job.start(DBT_TARGET="cloud", DBT_SELECT=second, DBT_VARS="region: eu")
-    wait_for(lambda: later.events("lock") or later.process.poll() is not None)
+    wait_for(lambda: (later.events("lock") and not ending[1]) or later.process.poll() is not None)
     opened.set()
-    earlier.expect("succeeded", 0)
+    earlier.expect(*ending)
     later.expect("succeeded", 0)
+    if ending[1]:
+        return earlier.transcript
     return [region for (region,) in bigquery.rows("select region from {dataset}.seen order by 1")]
 
 
@@ -55,6 +59,48 @@ def overlap(job, bigquery, files, settings, first, second):
 def test_a_question_of_jinja_waits_for_the_earlier_writer(job, bigquery, seen):
     files = {"stage.sql": AFTER_GATE + STAGE, "seen.sql": seen, "raw.yml": MARKS}
     assert overlap(job, bigquery, files, "", "stage", "seen") == ["us"]
+
+
+LATE_READER = {
+    "stage.sql": STAGE,
+    "middle.sql": "select 1 as id from {{ ref('stage') }}",
+    "last.sql": "select 'is gate' as name from {{ ref('middle') }}",
+    "seen.sql": "-- depends_on: {{ ref('last') }}\nselect region, 'is reading' as s from {{ target.schema }}."
+    """{{ run_query("select reverse('egats')").rows[0][0] if execute }}""",
+}
+
+
+def test_a_late_reader_fails_if_a_later_run_has_rebuilt_its_table_with_other_values(job, bigquery):
+    assert "another run has begun to rebuild" in overlap(job, bigquery, LATE_READER, "", "seen", "stage", ("failed", 1))
+
+
+def test_a_late_reader_fails_if_its_table_loses_its_record_while_it_reads(job, bigquery):
+    def lose_records(request, answer):
+        for path in (job.store / "ledger").glob("*.json") if b"is reading" in request.body else ():
+            if '"built"' in path.read_text():
+                path.unlink()
+        return answer()
+
+    bigquery.fault = lose_records
+    job.new_project({f"models/{name}": text for name, text in LATE_READER.items()}, "models: {+materialized: table}")
+    run = job.run(DBT_TARGET="cloud", DBT_VARS="region: us").expect("failed", 1)
+    assert (run.statuses["seen"], "another run has begun to rebuild" in run.transcript) == ("error", True)
+
+
+def test_a_python_model_that_can_write_other_tables_shares_nothing(job, bigquery):
+    code = "def model(dbt, session):\n    dbt.ref('gate').to_gbq('marks')\n    return dbt.ref('gate')"
+    job.new_project({"models/gate.sql": "select 1 as id", "models/loads.py": code}, "models: {+materialized: table}")
+    claims = []
+
+    def note_claims(request, answer):
+        if b"select 1 as id" in request.body:
+            claims.extend(json.loads(path.read_text()) for path in (job.store / "leases").glob("*.json"))
+            return error(400)
+        return answer()
+
+    bigquery.fault = note_claims
+    job.run(DBT_TARGET="cloud").expect("failed", 1)
+    assert claims[0]["claims"]["is_exclusive"]
 
 
 def test_a_start_hook_waits_for_the_earlier_writer(job, bigquery):

@@ -1,6 +1,7 @@
 """The worker's side of taking turns with other runs: its threads wait here for their tables."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from runner.protocol import EVERYTHING, Awaiting, Claims, ClaimsChanged, HooksDone, Others, WantHooks, WantTurn
@@ -35,6 +36,8 @@ class Turns:
         self._in_threads: dict[str, set[str]] = {}
         self._reported: dict[str, str] = {}
         self._running = 0
+        # By node: the tables that it claimed only when it came to read them.
+        self.late_reads = defaultdict[str, dict[str, str]](dict)
 
     def claim_everything(self) -> None:
         if not self.is_exclusive:
@@ -120,6 +123,7 @@ class Turns:
             if not change.also_reads:
                 return False
             self._labels.update(labels)
+            self.late_reads[node] |= {key: labels[key] for key in change.also_reads}
             self._line.send(change)
         self._wait(node, lambda: self._gate.being_written(change.also_reads))
         return True

@@ -19,6 +19,11 @@ _WHOLE_RUN = "the run"
 _SETTING = re.compile(r"\b(var|env_var|target\.name|invocation_id|run_started_at|modules|flags|run_query)\b")
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
+# The ways of Spark, BigFrames, pandas and Google's client to write a table, and to send any statement.
+_PYTHON_WRITE = re.compile(
+    r"\b(bigquery|bqclient|write(To|Stream)?|saveAsTable|insertInto|to_(gbq|sql|table)|sql|execute|query)\b\s*[.(]"
+    r"|\bimport\s.*\bbigquery\b|\bgoogle\.cloud\.bigquery\b"
+)
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -177,6 +182,7 @@ class NeedsFinder:
         """Besides its own table."""
         found, hook, mentions = _Writes(), self._hooks.get(unique_id), self._specs.mentions
         templates, phase = self._templates(unique_id), hook and hook.phase
+        found.is_foreseen = not _PYTHON_WRITE.search(templates.python)
         for template in (each for each in templates.all if may_write(mentions.code_reached_by(each))):
             readings, is_exact = self._readings(unique_id, template)
             # Many projects create the same routines in every run, and need not take turns for that.

@@ -96,6 +96,9 @@ class Task(Protocol):
 
     def fail(self, why: str) -> None: ...
 
+    def disown(self, execution: Execution, why: str) -> Execution:
+        """Turn what it has run into a failure."""
+
     def preview(self) -> Compiled | None:
         """Compile it on the side. None if that fails."""
 

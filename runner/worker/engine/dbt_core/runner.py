@@ -68,6 +68,11 @@ class DbtTask:
     def fail(self, why: str) -> None:
         self._end_with(RunStatus.Error, why)
 
+    def disown(self, execution: Execution, why: str) -> Execution:
+        self.result.status = TestStatus.Error if isinstance(self.result.status, TestStatus) else RunStatus.Error
+        self.result.message = why
+        return replace(execution, status="error", message=why)
+
     def _end_with(self, status: Any, message: str) -> None:
         patch(self._runner, "compile_and_execute", lambda *_: without_running(self._node, status, message))
         self.result = self._call()
