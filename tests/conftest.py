@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("tests.rig")
 
 from tests.rig.bigquery import BigQuery, emulator  # noqa: E402
 from tests.rig.forks import Client  # noqa: E402
-from tests.rig.processes import OFFLINE, ROOT, Job, clean_environment  # noqa: E402
+from tests.rig.processes import OFFLINE, PYTHON, ROOT, Job, clean_environment  # noqa: E402
 from tests.rig.storage import FakeStorage  # noqa: E402
 
 os.environ.update(OFFLINE)
@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def _warm_starts(request):
     if not request.config.getoption("cold"):
-        Job.forks = Client(clean_environment(), ROOT)
+        Job.forks = Client(PYTHON, clean_environment(), ROOT)
         request.addfinalizer(Job.forks.close)
 
 

@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import types
@@ -37,6 +38,7 @@ class Forked:
 
     def __init__(self, line, launch, streams):
         self.args, self.returncode = launch.command, None
+        self._waiting = threading.Lock()
         self._replies, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(line, [b"."], [theirs.fileno(), *streams])
@@ -48,12 +50,18 @@ class Forked:
             return self.wait(0)
 
     def wait(self, timeout=None):
-        if self.returncode is None:
-            if not select.select([self._replies], [], [], timeout)[0]:
-                raise subprocess.TimeoutExpired(self.args, timeout)
-            self.returncode = self._receive()
-            self._replies.close()
-        return self.returncode
+        """Several threads may wait at once."""
+        if not self._waiting.acquire(timeout=-1 if timeout is None else timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        try:
+            if self.returncode is None:
+                if not select.select([self._replies], [], [], timeout)[0]:
+                    raise subprocess.TimeoutExpired(self.args, timeout)
+                self.returncode = self._receive()
+                self._replies.close()
+            return self.returncode
+        finally:
+            self._waiting.release()
 
     def send_signal(self, number):
         if self.returncode is None:
@@ -157,8 +165,9 @@ class Server:
 class Client:
     """The tests' end. The server is started when it is first needed."""
 
-    def __init__(self, env, cwd):
-        self._env, self._cwd, self._server = env, cwd, None
+    def __init__(self, python, env, cwd):
+        self._python, self._env, self._cwd, self._server = python, env, cwd, None
+        self._starting = threading.Lock()
 
     def can_run(self, env):
         """Python reads these only as it starts."""
@@ -166,16 +175,17 @@ class Client:
         return all(env.get(name) == self._env.get(name) for name in names)
 
     def popen(self, command, env, cwd, stdin, stdout, stderr):
-        if not self._server:
-            requests, self._line = socket.socketpair()
-            with requests:
-                ends = requests.fileno(), self._line.fileno()
-                start = [sys.executable, "-m", "tests.rig.warm", *map(str, ends)]
-                self._server = subprocess.Popen(
-                    start, env=self._env, cwd=self._cwd, stdin=subprocess.PIPE, pass_fds=ends
-                )
+        with self._starting:
+            self._server = self._server or self._start_server()
         launch = Launch(list(map(str, command)), env, str(cwd))
         return Forked(self._line, launch, [stream.fileno() for stream in (stdin, stdout, stderr)])
+
+    def _start_server(self):
+        requests, self._line = socket.socketpair()
+        with requests:
+            ends = requests.fileno(), self._line.fileno()
+            start = [self._python, "-m", "tests.rig.warm", *map(str, ends)]
+            return subprocess.Popen(start, env=self._env, cwd=self._cwd, stdin=subprocess.PIPE, pass_fds=ends)
 
     def close(self):
         if self._server:

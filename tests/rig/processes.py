@@ -27,7 +27,9 @@ OFFLINE = {
     "CHECKPOINT_DISABLE": "1",
 }
 
-_COMMAND = [sys.executable, "-m", "runner"]
+# Airflow's tests run in an environment that has no dbt.
+PYTHON = os.environ.get("DBT_RUNNER_PYTHON") or sys.executable
+_COMMAND = [PYTHON, "-m", "runner"]
 _OWN_SETTINGS = ("DBT_", "CLOUD_RUN_", "GOOGLE_", "STORAGE_EMULATOR", "BIGQUERY_EMULATOR")
 _GENERATED = shutil.ignore_patterns("target", "logs", ".dbt-runner*", "*.duckdb*", "dbt_packages")
 

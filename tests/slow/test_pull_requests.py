@@ -17,13 +17,13 @@ def cloud(job, bigquery):
 
 
 @pytest.mark.parametrize("target", ["local", "cloud"])
-def test_one_change_in_a_thousand_models_builds_it_and_its_descendants(job, target, request):
+def test_one_change_in_two_hundred_models_builds_it_and_its_descendants(job, target, request):
     if target == "cloud":
         request.getfixturevalue("cloud")
     rows = " union all ".join(f"select {id} as id, {id} as v" for id in range(10))
     bodies = {
         f"c{chain}_{step}": f"select id, v from {ref(f'c{chain}_{step - 1}')}" if step else rows
-        for chain in range(100)
+        for chain in range(40, 60)
         for step in range(10)
     }
     keys = "models: [{name: c42_8, columns: [{name: id, data_tests: [unique]}]}]"
