@@ -7,7 +7,7 @@ import msgspec
 
 from runner.project.plan import NodeResult, Plan, Selection, Step
 from runner.project.pull_request import Findings, PullRequest, TableChanges
-from runner.records import Built, Record, TableRecord, Tokens
+from runner.records import ANNOUNCED, Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")
 
@@ -64,6 +64,26 @@ class BigQueryTarget(TypedDict, total=False):
 # From the supervisor.
 
 
+class Override(msgspec.Struct, frozen=True):
+    """How a run differs from its job. It is false for the job's own run."""
+
+    # In words, such as "selection" and "vars".
+    settings: tuple[str, ...] = ()
+    # The vars that it adds, changes or drops. Likewise, the variables that the project reads.
+    vars: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    # The places, from 1, of the steps before the build that it has instead of the job's.
+    steps: tuple[int, ...] = ()
+    # It has another target, deferral, var or variable, any of which can change how the project is parsed.
+    has_values: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.settings)
+
+    def __str__(self) -> str:
+        return f"This run differs from the job in its {' and '.join(self.settings)}"
+
+
 class BuildOrder(msgspec.Struct, frozen=True):
     run_id: str
     # For each address in DBT_RUN_TRIGGERS: the tokens that it stands for.
@@ -72,10 +92,9 @@ class BuildOrder(msgspec.Struct, frozen=True):
     pending: Tokens
     # One for whoever asked, and one for their asking with these vars.
     caller: list[str]
-    # The vars and variables in which the run differs from its job.
-    one_off_vars: list[str]
-    one_off_variables: list[str]
-    is_override: bool
+    override: Override
+    # The variables that its job sets for the project.
+    own_variables: tuple[str, ...]
     is_refresh: bool
     request: str
     attempt: int
@@ -88,6 +107,18 @@ class BuildOrder(msgspec.Struct, frozen=True):
     force: bool
     labels: dict[str, str | None]
     hard_stop: HardStop
+
+    @property
+    def origin(self) -> str:
+        """A digest of the job's trigger setting, if the run serves any."""
+        return next(iter(self.pending), "")
+
+    def lacks_uploads_of(self, built: Built | None) -> bool:
+        """That build read another job's triggers, and this run has none, or only an earlier job's markers."""
+        has_uploads = any(not token.startswith(ANNOUNCED) for tokens in self.triggers.values() for token in tokens)
+        # Without a trace, it is not known whose they were.
+        is_anothers = built.origin not in ("", self.origin) if built and built.trace else not self.triggers
+        return is_anothers and not has_uploads
 
 
 class Order(Message):

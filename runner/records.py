@@ -103,8 +103,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_sampled: bool = False
     # Its code or its inputs were new to it then, so a job with other values has yet to build it with them.
     had_news: bool = False
-    # It read a list of triggers that was not empty.
-    had_triggers: bool = False
+    # If a list of triggers shaped its rows: a digest of the trigger setting of their job.
+    origin: str = ""
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

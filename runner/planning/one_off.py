@@ -14,6 +14,7 @@ _ANY = re.compile(
     r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
+_VARIABLE = re.compile(r"""\benv_var\s*\(\s*\\*['"]([^'"\\]+)""")
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
 _FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
 
@@ -23,12 +24,15 @@ def vars_read(code: str, names: Collection[str]) -> set[str]:
     return set(names) if _ANY.search(_BY_NAME.sub("", code)) else set(names).intersection(_BY_NAME.findall(code))
 
 
-def reached_by_vars(plan: Plan, names: Collection[str], code_of: Callable[[str], str]) -> dict[str, set[str]]:
-    """For each planned node whose code or whose parents read some of these vars: which."""
+def reached_by_values(
+    plan: Plan, dbt_vars: Collection[str], variables: Collection[str], code_of: Callable[[str], str]
+) -> dict[str, set[str]]:
+    """For each planned node whose code or whose parents read some of these vars or variables: which."""
     reached: dict[str, set[str]] = {}
-    for node in (node for node in plan.nodes if names and not is_test(node.unique_id)):
-        inherited = (reached.get(parent, ()) for parent in node.parents)
-        reached[node.unique_id] = vars_read(code_of(node.unique_id), names).union(*inherited)
+    for node in (node for node in plan.nodes if (dbt_vars or variables) and not is_test(node.unique_id)):
+        code, inherited = code_of(node.unique_id), (reached.get(parent, ()) for parent in node.parents)
+        read = set(variables).intersection(_VARIABLE.findall(JINJA_COMMENT.sub("", code)))
+        reached[node.unique_id] = read.union(vars_read(code, dbt_vars), *inherited)
     return {node: found for node, found in reached.items() if found}
 
 
@@ -44,12 +48,12 @@ def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
 
 
 def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
-    """`missing` are the incremental models at the boundary that have no table, and that the job's vars reach."""
+    """`missing` are the incremental models at or beyond the boundary that have no table and read the job's values."""
     if missing:
         tables, names = sorted(map(display_name, missing)), sorted(set().union(*missing.values()))
         raise Refused(
-            f"This job stops at {some(tables)}, which has no table yet. Its own job would only add to what this job's "
-            f"vars ({some(names)}) put there. Run that job first, or else run once with `{' '.join(tables)}` selected."
+            f"{some(tables)} is another job's, and has no table yet. That job would only add to what this job's "
+            f"values ({some(names)}) put there. Run that job first, or run once with `{' '.join(tables)}` selected."
         )
 
 

@@ -152,8 +152,9 @@ class Compiled:
     replaces: bool = False
     # A digest of its config, less its hooks.
     config: str = ""
-    # The keys of its trace so far.
+    # The keys of its trace so far, and those of its SQL without its hooks.
     used: frozenset[str] = frozenset()
+    used_by_sql: frozenset[str] = frozenset()
 
     @property
     def hooks(self) -> list[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
-from runner.project.names import PER_RUN_VARIABLES
+from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
 from runner.records import digest
 
 
@@ -43,6 +43,7 @@ OF_THE_PROJECT = ("target", "graph", "model")
 WATCHED = frozenset({*_PER_RUN, *_FLAGS, *OF_THE_PROJECT})
 FLAGS = frozenset(map(Use.CONTEXT.key, _FLAGS))
 CLOCKS = frozenset(map(Use.CONTEXT.key, _CLOCKS))
+TRIGGERS = Use.VARIABLE.key(TRIGGERS_VARIABLE)
 PER_RUN = frozenset([*map(Use.CONTEXT.key, _PER_RUN), *map(Use.VARIABLE.key, PER_RUN_VARIABLES)])
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.reasons import Explanation, Why
-from runner.project.trace import Use
+from runner.project.trace import TRIGGERS
 from runner.records import Batch, Built, Recipe, TableRecord
 from runner.sql import Name
 from runner.warehouse.base import Description
@@ -73,10 +72,12 @@ class Observation:
     # Its pre-hooks do more than prepare the session.
     prepares_tables: bool = False
     post_hooks: Mapping[str, HookEffects] = field(default_factory=dict)
+    # The list of triggers shapes its rows: by its own SQL, or by a table that a start hook or a step made from it.
+    is_from_triggers: bool = False
 
     @property
     def has_read_triggers(self) -> bool:
-        return Use.VARIABLE.key(TRIGGERS_VARIABLE) in self.used
+        return TRIGGERS in self.used
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class Rule:
             is_one_off=state.is_one_off,
             is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
             had_news=bool(has_old_news or not was_current),
-            had_triggers=bool(state.order.triggers) and seen.has_read_triggers,
+            origin=state.order.origin if seen.is_from_triggers else "",
         )
 
     def before_statement(self, is_sql: bool, used: frozenset[str]) -> str:

@@ -8,19 +8,18 @@ from typing import Any
 
 from runner.logs.masking import Mask
 from runner.outcome import Refused
-from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE
+from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE, WINDOW_VARIABLES
 from runner.protocol import BuildOrder, Command, Order
 from runner.reporting.history import listing, read_entries
 from runner.reporting.status import run_file
 from runner.run.services import Services
 from runner.run.worker_process import Worker
 from runner.settings import Settings
-from runner.settings.options import OPTIONS, dbt_spellings
+from runner.settings.options import OPTIONS
 from runner.settings.work import ONE_OFF
 from runner.store import Store
 from runner.store.location import Location
 
-_WINDOW = ("DBT_EVENT_TIME_START", "DBT_EVENT_TIME_END")
 _MOST_RUNS = 1000
 
 
@@ -38,7 +37,7 @@ def order_for(command: Command, settings: Settings, build: BuildOrder | None, mo
         vars=dbt_vars,
         build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args, *more_args],
         selection=settings.selection,
-        per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, *map(dbt_spellings, _WINDOW))),
+        per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, WINDOW_VARIABLES)),
         before=settings.before,
         after=settings.after,
         pull_request=settings.pull_request,

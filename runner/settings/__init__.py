@@ -10,8 +10,8 @@ from runner.execution import Execution
 from runner.outcome import Refused
 from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
-from runner.protocol import Reuse
-from runner.settings.job import FULL_REFRESH, Override, has_jobs_trigger, override_of, places_of
+from runner.protocol import Override, Reuse
+from runner.settings.job import FULL_REFRESH, has_jobs_trigger, override_of, own_variables, places_of
 from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.steps import step_alone
 from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
@@ -34,6 +34,7 @@ class Settings:
     override: Override = field(default_factory=Override)
     # The job's recorded values for the variables that say where its tables go.
     places: tuple[str, ...] = ()
+    own_variables: tuple[str, ...] = ()
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
     # Those of a full refresh by hand while that trigger is pending. The job would add its rows a second time.
@@ -94,7 +95,8 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     raw.get("alert_on_warnings")
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
-    settings = replace(settings, places=tuple(value for _, value in sorted(places_of(raw).items()) if value))
+    places = tuple(value for _, value in sorted(places_of(raw).items()) if value)
+    settings = replace(settings, places=places, own_variables=own_variables(raw))
     _check_next_triggers(raw, settings)
     as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from runner.outcome import Refused
 from runner.project import fingerprint
 from runner.project.names import IMAGE_VARIABLES, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
 from runner.project.plan import Selection
+from runner.protocol import Override
 from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
@@ -22,22 +23,6 @@ _UNSET = object()
 # Settings are compared by their meaning, and the platform sets the others.
 _NOT_THE_PROJECTS = {name for option in OPTIONS.values() for name in option.variables} | PER_RUN_VARIABLES | {"HOME"}
 _NOT_ON_RECORD = ("CLOUD_RUN_", SECRET_PREFIX)
-
-
-@dataclass(frozen=True)
-class Override:
-    # What differs from the job, such as "selection" and "vars".
-    settings: tuple[str, ...] = ()
-    # The vars that it adds, changes or drops.
-    vars: tuple[str, ...] = ()
-    # Likewise, the variables that the project reads.
-    variables: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.settings)
-
-    def __str__(self) -> str:
-        return f"This run differs from the job in its {' and '.join(self.settings)}"
 
 
 def override_of(raw: RawSettings, selection: Selection | None = None) -> Override:
@@ -62,7 +47,20 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         # With more steps than the job has, a run still does all of the job's work.
         "steps": any(step not in raw.get(name, ()) for name in ("before", "after") for step in own(name, ())),
     }
-    return Override(tuple(name for name in differs if differs[name]), names, tuple(variables))
+    steps = [n for n, step in enumerate(raw.get("before", ()), 1) if differs["steps"] and step not in own("before", ())]
+    return Override(
+        settings=tuple(name for name in differs if differs[name]),
+        vars=names,
+        variables=tuple(variables),
+        steps=tuple(steps),
+        has_values=any(differs[name] for name in differs.keys() - {"selection", FULL_REFRESH, "steps"}),
+    )
+
+
+def own_variables(raw: RawSettings) -> tuple[str, ...]:
+    """Those that the job's record gives a value, other than for where its tables go."""
+    recorded = json.loads(raw.get("deployed", {}).get("variables") or "{}")
+    return tuple(sorted({name for name, value in recorded.items() if value} - places_of(raw).keys()))
 
 
 def places_of(raw: RawSettings) -> dict[str, str]:

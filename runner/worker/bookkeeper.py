@@ -10,6 +10,7 @@ from dataclasses import replace as amend
 
 from msgspec.structs import replace
 
+from runner.planning.one_off import reads_window
 from runner.project.graph import Project
 from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
 from runner.project.plan import (
@@ -22,6 +23,7 @@ from runner.project.plan import (
     reachable,
 )
 from runner.project.reasons import Explanation, Why
+from runner.project.trace import TRIGGERS
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Appends, Batch, Built, Trace, digest
 from runner.reuse.appends import settle
@@ -67,7 +69,8 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
-    is_unfinished = record.is_stand_in and (record.is_dirty or (built and ledger.has_failed(node.key)))
+    is_unfit = built and (built.is_one_off or ledger.has_failed(node.key))
+    is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit)
     return bool(table.kind == "missing" or is_sample or is_own or is_unfinished)
 
 
@@ -99,7 +102,7 @@ class Bookkeeper:
         if self.project.is_sampled:
             # Its rows serve no one.
             self.order = replace(order, caller=[uuid.uuid4().hex])
-        self._is_backfill = self.has_window or bool(order.one_off_vars or order.one_off_variables)
+        self._is_backfill = self.has_window or bool(order.override.vars or order.override.variables)
         forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
@@ -292,6 +295,10 @@ class Bookkeeper:
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
+        is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.from_triggers.isdisjoint(seen.row_inputs)
+        # Another job's start hook may have set up other parameters for it, and only new rows may be waited for.
+        may_lag = not (self.watch.has_set_up and built and built.job != self.job)
+        seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):
             seen = amend(seen, runs_otherwise=True)
         if node.is_test or not rule.needs_own_stamp(seen):
@@ -308,21 +315,39 @@ class Bookkeeper:
         state, node = rule.state, rule.state.node
         if reason := self.reason_to_distrust(node):
             return Decision(Action.FAIL, reason)
-        built = state.table.built
-        used = [*seen.used, *(built.trace.running if built and built.trace else ())]
-        route = None if node.is_test or self.project.is_sampled else self.watch.one_off_route(used, seen.inputs)
-        lacks_triggers = seen.has_read_triggers and not self.order.triggers and node.shape in ("table", "view")
-        would_be_emptied = lacks_triggers and built and built.recipe.given != seen.recipe.given
-        harm = route or ("an empty list of triggers" if would_be_emptied else None)
-        is_added = not self._planned[node.unique_id].is_named
-        if harm and is_added and (node.shape == "incremental" or not self._lacks_real_table(node)):
-            decision = rule.judge(amend(seen, own=self.observer.own(node)))
-            if not decision.reuses:
+        route, built = self._one_off_route(state, seen), state.table.built
+        # A snapshot would take every row for deleted.
+        is_emptied = seen.is_from_triggers and (node.shape != "incremental" or kind_of(node.unique_id) == "snapshot")
+        lacks_list = is_emptied and not node.is_test and self.order.lacks_uploads_of(built)
+        harm = route or ("a list without the triggers that it was built from" if lacks_list else None)
+        if harm and not self._planned[node.unique_id].is_named:
+            is_kept = (route and node.shape == "incremental") or not self._lacks_real_table(node)
+            if is_kept and not rule.judge(amend(seen, own=self.observer.own(node))).reuses:
                 return Decision(Action.FAIL, Explanation(Why.ONE_OFF_VALUES, harm))
+        is_cut = (
+            compiled.backfill and node.shape != "incremental" and reads_window(self.specs.code_behind(node.unique_id))
+        )
+        is_reached = route or is_cut or node.unique_id in self.with_one_off_vars
+        if is_reached:
+            rule.state = amend(state, is_one_off=True)
         decision = rule.decide(seen, compiled)
-        if (route or node.unique_id in self.with_one_off_vars) and decision.reason.why is not Why.CURRENT:
+        if is_reached and (decision.reason.why is not Why.CURRENT or (built and built.is_one_off)):
             self.watch.note_shaped([node.table])
         return decision
+
+    def _one_off_route(self, state: NodeState, seen: Observation) -> str | None:
+        """How the run's one-off values reach a node. Only its last build shows what they did to the parse."""
+        node, built = state.node, state.table.built
+        if node.is_test or self.project.is_sampled:
+            return None
+        used = [*seen.used, *(built.trace.running if built and built.trace else ())]
+        if (route := self.watch.one_off_route(used, seen.inputs)) or not (built and self.order.override.has_values):
+            return route
+        if built.recipe.body != seen.recipe.body or self._planned[node.unique_id].is_named:
+            return None
+        parts = {"relation": "other inputs", "configs": "another config", "values": "another target"}
+        changed = (said for part, said in parts.items() if getattr(built.recipe, part) != getattr(seen.recipe, part))
+        return next((f"{said} than its last build had" for said in changed), None)
 
     def record(self, visit: Visit, execution: Execution) -> None:
         rule, seen, decision = visit.rule, visit.seen, visit.decision

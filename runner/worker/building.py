@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.outcome import Refused
-from runner.planning.one_off import reached_by_vars, reads_window, refuse_to_begin, refuse_to_rewrite
+from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite
 from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, label_of
-from runner.project.plan import GOOD_STATUSES, Plan
+from runner.project.plan import GOOD_STATUSES, Plan, reachable
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
@@ -58,7 +58,7 @@ class Building:
     @property
     def _job(self) -> str:
         order = self._order
-        return "" if order.build and order.build.is_override else digest([order.selection.identity, order.vars])[:12]
+        return "" if order.build and order.build.override else digest([order.selection.identity, order.vars])[:12]
 
     @functools.cached_property
     def _steps(self) -> Steps:
@@ -135,9 +135,8 @@ class Building:
         if self._engine.has_state:
             comparison = StateComparison(self._engine, freshness if may_query else None)
         else:
-            has_triggers = bool(self._order.build and self._order.build.triggers)
             comparison = LedgerComparison(
-                self._engine, self._ledger, observer if may_query else None, self._matched, self._job, has_triggers
+                self._engine, self._ledger, observer if may_query else None, self._matched, self._job, self._order.build
             )
         self._engine.project.answer_states_with(comparison)
         return comparison
@@ -177,10 +176,13 @@ class Building:
             return set()
         added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
         lasting = {node for node in added if specs[node].shape == "incremental"}
-        if stops := lasting.intersection(node.unique_id for node in plan.nodes if node.is_stop):
-            reached = reached_by_vars(plan, engine.var_names, specs.code_behind)
-            refuse_to_begin({node: reached[node] for node in stops & reached.keys()})
-        reached = reached_by_vars(plan, self._build.one_off_vars, specs.code_behind)
+        stops, override = {node.unique_id for node in plan.nodes if node.is_stop}, self._build.override
+        named = [node.unique_id for node in plan.nodes if node.is_named]
+        own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
+        if others := lasting - own if stops else None:
+            reached = reached_by_values(plan, engine.var_names, self._build.own_variables, specs.code_behind)
+            refuse_to_begin({node: reached[node] for node in self._missing_among(others & reached.keys())})
+        reached = reached_by_values(plan, override.vars, override.variables, specs.code_behind)
         free = self._missing_among(added & reached.keys() - lasting)
         refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
         return set(reached)
@@ -237,12 +239,14 @@ class Building:
         self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
     def _keeper(self, plan: Plan, triggers: TriggerFlow) -> Bookkeeper:
+        specs = self._engine.specs
         self._watch.sources = self._steps.sources
+        self._watch.replaced = {specs[n].table for n in plan.parents if n in specs and specs[n].shape == "table"}
         return Bookkeeper(
             order=self._build,
             plan=plan,
             project=self._engine.project,
-            specs=self._engine.specs,
+            specs=specs,
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,

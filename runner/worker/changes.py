@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runner.phrases import some
 from runner.project.node import NodeSpec, Relation, key_of
 from runner.project.plan import kind_of
-from runner.protocol import WantBaseline
+from runner.protocol import BuildOrder, WantBaseline
 from runner.records import Built, Recipe
 from runner.sql import Name
 from runner.worker.engine.base import Engine, Freshness, Specs
@@ -63,7 +63,7 @@ class LedgerComparison:
         observer: Callable[[], Observer] | None,
         earlier: Mapping[str, list[str]],
         job: str,
-        has_triggers: bool,
+        order: BuildOrder | None,
     ) -> None:
         """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
         self.matched = dict(earlier)
@@ -72,7 +72,7 @@ class LedgerComparison:
         self._engine = engine
         self._ledger = ledger
         self._job = job
-        self._has_triggers = has_triggers
+        self._order = order
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
 
@@ -154,7 +154,8 @@ class LedgerComparison:
     def _recipe(self, unique_id: str, built: Built) -> Recipe:
         """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""
         recipe = self._specs.recipe(unique_id, built.trace)
-        return replace(recipe, given=built.recipe.given) if built.had_triggers and not self._has_triggers else recipe
+        lacks_them = built.origin and (not self._order or self._order.lacks_uploads_of(built))
+        return replace(recipe, given=built.recipe.given) if lacks_them else recipe
 
     def _new(self) -> set[str]:
         return {unique_id for unique_id, built in self._builds.items() if not built}

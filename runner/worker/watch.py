@@ -4,15 +4,18 @@ import functools
 import threading
 from collections.abc import Collection, Iterable
 
-from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
+from runner.project.names import WINDOW_VARIABLES
+from runner.project.node import AFTER, BEFORE, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
-from runner.project.trace import FLAGS, Use
+from runner.project.trace import FLAGS, TRIGGERS, Use
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
 from runner.sql import Effects, Name
 from runner.worker.claims import Turns
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
+
+_WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
 
 
 class Watch:
@@ -29,9 +32,18 @@ class Watch:
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[Name, str] = {}
-        self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in order.one_off_vars}
-        self._one_off_vars |= {Use.VARIABLE.key(name): f"the variable {name}" for name in order.one_off_variables}
-        self._one_off_flags = dict.fromkeys(FLAGS, "its flags") if sees_window and order.is_override else {}
+        override = order.override
+        self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in override.vars}
+        self._one_off_vars |= {Use.VARIABLE.key(name): f"the variable {name}" for name in override.variables}
+        self._one_off_flags = _WINDOW if sees_window and override else frozenset()
+        self._one_off_steps = tuple(f"step.{BEFORE}_{number}." for number in override.steps)
+        self._has_one_off = bool(self._one_off_vars or self._one_off_flags or self._one_off_steps)
+        # A start hook or a step has sent a statement that went by a var or a variable.
+        self.has_set_up = False
+        # The keys of the tables that those have written from the list of triggers.
+        self.from_triggers: set[str] = set()
+        # The planned tables that a build replaces whole, whatever a hook has done to them.
+        self.replaced: Collection[Name] = ()
         # By key, the tables that one-off values have shaped. `ANY_SOURCE` stands for all.
         self._shaped: dict[str, str] = {}
         self._read = functools.lru_cache(100)(observer.read)
@@ -41,8 +53,10 @@ class Watch:
 
     def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
         is_around = is_around_build(holder)
-        matters = self._attempt > 1 or self._one_off_vars or self._one_off_flags
-        if is_around and (not matters or holder.partition(".")[2].startswith((END, AFTER))):
+        if is_around and holder.partition(".")[2].startswith((END, AFTER)):
+            return
+        self.has_set_up |= is_around and bool(Use.VAR.among(used) or Use.VARIABLE.among(used))
+        if is_around and not (self._attempt > 1 or self._has_one_off or TRIGGERS in used):
             return
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
@@ -52,6 +66,7 @@ class Watch:
         if names is None or names or reading.defines:
             earlier = self._written.get(holder, frozenset())
             self._written[holder] = None if names is None or earlier is None else earlier | names
+            self.from_triggers.update(map(key_of, names or ()) if is_around and TRIGGERS in used else ())
             self._note_loading(names, is_around)
             self._note_shaping(holder, reading, names, used)
 
@@ -72,7 +87,7 @@ class Watch:
         if self._attempt > 1:
             self.suspect([SOME_TABLE, *([ANY_SOURCE] if names is None else map(key_of, names))])
             sources = {each for each in self.sources if names is None or any(covers(each, name) for name in names)}
-            for name in sources.union(names or ()) - self._before_loading.keys() if is_around else ():
+            for name in sources.union(names or ()).difference(self._before_loading, self.replaced) if is_around else ():
                 self._before_loading[name] = self._observer.warehouse.table(name, count_rows=True).content
 
     def after_loading(self) -> None:
@@ -91,10 +106,11 @@ class Watch:
     def _note_shaping(
         self, holder: str, reading: Effects, names: Collection[Name] | None, used: Collection[str]
     ) -> None:
-        if not (self._one_off_vars or self._one_off_flags):
+        if not self._has_one_off:
             return
-        sees_flags = is_around_build(holder) and not self._one_off_flags.keys().isdisjoint(used)
-        if sees_flags or self.one_off_route(used, (each.key for each in self._observer.read_by(reading))):
+        sees_flags = is_around_build(holder) and not self._one_off_flags.isdisjoint(used)
+        is_one_off = sees_flags or holder.startswith(self._one_off_steps)
+        if is_one_off or self.one_off_route(used, (each.key for each in self._observer.read_by(reading))):
             self.note_shaped(names)
             self._shaped |= {key_of(self._observer.warehouse.resolve(n), True): label_of(n) for n in reading.defines}
 

@@ -35,7 +35,7 @@ def test_a_job_stores_the_digests_that_the_release_did(job, gcs, name):
         for key, built in {"table": record["table"].get("built"), **record["tests"]}.items():
             if built:
                 recipe = released["builds"][f"{path.removeprefix('store/')} {key}"]["recipe"]
-                built.update(trace=None, had_triggers=False, recipe=recipe)
+                built.update(trace=None, origin="", recipe=recipe)
         del record["checksum"]
         gcs.put(path, json.dumps(record | {"checksum": digest(record)}).encode())
     if name == "every kind of node":

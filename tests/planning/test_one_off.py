@@ -189,6 +189,8 @@ def test_a_one_off_variable_rewrites_no_table_that_was_not_named(job):
     base = "from feed where id < {{ env_var('MOST') }}"
     job.env |= WITH_VARIABLE
     job.new_project(models(base=base, top="from " + ref("base")), TABLES).run().expect("succeeded", 0)
+    job.run(MOST=2).expect("refused", 2)
+    job.write(models(base=base.replace("'MOST'", "'MO' ~ 'ST'"), apart="select {{ env_var('MOST') }}"))
     run = job.run(MOST=2).expect("failed", 1)
     assert ("the variable MOST" in run.transcript, counts(job, "base")) == (True, [90])
     job.run("build", "--select", "+top", MOST=2).expect("succeeded", 0)
@@ -204,6 +206,117 @@ def test_no_parent_lags_behind_a_run_that_reloads(job, args, env):
     job.rows("delete from feed where id >= 5")
     job.run("build", *args, **env).expect("succeeded", 0)
     assert counts(job, "top") == [5]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        (models(base=FILES), ""),
+        (models(base="from listed"), "on-run-start: " + json.dumps("create or replace table listed as " + FILES)),
+        ({"snapshots/s.sql": SNAPSHOT.replace(LIMITED, FILES + ", 1 as id")}, ""),
+    ],
+    ids=["table", "start hook", "snapshot"],
+)
+def test_the_next_job_rebuilds_nothing_from_its_marker_that_was_built_from_uploads(job, files, settings):
+    marker = job.trigger.with_name("next.done")
+    job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()
+    job.env["DBT_RUNNER_DEPLOYED"] = ""
+    job.run(DBT_SELECT="base", DBT_RUNNER_NEXT_TRIGGER=marker).expect("succeeded", 0)
+    job.run(DBT_RUNNER_TRIGGER=marker).expect("failed", 1)
+    job.run(DBT_RUNNER_TRIGGER=marker, DBT_RUNNER_UPSTREAM_STOP="base").expect("succeeded", 0)
+    assert job.rows("select file from top") == [(str(job.trigger),)]
+
+
+@pytest.mark.thorough
+def test_a_hook_that_logs_the_triggers_and_a_column_named_like_a_macro_stop_nothing(job):
+    job.rows("create table audit (files text)")
+    log = json.dumps("insert into audit values ('{{ env_var('DBT_RUN_TRIGGERS', '[]') }}')")
+    macro = {"macros/m.sql": "{% macro most() %}{{ var('most', 90) }}{% endmacro %}"}
+    bodies = models(base="select id as most from feed", top=f"from {ref('base')} where most < {{{{ most() }}}}")
+    job.new_project(macro | bodies, f"models: {{+materialized: table, +post-hook: {log}}}").drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.run(*ONE_OFF, DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
+    assert counts(job, "base", "top") == [90, 2]
+
+
+SET_UP = """{% macro set_up(most) %}
+{% do run_query('create or replace table p as select ' ~ most ~ ' as most') %}{% endmacro %}"""
+SAME_SCHEMA = "{% macro generate_schema_name(custom, node) %}{{ custom or target.schema }}{% endmacro %}"
+WINDOW = ["--event-time-start", day(2), "--event-time-end", day(1)]
+BY_WINDOW = "{{ 2 if invocation_args_dict.get('event_time_start') else 90 }}"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("files", "settings", "args", "env"),
+    [
+        (models(base="from feed where id < (from p)"), "", ["--before", "run-operation set_up --args 'most: 2'"], {}),
+        (
+            models(base="{{ config(meta={'a': 1}) }} from feed limit {{ model.config.meta.most if execute }}"),
+            """  +meta: {most: "{{ var('most', 90) }}"}""",
+            ONE_OFF[1:],
+            {},
+        ),
+        (
+            models(base="{{ config(schema='main') }} from feed {{ 'limit 2' if target.name == 'dev' }}"),
+            "",
+            ["--target", "dev"],
+            {},
+        ),
+        (models(base="{{ config(schema='main') }} from " + ref("first"), first="from feed"), "", ["-t", "dev"], {}),
+        (
+            models(base="from " + ref("first"), first="from feed limit " + BY_WINDOW),
+            "",
+            [*WINDOW, "--select", "first top"],
+            {},
+        ),
+        (
+            models(base="from feed where id < (from p)"),
+            "on-run-start: " + json.dumps("update p set most = {{ 2 if env_var('DBT_EVENT_TIME_START', '') else 90 }}"),
+            [],
+            {"DBT_EVENT_TIME_START": day(2), "DBT_EVENT_TIME_END": day(1)},
+        ),
+    ],
+    ids=["a step", "a folder's config", "a target", "another target's parent", "a named parent", "a window's variable"],
+)
+def test_no_other_route_lets_a_one_off_run_rewrite_an_ancestor(job, files, settings, args, env):
+    top = models(top="from " + ref("base")) | {"macros/m.sql": SET_UP + SAME_SCHEMA}
+    job.new_project(files | top, "models:\n  +materialized: table\n" + settings)
+    dev = "    dev: {type: duckdb, schema: dev, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + dev})
+    job.env["DBT_RUNNER_BEFORE"] = "run-operation set_up --args 'most: 90'"
+    job.run().expect("succeeded", 0)
+    run = job.run("build", *args, **env).expect("failed", 1)
+    assert ("rebuild it with one-off values" in run.transcript, counts(job, "base")) == (True, [90])
+
+
+@pytest.mark.thorough
+def test_build_after_keeps_nothing_that_another_jobs_start_hook_shaped(job):
+    hook = json.dumps("create or replace table p as select {{ var('most') }}")
+    bodies = models(base=LAGS + "from feed where id < (from p)", top="from " + ref("base"))
+    job.new_project(bodies, f"{TABLES}on-run-start: {hook}").env["DBT_RUNNER_DEPLOYED"] = ""
+    for most in (2, 5):
+        job.run(DBT_VARS=f"most: {most}").expect("succeeded", 0)
+        assert counts(job, "top") == [most]
+
+
+@pytest.mark.thorough
+def test_the_job_does_not_trust_a_stand_in_that_a_backfill_made(job):
+    job.new_project(models(base=LIMITED, top="from " + ref("base")), TABLES)
+    job.env |= {"DBT_RUNNER_UPSTREAM_STOP": "base", "DBT_RUNNER_DEPLOYED": ""}
+    job.run(*ONE_OFF).expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "top") == [90]
+
+
+@pytest.mark.thorough
+def test_a_jobs_variable_begins_no_incremental_model_beyond_its_boundary(job):
+    history = "{{ config(materialized='incremental', unique_key='id') }} from feed where id < {{ env_var('MOST') }}"
+    job.new_project(models(history=history, base="from " + ref("history"), top="from " + ref("base")), TABLES)
+    record = json.dumps({"select": "top", "upstream_stop": "base", "variables": {"MOST": "2"}})
+    run = job.run(MOST=2, DBT_RUNNER_UPSTREAM_STOP="base", DBT_RUNNER_DEPLOYED=record).expect("refused", 2)
+    assert "history is another job's, and has no table yet" in run.transcript
 
 
 @pytest.mark.thorough

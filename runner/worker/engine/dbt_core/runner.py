@@ -200,6 +200,7 @@ class DbtTask:
             node = single.compile(build.manifest_for(node))
             codes.append(node.compiled_code if node.language == "sql" else None)
         config, templates, code = node.config, templates_of(node), codes.pop()
+        used_by_sql = frozenset(build.tracer.compiling(node).used)
         first, *last = (
             rehearse(build.config, build.manifest, node, hooks)
             for hooks in (templates.pre_hooks, *([hook] for hook in templates.post_hooks))
@@ -224,6 +225,7 @@ class DbtTask:
             replaces=config.get("materialized") in ("incremental", "snapshot") and self._replaces(node),
             config=digest({name: value for name, value in config.to_dict().items() if not name.endswith("hook")}),
             used=frozenset(notes.used),
+            used_by_sql=used_by_sql,
         )
 
     def _replaces(self, node: Any) -> bool:

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jinja2
 from dbt.adapters.factory import get_adapter_package_names
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "inser
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
 _ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
+_LEXER = jinja2.Environment()
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 
 
@@ -137,7 +139,7 @@ class DbtSpecs:
         project, inlined = self._project, self._inlined_in(unique_id)
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
-        written = [(_own_code(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
+        written = [(_jinja_of(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
         config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
         text = f"{written} {config.to_dict()} {read} {self.implied_by(config)}"
         # An escaped tab or line break would run into the word after it.
@@ -354,6 +356,13 @@ def _documented(node: Any) -> object:
 def _own_code(node: Any) -> str:
     metadata = getattr(node, "test_metadata", None)
     return getattr(node, "raw_code", "") + (f" test_{metadata.name} {metadata.kwargs}" if metadata else "")
+
+
+def _jinja_of(node: Any) -> str:
+    """Its code without the plain SQL, in which a column may have the name of a macro."""
+    if getattr(node, "language", None) != "sql" or getattr(node, "test_metadata", None):
+        return _own_code(node)
+    return "".join(text if kind != "data" or "{" in text else " " for _, kind, text in _LEXER.lex(node.raw_code))
 
 
 def _may_lag_for(node: Any) -> float:
