@@ -17,8 +17,8 @@ def run_runner(args, env, project, fault, days_ago):
     return _run(["-m", "runner", *args], env, project, fault, days_ago)
 
 
-def run_dbt(args, env, project):
-    return _run(["-c", _DBT, *args], env, project)
+def run_dbt(args, env, project, days_ago):
+    return _run(["-c", _DBT, *args], env, project, days_ago=days_ago)
 
 
 def _run(words, env, project, fault=None, days_ago=0):

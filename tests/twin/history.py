@@ -7,7 +7,7 @@ from tests.twin.events import MOVABLE, Events
 from tests.twin.faults import COMMIT, HOOK, WRITE, StatementFault, StoreFault
 from tests.twin.generator import random_project
 from tests.twin.kinds import KINDS, POST_HOOKS
-from tests.twin.project import DAYS, date_of
+from tests.twin.project import DAYS, LANDING, date_of
 from tests.twin.verdict import Mismatch
 from tests.twin.world import Request
 
@@ -154,6 +154,8 @@ class _History:
             above_failure = self._project.lineage(failed) if attempt.outcome == "failed" else set()
             if attempt.outcome == "failed":
                 events.mend(above_failure)
+            for node in (node for node in stuck if node.kind == "moved" and world.landings.close_by_hand(node)):
+                world.write_outside(f"delete from raw.{LANDING} where id in (select id from marts.{node.name})")
             if not (force := bool(stuck)) and not attempt.is_green:
                 self._disturb(request, attempt, before, above_failure)
         else:

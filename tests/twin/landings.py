@@ -46,6 +46,10 @@ class Landings:
             self._landed[name] = {k: v for k, v in self._landed[name].items() if served and k not in served}
             self._open.pop(name, None)
 
+    def close_by_hand(self, node):
+        """Say whether its hook is owed. The user then does that hook's work, as the runner's message asks."""
+        return bool(self._open.pop(node.name, None))
+
     def judge(self, request, attempt, triggers, before, after):
         """Check what an attempt has added, however it ended. Give each model's duty, with `runs` decided."""
         duties = {}

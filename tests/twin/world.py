@@ -59,13 +59,18 @@ class Request:
         return can and self.flag == "--full-refresh" and node.name in self.select.split()
 
 
+_NODE_ENDS = ("node_reused", "node_finished")
+
+
 class Attempt:
     def __init__(self, code, log, fault, is_forced):
         self.code, self.log, self.fault, self.is_forced = code, log, fault, is_forced
         self.events = [json.loads(line) for line in log.split("\n")[:-1] if line.startswith("{")]
         self.outcome = "killed" if code < 0 else "".join(e["outcome"] for e in self._all("run_finished"))
         self.planned = {node["unique_id"] for event in self._all("plan") for node in event["nodes"]}
-        self.reused = {event["node"] for event in self._all("node_reused")}
+        # A run that sets triggers aside builds twice.
+        last = {event["node"]: event["event"] for event in self.events if event["event"] in _NODE_ENDS}
+        self.reused = {node for node, event in last.items() if event == "node_reused"}
         statuses = {event["node"]: event["status"] for event in self._all("node_finished")}
         good = {n for n, status in statuses.items() if status in GOOD_STATUSES}
         self.built = {n for n in good if kind_of(n) not in ("operation", "step")}
@@ -244,7 +249,7 @@ class World:
         args = ["build", "--select", *names, "--indirect-selection", "empty", "--vars", json.dumps(request.vars)]
         args += [*request.window, "--threads", "1", "--log-level-file", "none", "--no-write-json", "--no-use-colors"]
         env = self._environment(self._twin) | {"DBT_RUN_TRIGGERS": json.dumps(triggers)}
-        code, log = run_dbt([*args, "--quiet"], env, self.folder / "plain")
+        code, log = run_dbt([*args, "--quiet"], env, self.folder / "plain", DAYS - self.today)
         self.figures["plain runs"] += 1
         if code:
             raise Mismatch(f"The run is green where plain dbt fails:\n{log}")
