@@ -127,7 +127,7 @@ class Attempt(Conversation):
             pending=context.requests.tokens_of([*serving.triggers, *serving.set_aside]),
             caller=context.requests.caller,
             override=context.settings.override,
-            own_variables=context.settings.own_variables,
+            own_variables=tuple(context.settings.own_variables),
             is_refresh=context.settings.full_refresh,
             request=self._attempts.request_id,
             attempt=state.begun,

@@ -162,7 +162,8 @@ class Requests:
         tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})
         # The default target adds nothing, since stores hold tokens that were made without it.
         job = self._origin, self.setup.selection, self.setup.vars, *filter(None, [self._settings.target])
-        job += self._settings.places
+        recorded = {**self._settings.places, **self._settings.own_variables}
+        job += tuple(f"{name}={value}" for name, value in sorted(recorded.items()) if value)
         passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
         others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
         heard = (token for entry in triggers for token in self._announcements.get(self.triggers.token(entry), ()))

@@ -32,9 +32,9 @@ class Settings:
     after: tuple[Step, ...] = ()
     trigger: TriggerSet | None = None
     override: Override = field(default_factory=Override)
-    # The job's recorded values for the variables that say where its tables go.
-    places: tuple[str, ...] = ()
-    own_variables: tuple[str, ...] = ()
+    # The job's recorded variables: those that say where its tables go, and the others.
+    places: Mapping[str, str] = field(default_factory=dict)
+    own_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
     # Those of a full refresh by hand while that trigger is pending. The job would add its rows a second time.
@@ -95,8 +95,7 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     raw.get("alert_on_warnings")
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
-    places = tuple(value for _, value in sorted(places_of(raw).items()) if value)
-    settings = replace(settings, places=places, own_variables=own_variables(raw))
+    settings = replace(settings, places=places_of(raw), own_variables=own_variables(raw))
     _check_next_triggers(raw, settings)
     as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):

@@ -57,10 +57,10 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
     )
 
 
-def own_variables(raw: RawSettings) -> tuple[str, ...]:
+def own_variables(raw: RawSettings) -> dict[str, str]:
     """Those that the job's record gives a value, other than for where its tables go."""
-    recorded = json.loads(raw.get("deployed", {}).get("variables") or "{}")
-    return tuple(sorted({name for name, value in recorded.items() if value} - places_of(raw).keys()))
+    recorded, places = json.loads(raw.get("deployed", {}).get("variables") or "{}"), places_of(raw)
+    return {name: str(value) for name, value in recorded.items() if value and name not in places}
 
 
 def places_of(raw: RawSettings) -> dict[str, str]:

@@ -304,11 +304,12 @@ def test_two_targets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
     assert appended == [1, 1, 0]
 
 
-def test_two_datasets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
+@pytest.mark.parametrize("key", ["env", "variables"])
+def test_two_values_of_a_variable_under_one_run_key_are_two_requests_to_the_next_job(cloud, key):
     cloud.run(None, DBT_SELECT="log")
     appended = []
     for dataset in ("eu", "us", "us"):
-        record = json.dumps({"select": "other", "env": {"DBT_BIGQUERY_DATASET": dataset}})
+        record = json.dumps({"select": "other", key: {"DBT_BIGQUERY_DATASET": dataset}})
         job = {"DBT_BIGQUERY_DATASET": dataset, "DBT_RUNNER_DEPLOYED": record, "DBT_RUNNER_RUN_KEY": "monday"}
         cloud.run(**CHAINED | {"DBT_SELECT": "other", "trigger": None} | job)
         appended.append(appended_by_next_job(cloud))
