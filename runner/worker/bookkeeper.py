@@ -282,7 +282,11 @@ class Bookkeeper:
         feeding = below if to_choose_rows else reachable(below, lambda node: self._planned[node].parents) - {unique_id}
         builds = {node: self.ledger.built(self.specs[node]) for node in feeding if node in self.specs}
         to_run = [node for node, built in builds.items() if not (built and built.request == self.order.request)]
-        return self.run_values.reader_of(unique_id, to_run, to_choose_rows)
+        if (reader := self.run_values.reader_of(unique_id, to_run, to_choose_rows)) or to_choose_rows:
+            return reader
+        # A finished table that picks rows by the value may need another build, when this node has already been kept.
+        finished = [node for node in builds.keys() & below if self.specs[node].shape in ("table", "view")]
+        return self.run_values.reader_of(unique_id, finished, True)
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs

@@ -95,6 +95,17 @@ def test_a_retry_forgives_only_what_a_slow_run_would_have_met(job):
 
 
 @pytest.mark.thorough
+def test_a_finished_reader_that_is_built_again_finds_this_attempts_rows(job):
+    reader = f"select count(*) from {ref('tagged')} where batch = '{{{{ invocation_id }}}}'"
+    bodies = models(tagged="select '{{ invocation_id }}' as batch", reader=reader, late="from gate")
+    job.new_project(bodies, TABLES).drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; drop table reader")
+    job.run().expect("succeeded", 0)
+    assert values(job, "reader") == [1]
+
+
+@pytest.mark.thorough
 def test_a_reader_does_not_look_in_vain_for_the_rows_that_an_earlier_attempt_appended(job):
     reader = f"from {ref('log')}, gate where batch = '{{{{ invocation_id }}}}'"
     job.new_project(models(log=APPEND + "select '{{ invocation_id }}' as batch", reader=reader), TABLES).drop_trigger()
