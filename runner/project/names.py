@@ -2,8 +2,8 @@
 
 SECRET_PREFIX = "DBT_ENV_SECRET"
 TRIGGERS_VARIABLE = "DBT_RUN_TRIGGERS"
-# These differ between attempts at one request.
 WINDOW_VARIABLES = tuple(f"DBT_{each}EVENT_TIME_{end}" for each in ("", "ENGINE_") for end in ("START", "END"))
+# These differ between attempts at one request.
 PER_RUN_VARIABLES = frozenset(
     {TRIGGERS_VARIABLE, "CLOUD_RUN_EXECUTION", "CLOUD_RUN_TASK_ATTEMPT", "CLOUD_RUN_TASK_INDEX", "HOSTNAME"}
 )

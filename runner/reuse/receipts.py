@@ -63,7 +63,7 @@ class ReceiptRule(Rule):
     def unserved_triggers(self) -> list[str]:
         """With none left it is only compiled, and sees them all, since an empty list could trip its SQL."""
         order = self.state.order
-        left = appends.unserved(order.triggers, self.known.served.get(next(iter(order.pending), ""), {}))
+        left = appends.unserved(order.triggers, self.known.served.get(order.origin, {}))
         is_partly_served = 0 < len(left) < len(order.triggers) and not self.is_refresh
         is_shortened = is_partly_served and self.repeat_of(None) is Repeat.UNSAFE
         self._sees_served = is_partly_served and not is_shortened

@@ -65,7 +65,7 @@ class TriggerFlow:
             spec = specs[node.unique_id]
             if node.full_refresh or not (table := keeper.ledger.table(spec.key)).appends:
                 continue
-            served = keeper.receipts_of(spec).served.get(next(iter(self._order.pending)), ())
+            served = keeper.receipts_of(spec).served.get(self._order.origin, ())
             left = set(unserved(triggers, served))
             is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
             if (is_fed or table.is_dirty or table.appends.unfinished) and 0 < len(left) < len(triggers):
