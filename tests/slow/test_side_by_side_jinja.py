@@ -29,6 +29,8 @@ def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 
 
     def gate(request, answer):
         if b"is gate" in request.body and not reached.is_set():
+            if files is LATE_READER:
+                bigquery.rows(OUTSIDE)
             reached.set()
             opened.wait(120)
         return answer()
@@ -61,13 +63,20 @@ def test_a_question_of_jinja_waits_for_the_earlier_writer(job, bigquery, seen):
     assert overlap(job, bigquery, files, "", "stage", "seen") == ["us"]
 
 
-LATE_READER = {
+ABOVE = {
     "stage.sql": STAGE,
     "middle.sql": "select 1 as id from {{ ref('stage') }}",
     "last.sql": "select 'is gate' as name from {{ ref('middle') }}",
-    "seen.sql": "-- depends_on: {{ ref('last') }}\nselect region, 'is reading' as s from {{ target.schema }}."
-    """{{ run_query("select reverse('egats')").rows[0][0] if execute }}""",
 }
+READING = "-- depends_on: {{ ref('last') }}\nselect region, 'is reading' as s from {{ target.schema }}."
+# It reads `stage` through a view that is no part of the project.
+OUTSIDE = "create or replace view {dataset}.outside as select region from {dataset}.stage"
+LATE_READER = ABOVE | {"seen.sql": READING + "outside"}
+
+
+def test_an_ancestor_stays_claimed_for_a_node_that_computes_its_name(job, bigquery):
+    files = ABOVE | {"seen.sql": READING + """{{ run_query("select reverse('egats')").rows[0][0] if execute }}"""}
+    assert overlap(job, bigquery, files, "", "seen", "stage") == ["us"]
 
 
 def test_a_late_reader_fails_if_a_later_run_has_rebuilt_its_table_with_other_values(job, bigquery):
@@ -76,6 +85,8 @@ def test_a_late_reader_fails_if_a_later_run_has_rebuilt_its_table_with_other_val
 
 def test_a_late_reader_fails_if_its_table_loses_its_record_while_it_reads(job, bigquery):
     def lose_records(request, answer):
+        if b"is gate" in request.body:
+            bigquery.rows(OUTSIDE)
         for path in (job.store / "ledger").glob("*.json") if b"is reading" in request.body else ():
             if '"built"' in path.read_text():
                 path.unlink()

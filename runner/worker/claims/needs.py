@@ -148,6 +148,12 @@ class NeedsFinder:
         readings = [each for template in templates for each in self._readings(unique_id, template)[0]]
         named = self._in_datasets(name for each in readings for name in each.tables)
         named += self._in_datasets((name for each in readings for name in each.routines), is_routine=True)
+        is_exact = all(self._readings(unique_id, template)[1] for template in templates)
+        is_customised = self._specs.mentions.reached_by(self._templates(unique_id).materialization)
+        if unique_id in self._nodes and (is_customised or not is_exact):
+            # It may compute a table's name, and dbt builds only its ancestors before it for sure.
+            above = reachable(self._nodes[unique_id].parents, lambda node: self._nodes[node].parents)
+            named += [Relation(self._specs.tables[node]) for node in above if node in self._specs.tables]
         inlined = self._inlined_in(unique_id)
         return [*named, *(relation for parent in inlined for relation in self._rendered_by(parent))]
 
