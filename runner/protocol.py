@@ -7,7 +7,7 @@ import msgspec
 
 from runner.project.plan import NodeResult, Plan, Selection, Step
 from runner.project.pull_request import Findings, PullRequest, TableChanges
-from runner.records import ANNOUNCED, Built, Record, TableRecord, Tokens
+from runner.records import Built, Record, TableRecord, Tokens
 
 T = TypeVar("T")
 
@@ -112,13 +112,6 @@ class BuildOrder(msgspec.Struct, frozen=True):
     def origin(self) -> str:
         """A digest of the job's trigger setting, if the run serves any."""
         return next(iter(self.pending), "")
-
-    def lacks_uploads_of(self, built: Built | None) -> bool:
-        """That build read another job's triggers, and this run has none, or only an earlier job's markers."""
-        has_uploads = any(not token.startswith(ANNOUNCED) for tokens in self.triggers.values() for token in tokens)
-        # Without a trace, it is not known whose they were.
-        is_anothers = built.origin not in ("", self.origin) if built and built.trace else not self.triggers
-        return is_anothers and not has_uploads
 
 
 class Order(Message):

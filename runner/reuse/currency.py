@@ -74,6 +74,9 @@ class Observation:
     post_hooks: Mapping[str, HookEffects] = field(default_factory=dict)
     # The list of triggers shapes its rows: by its own SQL, or by a table that a start hook or a step made from it.
     is_from_triggers: bool = False
+    # The run's one-off values or its window shape its rows. In words, a way in which they do that was not foreseen.
+    is_reached: bool = False
+    one_off_route: str = ""
 
     @property
     def has_read_triggers(self) -> bool:

@@ -39,7 +39,6 @@ class ReceiptRule(Rule):
     suspects: Mapping[str, int]
     reads_triggers: bool
     is_refresh: bool
-    is_added: bool
 
     def __post_init__(self) -> None:
         order, table = self.state.order, self.state.table
@@ -97,10 +96,10 @@ class ReceiptRule(Rule):
 
     def _by_receipts(self, usual: Decision) -> Decision:
         state, seen, latest = self.state, self._seen, self.known.latest
-        if self.is_refresh or (usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and self.is_added):
+        if self.is_refresh or (usual.reuses and usual.reason.why is not Why.EARLIER_ATTEMPT and not state.is_named):
             # A refresh replaces its rows, so nothing can double.
             return usual
-        if self._repeat is Repeat.UNSAFE and self.is_added and not (state.is_sampled or usual.reuses):
+        if self._repeat is Repeat.UNSAFE and not (state.is_named or state.is_sampled or usual.reuses):
             # With no rows to go by, Jinja may have left a watermark out.
             is_empty = self._compiled.queries and self.repeat_of(None) and not appends.rows_of(state.describe())
             return usual if is_empty else _failing(Why.NOT_TO_BE_ADDED)

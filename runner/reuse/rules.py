@@ -36,6 +36,9 @@ class NodeState:
     is_stand_in: bool
     is_sampled: bool
     job: str
+    is_named: bool
+    # By the words of its code, or of an ancestor's.
+    reads_one_off_vars: bool
     # It gets one-off vars, a backfill's window, --empty or --sample.
     is_one_off: bool
     # Its table, as the run last saw it and as it is at this moment.
@@ -105,7 +108,7 @@ class Rule:
                 earlier.trace, compiling=seen.used if seen.recipe != earlier.recipe else earlier.trace.compiling
             )
             follows = replace(follows, trace=trace, recipe=state.recipe_by(trace))
-            if earlier.is_one_off and not state.is_one_off:
+            if earlier.is_one_off and not (state.is_one_off or seen.is_reached):
                 follows = replace(follows, is_one_off=False, had_news=False)
         if follows != earlier and (decision.reason.why is Why.CURRENT or earlier.request == state.request.id):
             return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex))
@@ -133,7 +136,7 @@ class Rule:
             run_id=state.order.run_id,
             at=round(time.time(), 3),
             job=state.job,
-            is_one_off=state.is_one_off,
+            is_one_off=state.is_one_off or seen.is_reached,
             is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
             had_news=bool(has_old_news or not was_current),
             origin=state.order.origin if seen.is_from_triggers else "",

@@ -10,7 +10,6 @@ from dataclasses import replace as amend
 
 from msgspec.structs import replace
 
-from runner.planning.one_off import reads_window
 from runner.project.graph import Project
 from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
 from runner.project.plan import (
@@ -36,6 +35,7 @@ from runner.worker.claims import Turns
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
+from runner.worker.one_off import OneOffGuard
 from runner.worker.run_values import RunValues
 from runner.worker.watch import Watch
 
@@ -112,6 +112,9 @@ class Bookkeeper:
         # By key: the build of each table that this run is done with.
         self._finished: dict[str, Built] = {}
         self._children = children_of(self.plan.parents)
+        self._guard = OneOffGuard(
+            order=order, specs=self.specs, shaped=self.watch.shaped, lacks_real_table=self._lacks_real_table
+        )
 
     def after_start_hooks(self) -> None:
         """They may have written any table. The sources take longest to stamp, so all are asked for at once."""
@@ -200,7 +203,7 @@ class Bookkeeper:
     def state_of(self, node: NodeSpec) -> NodeState:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
-        is_backfilled = node.unique_id in self.with_one_off_vars or (planned.is_named and self._is_backfill)
+        reads_one_off_vars = node.unique_id in self.with_one_off_vars
         return NodeState(
             node=node,
             order=self.order,
@@ -215,7 +218,9 @@ class Bookkeeper:
             is_stand_in=planned.is_stop,
             is_sampled=is_sampled,
             job=self.job,
-            is_one_off=is_sampled or is_backfilled,
+            is_named=planned.is_named,
+            reads_one_off_vars=reads_one_off_vars,
+            is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
             describe=lambda: observer.own(node),
             look=lambda: observer.look_at(node),
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
@@ -241,7 +246,6 @@ class Bookkeeper:
             above=functools.cache(functools.partial(self._above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
-            is_added=not planned.is_named,
         )
 
     def receipts_of(self, node: NodeSpec) -> Appends:
@@ -303,6 +307,7 @@ class Bookkeeper:
         # Another job's start hook may have set up other parameters for it, and only new rows may be waited for.
         may_lag = not (self.watch.has_set_up and built and built.job != self.job)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
+        seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):
             seen = amend(seen, runs_otherwise=True)
         if node.is_test or not rule.needs_own_stamp(seen):
@@ -315,43 +320,11 @@ class Bookkeeper:
         return Trace(compiling, running, digest(self.specs.definitions_of(node.unique_id, running)))
 
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
-        """As its rule does, unless the run's one-off values would rewrite a table that nobody named."""
-        state, node = rule.state, rule.state.node
-        if reason := self.reason_to_distrust(node):
+        if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen):
             return Decision(Action.FAIL, reason)
-        route, built = self._one_off_route(state, seen), state.table.built
-        # A snapshot would take every row for deleted.
-        is_emptied = seen.is_from_triggers and (node.shape != "incremental" or kind_of(node.unique_id) == "snapshot")
-        lacks_list = is_emptied and not node.is_test and self.order.lacks_uploads_of(built)
-        harm = route or ("a list without the triggers that it was built from" if lacks_list else None)
-        if harm and not self._planned[node.unique_id].is_named:
-            is_kept = (route and node.shape == "incremental") or not self._lacks_real_table(node)
-            if is_kept and not rule.judge(amend(seen, own=self.observer.own(node))).reuses:
-                return Decision(Action.FAIL, Explanation(Why.ONE_OFF_VALUES, harm))
-        is_cut = (
-            compiled.backfill and node.shape != "incremental" and reads_window(self.specs.code_behind(node.unique_id))
-        )
-        is_reached = route or is_cut or node.unique_id in self.with_one_off_vars
-        if is_reached:
-            rule.state = amend(state, is_one_off=True)
         decision = rule.decide(seen, compiled)
-        if is_reached and (decision.reason.why is not Why.CURRENT or (built and built.is_one_off)):
-            self.watch.note_shaped([node.table])
+        self._guard.note(rule.state, seen, decision)
         return decision
-
-    def _one_off_route(self, state: NodeState, seen: Observation) -> str | None:
-        """How the run's one-off values reach a node. Only its last build shows what they did to the parse."""
-        node, built = state.node, state.table.built
-        if node.is_test or self.project.is_sampled:
-            return None
-        used = [*seen.used, *(built.trace.running if built and built.trace else ())]
-        if (route := self.watch.one_off_route(used, seen.inputs)) or not (built and self.order.override.has_values):
-            return route
-        if built.recipe.body != seen.recipe.body or self._planned[node.unique_id].is_named:
-            return None
-        parts = {"relation": "other inputs", "configs": "another config", "values": "another target"}
-        changed = (said for part, said in parts.items() if getattr(built.recipe, part) != getattr(seen.recipe, part))
-        return next((f"{said} than its last build had" for said in changed), None)
 
     def record(self, visit: Visit, execution: Execution) -> None:
         rule, seen, decision = visit.rule, visit.seen, visit.decision

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.outcome import Refused
-from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite
+from runner.planning.one_off import reads_window
 from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, label_of
-from runner.project.plan import GOOD_STATUSES, Plan, reachable
+from runner.project.plan import GOOD_STATUSES, Plan
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
@@ -27,6 +27,7 @@ from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
+from runner.worker.one_off import Shaped, check_vars, check_window
 from runner.worker.run_values import RunValues
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
@@ -72,7 +73,8 @@ class Building:
 
     @functools.cached_property
     def _watch(self) -> Watch:
-        return Watch(self._build, self._observer, self._turns, self._channel, self._hooks_read_window)
+        shaped = Shaped(self._build.override, self._observer, self._hooks_read_window)
+        return Watch(self._build, self._observer, self._turns, self._channel, shaped)
 
     @functools.cached_property
     def _hooks_read_window(self) -> bool:
@@ -113,7 +115,8 @@ class Building:
         plan = make_plan(self._engine.project, self._order.selection, comparison, missing_among=self._missing_stops)
         self._matched = comparison.matched
         self._steps.note_plan(plan)
-        return replace(plan, steps=self._steps.ids, warnings=plan.warnings + self._check_window(plan))
+        idle = check_window(self._engine, plan, self._hooks_read_window, bool(self._order.selection.nodes))
+        return replace(plan, steps=self._steps.ids, warnings=plan.warnings + idle)
 
     def _outline(self) -> Plan:
         """It leaves the warehouse alone, and so takes every source for fresher."""
@@ -156,36 +159,6 @@ class Building:
         ledger.fetch(node.key for node in tables)
         observer.stamps.ask_for(node.relation for node in tables)
         return {n.unique_id for n in tables if lacks_real_table(n, ledger, observer.own(n), self._build)}
-
-    def _check_window(self, plan: Plan) -> list[str]:
-        engine, named = self._engine, [node.unique_id for node in plan.nodes if node.is_named]
-        if not (plan.nodes and engine.has_window) or any(engine.project.nodes[node].is_batched for node in named):
-            return []
-        if self._hooks_read_window or any(reads_window(engine.specs.code_behind(node)) for node in named):
-            return []
-        idle = "--event-time-start would backfill nothing: no named model is a microbatch model or reads the window."
-        if self._order.selection.nodes:
-            # It may be one task of a group, all of which are given the window.
-            return [idle]
-        raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
-
-    def _check_vars(self, plan: Plan) -> set[str]:
-        """Give the nodes that one-off vars reach. An incremental model would keep their mark even if it is new."""
-        engine, specs = self._engine, self._engine.specs
-        if engine.project.is_sampled:
-            return set()
-        added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
-        lasting = {node for node in added if specs[node].shape == "incremental"}
-        stops, override = {node.unique_id for node in plan.nodes if node.is_stop}, self._build.override
-        named = [node.unique_id for node in plan.nodes if node.is_named]
-        own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
-        if others := lasting - own if stops else None:
-            reached = reached_by_values(plan, engine.var_names, self._build.own_variables, specs.code_behind)
-            refuse_to_begin({node: reached[node] for node in self._missing_among(others & reached.keys())})
-        reached = reached_by_values(plan, override.vars, override.variables, specs.code_behind)
-        free = self._missing_among(added & reached.keys() - lasting)
-        refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
-        return set(reached)
 
     def _get_ready(self) -> None:
         if self._is_ready:
@@ -254,7 +227,7 @@ class Building:
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_one_off_vars=self._check_vars(plan),
+            with_one_off_vars=check_vars(self._engine, plan, self._build, self._missing_among),
             has_window=self._engine.has_window,
             job=self._job,
         )

@@ -15,6 +15,7 @@ from runner.sql import Name
 from runner.worker.engine.base import Engine, Freshness, Specs
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
+from runner.worker.one_off import lacks_uploads_of
 
 _PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
 
@@ -154,7 +155,7 @@ class LedgerComparison:
     def _recipe(self, unique_id: str, built: Built) -> Recipe:
         """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""
         recipe = self._specs.recipe(unique_id, built.trace)
-        lacks_them = built.origin and (not self._order or self._order.lacks_uploads_of(built))
+        lacks_them = built.origin and (not self._order or lacks_uploads_of(self._order, built))
         return replace(recipe, given=built.recipe.given) if lacks_them else recipe
 
     def _new(self) -> set[str]:

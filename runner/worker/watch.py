@@ -4,22 +4,21 @@ import functools
 import threading
 from collections.abc import Collection, Iterable
 
-from runner.project.names import WINDOW_VARIABLES
-from runner.project.node import AFTER, BEFORE, END, Relation, covers, key_of, label_of
+from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
-from runner.project.trace import FLAGS, TRIGGERS, Use
+from runner.project.trace import TRIGGERS, Use
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
-from runner.sql import Effects, Name
+from runner.sql import Name
 from runner.worker.claims import Turns
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
-
-_WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
+from runner.worker.one_off import Shaped
 
 
 class Watch:
-    def __init__(self, order: BuildOrder, observer: Observer, turns: Turns, line: Line, sees_window: bool) -> None:
+    def __init__(self, order: BuildOrder, observer: Observer, turns: Turns, line: Line, shaped: Shaped) -> None:
+        self.shaped = shaped
         self._attempt = order.attempt
         self._observer = observer
         self._turns = turns
@@ -32,20 +31,12 @@ class Watch:
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[Name, str] = {}
-        override = order.override
-        self._one_off_vars = {Use.VAR.key(name): f"the var {name}" for name in override.vars}
-        self._one_off_vars |= {Use.VARIABLE.key(name): f"the variable {name}" for name in override.variables}
-        self._one_off_flags = _WINDOW if sees_window and override else frozenset()
-        self._one_off_steps = tuple(f"step.{BEFORE}_{number}." for number in override.steps)
-        self._has_one_off = bool(self._one_off_vars or self._one_off_flags or self._one_off_steps)
         # A start hook or a step has sent a statement that went by a var or a variable.
         self.has_set_up = False
         # The keys of the tables that those have written from the list of triggers.
         self.from_triggers: set[str] = set()
         # The planned tables that a build replaces whole, whatever a hook has done to them.
         self.replaced: Collection[Name] = ()
-        # By key, the tables that one-off values have shaped. `ANY_SOURCE` stands for all.
-        self._shaped: dict[str, str] = {}
         self._read = functools.lru_cache(100)(observer.read)
 
     def before_lookup(self, holder: str, table: Name) -> None:
@@ -56,7 +47,7 @@ class Watch:
         if is_around and holder.partition(".")[2].startswith((END, AFTER)):
             return
         self.has_set_up |= is_around and bool(Use.VAR.among(used) or Use.VARIABLE.among(used))
-        if is_around and not (self._attempt > 1 or self._has_one_off or TRIGGERS in used):
+        if is_around and not (self._attempt > 1 or self.shaped.is_possible or TRIGGERS in used):
             return
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
@@ -68,7 +59,7 @@ class Watch:
             self._written[holder] = None if names is None or earlier is None else earlier | names
             self.from_triggers.update(map(key_of, names or ()) if is_around and TRIGGERS in used else ())
             self._note_loading(names, is_around)
-            self._note_shaping(holder, reading, names, used)
+            self.shaped.note_query(holder, reading, names, used)
 
     def _is_sharing(self, holder: str) -> bool:
         """The project's hooks hold a lock that an earlier run may need, so they must not wait for that run."""
@@ -102,22 +93,3 @@ class Watch:
             if new := [key for key in keys if self.suspects.get(key) != self._attempt]:
                 self.suspects |= dict.fromkeys(new, self._attempt)
                 self._line.send(Suspects(new))
-
-    def _note_shaping(
-        self, holder: str, reading: Effects, names: Collection[Name] | None, used: Collection[str]
-    ) -> None:
-        if not self._has_one_off:
-            return
-        sees_flags = is_around_build(holder) and not self._one_off_flags.isdisjoint(used)
-        is_one_off = sees_flags or holder.startswith(self._one_off_steps)
-        if is_one_off or self.one_off_route(used, (each.key for each in self._observer.read_by(reading))):
-            self.note_shaped(names)
-            self._shaped |= {key_of(self._observer.warehouse.resolve(n), True): label_of(n) for n in reading.defines}
-
-    def note_shaped(self, names: Collection[Name] | None) -> None:
-        self._shaped |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
-
-    def one_off_route(self, used: Iterable[str], inputs: Iterable[str]) -> str | None:
-        """A var or a table by which the run's one-off values reach what has used these keys and reads these tables."""
-        routes = [*map(self._one_off_vars.get, used), *map(self._shaped.get, (*inputs, ANY_SOURCE))]
-        return min(filter(None, routes), default=None)

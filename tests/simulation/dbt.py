@@ -19,6 +19,7 @@ from runner.worker.engine.base import Execution
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
+from runner.worker.one_off import Shaped
 from runner.worker.watch import Watch
 from tests.simulation.scheduler import Process
 from tests.simulation.warehouse import CHECK, HOOK, LOG, PARENTS, RAW, STAGE
@@ -196,7 +197,9 @@ class SimulatedDbt:
             ledger=self._ledger,
             observer=self._observer,
             turns=self._turns,
-            watch=Watch(self.order, self._observer, self._turns, self._line, sees_window=False),
+            watch=Watch(
+                self.order, self._observer, self._turns, self._line, Shaped(self.order.override, self._observer, False)
+            ),
             run_values=SimpleNamespace(reader_of=lambda *_: None),
             is_fed_triggers=lambda _: True,
         )

@@ -1,0 +1,141 @@
+"""Keeps a run's one-off values, such as a backfill's vars and window, from the tables that nobody named."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+
+from runner.outcome import Refused
+from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite
+from runner.project.names import WINDOW_VARIABLES
+from runner.project.node import BEFORE, Compiled, NodeSpec, key_of, label_of
+from runner.project.plan import Plan, is_around_build, kind_of, reachable
+from runner.project.reasons import Explanation, Why
+from runner.project.trace import FLAGS, Use
+from runner.protocol import BuildOrder, Override
+from runner.records import ANNOUNCED, Built
+from runner.reuse.currency import ANY_SOURCE, Decision, Observation
+from runner.reuse.rules import NodeState, Rule
+from runner.sql import Effects, Name
+from runner.worker.engine.base import Engine, Specs
+from runner.worker.observe import Observer
+
+_WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
+_PARSED = {"relation": "other inputs", "configs": "another config", "values": "another target"}
+
+
+def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
+    """Give a warning, for a task of a group: all of those are given the window."""
+    named = [node.unique_id for node in plan.nodes if node.is_named]
+    if not (plan.nodes and engine.has_window) or any(engine.project.nodes[node].is_batched for node in named):
+        return []
+    if hooks_read_window or any(reads_window(engine.specs.code_behind(node)) for node in named):
+        return []
+    idle = "--event-time-start would backfill nothing: no named model is a microbatch model or reads the window."
+    if is_one_task:
+        return [idle]
+    raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
+
+
+def check_vars(
+    engine: Engine, plan: Plan, order: BuildOrder, missing_among: Callable[[set[str]], set[str]]
+) -> set[str]:
+    """Give the nodes that one-off vars reach. An incremental model would keep their mark even if it is new."""
+    specs = engine.specs
+    if engine.project.is_sampled:
+        return set()
+    added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
+    lasting = {node for node in added if specs[node].shape == "incremental"}
+    stops = {node.unique_id for node in plan.nodes if node.is_stop}
+    named = [node.unique_id for node in plan.nodes if node.is_named]
+    own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
+    if others := lasting - own if stops else None:
+        reached = reached_by_values(plan, engine.var_names, order.own_variables, specs.code_behind)
+        refuse_to_begin({node: reached[node] for node in missing_among(others & reached.keys())})
+    reached = reached_by_values(plan, order.override.vars, order.override.variables, specs.code_behind)
+    free = missing_among(added & reached.keys() - lasting)
+    refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
+    return set(reached)
+
+
+def lacks_uploads_of(order: BuildOrder, built: Built | None) -> bool:
+    """That build read another job's triggers, and this run has none, or only an earlier job's markers."""
+    has_uploads = any(not token.startswith(ANNOUNCED) for tokens in order.triggers.values() for token in tokens)
+    # Without a trace, it is not known whose they were.
+    is_anothers = built.origin not in ("", order.origin) if built and built.trace else not order.triggers
+    return is_anothers and not has_uploads
+
+
+class Shaped:
+    """The tables and routines that one-off values have reached so far in the run."""
+
+    def __init__(self, override: Override, observer: Observer, hooks_read_window: bool) -> None:
+        self._observer = observer
+        self._values = {Use.VAR.key(name): f"the var {name}" for name in override.vars}
+        self._values |= {Use.VARIABLE.key(name): f"the variable {name}" for name in override.variables}
+        self._flags = _WINDOW if hooks_read_window and override else frozenset()
+        self._steps = tuple(f"step.{BEFORE}_{number}." for number in override.steps)
+        self.is_possible = bool(self._values or self._flags or self._steps)
+        # Their labels by their keys. `ANY_SOURCE` stands for all.
+        self._labels: dict[str, str] = {}
+
+    def note_query(self, holder: str, reading: Effects, writes: Collection[Name] | None, used: Collection[str]) -> None:
+        if not self.is_possible:
+            return
+        is_one_off = holder.startswith(self._steps) or (is_around_build(holder) and not self._flags.isdisjoint(used))
+        if is_one_off or self.route(used, (each.key for each in self._observer.read_by(reading))):
+            self.note(writes)
+            self._labels |= {key_of(self._observer.warehouse.resolve(n), True): label_of(n) for n in reading.defines}
+
+    def note(self, names: Collection[Name] | None) -> None:
+        self._labels |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
+
+    def route(self, used: Iterable[str], inputs: Iterable[str]) -> str | None:
+        """A var or a table by which the values reach what has used these keys and reads these tables."""
+        routes = [*map(self._values.get, used), *map(self._labels.get, (*inputs, ANY_SOURCE))]
+        return min(filter(None, routes), default=None)
+
+
+@dataclass(kw_only=True)
+class OneOffGuard:
+    """For the routes that show only once a node is compiled."""
+
+    order: BuildOrder
+    specs: Specs
+    shaped: Shaped
+    lacks_real_table: Callable[[NodeSpec], bool]
+
+    def reaching(self, state: NodeState, seen: Observation, compiled: Compiled) -> Observation:
+        node, route = state.node, self._route(state, seen)
+        is_cut = (
+            compiled.backfill and node.shape != "incremental" and reads_window(self.specs.code_behind(node.unique_id))
+        )
+        return replace(seen, one_off_route=route, is_reached=bool(route or is_cut or state.reads_one_off_vars))
+
+    def _route(self, state: NodeState, seen: Observation) -> str:
+        """Only a node's last build shows what the values did to the parse."""
+        built = state.table.built
+        if state.node.is_test or state.is_sampled:
+            return ""
+        used = [*seen.used, *(built.trace.running if built and built.trace else ())]
+        if route := self.shaped.route(used, seen.inputs):
+            return route
+        if state.is_named or not (built and self.order.override.has_values and built.recipe.body == seen.recipe.body):
+            return ""
+        changed = (said for part, said in _PARSED.items() if getattr(built.recipe, part) != getattr(seen.recipe, part))
+        return next((f"{said} than its last build had" for said in changed), "")
+
+    def objection(self, rule: Rule, seen: Observation) -> Explanation | None:
+        state, node, route = rule.state, rule.state.node, seen.one_off_route
+        # A snapshot would take every row for deleted.
+        is_emptied = seen.is_from_triggers and (node.shape != "incremental" or kind_of(node.unique_id) == "snapshot")
+        lacks_list = is_emptied and not node.is_test and lacks_uploads_of(self.order, state.table.built)
+        if state.is_named or not (route or lacks_list):
+            return None
+        is_kept = (route and node.shape == "incremental") or not self.lacks_real_table(node)
+        if not is_kept or rule.judge(replace(seen, own=state.describe())).reuses:
+            return None
+        return Explanation(Why.ONE_OFF_VALUES, route or "a list without the triggers that it was built from")
+
+    def note(self, state: NodeState, seen: Observation, decision: Decision) -> None:
+        built = state.table.built
+        if seen.is_reached and (decision.reason.why is not Why.CURRENT or (built and built.is_one_off)):
+            self.shaped.note([state.node.table])
