@@ -139,8 +139,10 @@ class Compiled:
     expressions: Sequence[str] = ()
     # What its Jinja has asked the warehouse.
     queries: Sequence[str] = ()
-    # The values, for each of them that gave one row.
-    answers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The first rows that each of them gave.
+    answers: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    # It was rendered with no answers.
+    is_rehearsed: bool = False
     # It reads its own table in a way that its SQL does not show.
     reads_itself: bool = False
     is_refresh: bool = False

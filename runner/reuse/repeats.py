@@ -19,14 +19,15 @@ class Repetition:
 
     def verdict(self, project_hooks: Callable[[], Sequence[str]], run_values: Collection[str]) -> Repeat:
         compiled, rows, key, marks = self._compiled, self._rows, self._loading.key, self._marks_in([self._own])
-        is_followed = [
-            rows and marks.follow_answer(rows, self._tree(sql), each) for sql, each in compiled.answers.items()
-        ]
-        if key and not (rows and marks.make_key_anew(rows, key, run_values)):
-            return Repeat.SAFE
         body, hooks = self._statements([compiled.sql]), self._statements(compiled.pre_hooks)
         header, read = body[:-1] if rows else body, self._filters(body)
-        is_followed += [rows and marks.follow_answer(rows, self._tree(each.text), ()) for each in header]
+        if rows:
+            for sql, answer in compiled.answers.items():
+                marks.follow_answer(rows, self._tree(sql), answer)
+            for statement in (*self._statements(compiled.queries), *hooks, *header):
+                marks.follow_statement(rows, self._tree(statement.text))
+        if key and not (rows and (marks.make_key_anew(rows, key, run_values) or marks.are_added_to(rows, key))):
+            return Repeat.SAFE
         # A pre-hook has a say only if it fills a table that the rows come from.
         feeding = [
             each
@@ -36,11 +37,11 @@ class Repetition:
         apart = [*self._statements(compiled.queries), *feeding, *header]
         if any(marks.keep_rows_out(tree) for tree in (rows, *(self._tree(each.text) for each in apart))):
             return Repeat.SAFE
-        # A watermark that is fetched beforehand, in a way that cannot be followed into the SQL.
-        may_be_fetched = may_be_strict(compiled.sql, " ".join(compiled.queries)) and not any(is_followed)
-        if may_be_fetched and (
-            self._own in self._filters(apart) or any(each.reads_last_partition(self._own[-1]) for each in apart)
-        ):
+        may_be_fetched = may_be_strict(compiled.sql, " ".join(compiled.queries))
+        # A rehearsal has no answers and may not even parse, and a table may have no watermark yet to follow.
+        has_answer = any(value != "None" for answer in compiled.answers.values() for row in answer for value in row)
+        is_asked = self._own in self._filters(apart) or any(each.reads_last_partition(self._own[-1]) for each in apart)
+        if may_be_fetched and is_asked and (compiled.is_rehearsed or (compiled.queries and not has_answer)):
             return Repeat.SAFE
 
         # Afterwards, only a hook that compares the table with itself can be taking out doubles.

@@ -17,6 +17,8 @@ _AGES = (exp.Sub, exp.DateDiff, exp.TimestampDiff, exp.DatetimeDiff)
 _COARSE = (exp.Date, exp.DateTrunc, exp.TimestampTrunc, exp.DatetimeTrunc, exp.TimeToStr, exp.Extract, exp.Year)
 _SERIES = (exp.GenerateSeries, exp.GenerateDateArray, exp.GenerateTimestampArray)
 _UPPER_BOUNDS = (exp.LT, exp.LTE)
+_OPPOSITES: dict[type, type] = {exp.GT: exp.LTE, exp.GTE: exp.LT, exp.LT: exp.GTE, exp.LTE: exp.GT}
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+))?")
 _FILTERS = ("where", "having", "qualify")
 
 
@@ -30,7 +32,7 @@ def tree_of(sql: str, dialect: str) -> exp.Expr | None:
 
 
 def may_be_strict(sql: str, fetching: str) -> bool:
-    """For a watermark that cannot be followed: the rows are filtered, and not only by `>=` the watermark itself."""
+    """For a watermark that is not known yet: the rows are filtered, and not only by `>=` the watermark itself."""
     code = code_of(sql).lower()
     if re.search(r">=|\bbetween\b", code) and not re.search(r"(?i)\+|_add\b", fetching):
         return bool(re.search(r"(?<![<=-])>(?!=)|\bnot\s+(in|exists)\b", code))
@@ -46,24 +48,41 @@ class Marks:
         self._dialect = dialect
         self._guarded: dict[int, bool] = {}
         self._marked: dict[int, bool] = {}
-        # By its id, each literal or variable that holds an answer from before the query: what it was computed from.
+        # By its id, each literal, variable or table that was filled before the query: what it was computed from.
         self._fetched: dict[int, exp.Expr] = {}
+        # The literals among those that have lost the end of their time.
+        self._cut: set[int] = set()
 
-    def follow_answer(self, rows: exp.Expr, query: exp.Expr | None, answer: Sequence[str]) -> bool:
-        """Find in `rows` the values that an earlier statement has fetched. Give whether any is there."""
-        if query is None or not self._has_mark(query):
-            return False
-        before = len(self._fetched)
-        for item, value in zip(query.selects if isinstance(query, exp.Query) else (), answer, strict=False):
-            is_time = bool(re.match(r"\d{4}-\d\d-\d\d", value))
+    def follow_answer(self, rows: exp.Expr, query: exp.Expr | None, answer: Sequence[Sequence[str]]) -> None:
+        """Find in `rows` the values that Jinja has fetched."""
+        if not (isinstance(query, exp.Query) and self._has_mark(query)):
+            return
+        for item, values in zip(query.selects, zip(*answer, strict=True), strict=False):
+            origin, exact = item if self._is_from_mark(item) else query, set(map(_spelled, values))
+            days = {value[:10] for value in exact if _TIME.match(value)}
             for literal in rows.find_all(exp.Literal):
-                if literal.name == value or (is_time and len(literal.name) > 9 and value.startswith(literal.name[:19])):
-                    self._fetched[id(literal)] = item if self._is_from_mark(item) else query
-        for item in query.find_all(exp.DeclareItem):
-            names = {each.name.lower() for each in item.this}
-            used = (each for each in rows.find_all(exp.Column) if each.name.lower() in names and not each.table)
-            self._fetched |= dict.fromkeys(map(id, used), item)
-        return len(self._fetched) > before
+                text = _spelled(literal.name)
+                is_cut = text not in exact and text[:10] in days and any(value.startswith(text) for value in exact)
+                self._fetched |= {id(literal): origin} if text in exact or is_cut else {}
+                self._cut.update([id(literal)] if is_cut else ())
+
+    def follow_statement(self, rows: exp.Expr, statement: exp.Expr | None) -> None:
+        """Find in `rows` the variables that an earlier statement sets, or the table that it makes."""
+        for item in statement.find_all(exp.DeclareItem, exp.SetItem, exp.Create) if statement else ():
+            if isinstance(item, exp.Create):
+                made = item.find(exp.Table)
+                value, names = item.expression, [made] if made else []
+            elif isinstance(item, exp.SetItem):
+                value, names = item, item.this.this.find_all(exp.Identifier) if isinstance(item.this, exp.EQ) else []
+            else:
+                value, names = item, item.this
+            if value and self._has_mark(value):
+                kinds = (exp.Table,) if isinstance(item, exp.Create) else (exp.Column, exp.Literal)
+                called = {each.name.lower() for each in names}
+                used = (
+                    each for each in rows.find_all(*kinds) if each.name.lower() in called and not each.text("table")
+                )
+                self._fetched |= dict.fromkeys(map(id, used), value)
 
     def keep_rows_out(self, query: exp.Expr | None) -> bool:
         """A strict watermark or an anti-join stands in the way of every row."""
@@ -97,7 +116,7 @@ class Marks:
             or any(self.keep_rows_out(each.this) for each in (*inner, *(outer[-1:] if is_right else ())))
             or bool(origins and all(self.keep_rows_out(each.this) for each in origins))
             or bool(query.args.get("limit") and query.args["limit"].text("expression") == "0")
-            or bool(query.args.get("offset") and self._has_mark(query.args["offset"]))
+            or bool(query.args.get("offset") and self._is_from_mark(query.args["offset"]))
         )
 
     def _stops(self, condition: exp.Expr) -> bool:
@@ -116,22 +135,57 @@ class Marks:
         if isinstance(condition, exp.Between):
             return self._is_beyond(condition.this, condition.args["low"], is_strict=False)
         if isinstance(condition, exp.GT | exp.GTE | exp.LT | exp.LTE | exp.EQ):
-            return self._compares_strictly(condition)
-        if isinstance(condition, exp.Not) and isinstance(condition.this, exp.Is):
-            return False
+            return self._compares_strictly(condition, type(condition))
         if isinstance(condition, exp.Column):
-            return any(self._stops(item.unalias()) for item in self._origins(condition) if isinstance(item, exp.Alias))
-        return isinstance(condition, exp.Not | exp.Is | exp.NEQ | exp.NullSafeNEQ) and self._is_from_mark(condition)
+            return any(map(self._stops, self._aliased(condition)))
+        if isinstance(condition, exp.Is):
+            return self._is_absent(condition.this) if condition.expression == exp.null() else False
+        if isinstance(condition, exp.NEQ | exp.NullSafeNEQ):
+            return self._has_changed(condition)
+        return isinstance(condition, exp.Not) and self._holds_for_own(condition.this)
 
-    def _compares_strictly(self, comparison: exp.Binary) -> bool:
+    def _holds_for_own(self, condition: exp.Expr) -> bool:
+        """It is true of every row that the table has."""
+        if isinstance(condition, exp.Paren | exp.Coalesce):
+            return self._holds_for_own(condition.this)
+        if isinstance(condition, exp.Column):
+            return any(map(self._holds_for_own, self._aliased(condition)))
+        if isinstance(condition, exp.GT | exp.GTE | exp.LT | exp.LTE):
+            return self._compares_strictly(condition, _OPPOSITES[type(condition)])
+        if isinstance(condition, exp.Not):
+            return self._stops(condition.this)
+        return isinstance(condition, exp.In | exp.Exists) and self._is_from_mark(condition)
+
+    def _aliased(self, column: exp.Column) -> list[exp.Expr]:
+        return [item.unalias() for item in self._origins(column) if isinstance(item, exp.Alias)]
+
+    def _is_absent(self, value: exp.Expr) -> bool:
+        """Null here means that the table has no such row. In any other column, a row that it has may hold null."""
+        trail = self.trail(value)
+        constants = (each for each in trail if isinstance(each, exp.Alias) and not each.find(exp.Column, exp.Null))
+        if any(each.parent_select and self._is_of_marks(each.parent_select) for each in constants):
+            return True
+        columns = (each for each in trail if isinstance(each, exp.Column) and self._is_from_mark(each))
+        return self._reads_mark(trail) and (_any(trail, exp.AggFunc) or any(map(_is_joined_on, columns)))
+
+    def _has_changed(self, comparison: exp.Expr) -> bool:
+        """A row is compared with its latest version. An older one would differ from it for ever."""
+        picks = (each.parent_select for each in comparison.root().find_all(exp.Window, exp.ArgMax))
+        return self._is_from_mark(comparison) and any(map(self._is_of_marks, filter(None, picks)))
+
+    def _is_of_marks(self, select: exp.Select) -> bool:
+        sources = _sources(select, "")
+        return bool(sources) and all(map(self._has_mark, sources))
+
+    def _compares_strictly(self, comparison: exp.Binary, kind: type) -> bool:
         rows, mark = comparison.left, comparison.right
         if is_turned := self._is_from_mark(rows):
             rows, mark = mark, rows
         if _any(self.trail(mark), exp.Count) and isinstance(rows, exp.Literal):
             # As in `(select count(*) from t where ...) = 0`.
-            return self._is_from_mark(mark) and isinstance(comparison, (exp.EQ, *_UPPER_BOUNDS))
-        is_strict = isinstance(comparison, exp.GT | exp.LT)
-        if isinstance(comparison, exp.EQ) or isinstance(comparison, _UPPER_BOUNDS) == is_turned:
+            return self._is_from_mark(mark) and kind in (exp.EQ, *_UPPER_BOUNDS)
+        is_strict = kind in (exp.GT, exp.LT)
+        if kind is exp.EQ or (kind in _UPPER_BOUNDS) == is_turned:
             return self._is_beyond(rows, mark, is_strict)
         return is_strict and self._is_from_mark(mark) and _any(self.trail(mark), exp.Min)
 
@@ -146,7 +200,8 @@ class Marks:
         is_same_column = isinstance(rows, exp.Column) and any(
             isinstance(node, exp.Max) and node.this.name.lower() == rows.name.lower() for node in trail
         )
-        return _any(trail, _LATER) or (is_strict and not (is_same_column and _is_coarse(trail)))
+        is_coarse = _is_coarse(trail) or not self._cut.isdisjoint(map(id, trail))
+        return _any(trail, _LATER) or (is_strict and not (is_same_column and is_coarse))
 
     def _is_from_mark(self, expression: exp.Expr) -> bool:
         return self._reads_mark(self.trail(expression))
@@ -215,6 +270,24 @@ class Marks:
             return any(each.name == self._table for each in node.parent_select.find_all(exp.Literal))
         return self._is_mark(name)
 
+    def are_added_to(self, query: exp.Expr, key: Collection[str]) -> bool:
+        """It adds to what a column holds already, as a running total does, and no filter goes by the table."""
+        selects = list(query.find_all(exp.Select))
+        conditions = (select.args[name].this for select in selects for name in _FILTERS if select.args.get(name))
+        if any(map(self.keep_rows_out, selects)) or any(
+            each.find(exp.Subquery) and self._has_mark(each) for each in conditions
+        ):
+            return False
+        names = {item.output_name.lower() for select in selects for item in select.expressions} - {"", *key}
+        return any(
+            column.name.lower() == name and self._is_from_mark(column)
+            for name in names
+            for item in self.outputs(query, name, set())
+            for node in self.trail(item)
+            if isinstance(node, exp.Add | exp.Sum)
+            for column in node.find_all(exp.Column)
+        )
+
     def make_key_anew(self, query: exp.Expr, key: Collection[str], run_values: Collection[str]) -> bool:
         """Its key is drawn at random, read off a clock or the run, or counted on from the rows that are there."""
         names = {word.lower() for part in key for word in re.findall(r"\w+", part)}
@@ -273,6 +346,20 @@ def sets_a_filter(statement: exp.Expr | None, rows: exp.Expr) -> bool:
     readers = (table.parent_select for table in rows.find_all(exp.Table) if table.name == statement.this.name)
     conditions = [select.args["where"] for select in readers if select and select.args.get("where")]
     return any(column.name.lower() in assigned for where in conditions for column in where.find_all(exp.Column))
+
+
+def _spelled(value: str) -> str:
+    """A time without its zone and the zeros at its end, so that a shorter one is a prefix."""
+    found = _TIME.match(value)
+    return f"{found[1]} {found[2] or ''}".rstrip("0:.").rstrip() if found else value
+
+
+def _is_joined_on(column: exp.Column) -> bool:
+    joins = column.parent_select.args.get("joins") or () if column.parent_select else ()
+    equal = (each for join in joins if join.args.get("on") for each in join.args["on"].find_all(exp.EQ))
+    used = (each for join in joins for each in join.args.get("using") or ())
+    compared = (each for pair in equal for each in pair.find_all(exp.Column) if column.table in ("", each.table))
+    return any(each.name.lower() == column.name.lower() for each in (*used, *compared))
 
 
 def _is_age(value: exp.Expr) -> bool:

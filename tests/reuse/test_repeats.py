@@ -12,8 +12,14 @@ SAFE, AFTER_HOOKS, UNSAFE = Repeat.SAFE, Repeat.AFTER_HOOKS, Repeat.UNSAFE
 
 
 def verdict(sql, pre=(), post=(), queries=(), answers=None, project=(), key=(), written=None, dialect="bigquery"):
+    """`queries` and SQL that does not parse are a rehearsal's. Each of `answers` is one column."""
     compiled = Compiled(
-        sql, pre, {hook: [hook] for hook in post}, queries=[*queries, *(answers or ())], answers=answers or {}
+        sql,
+        pre,
+        {hook: [hook] for hook in post},
+        queries=[*queries, *(answers or ())],
+        answers={query: [[value] for value in column] for query, column in (answers or {}).items()},
+        is_rehearsed=bool(queries) or "cast( as )" in sql or "as ()" in sql,
     )
     loading = Loading(("shop", "sales", "orders"), ("shop", "sales"), key, written or " ".join([*pre, *post]))
     return Repetition(loading, compiled, dialect).verdict(lambda: project, ["run-1234"])
@@ -67,7 +73,14 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         f"select * from (select * from a union all select * from b) where ts > {MARK}",
         f"select u from raw group by u having max(ts) > {MARK}",
         f"select * from raw left join {OWN} o using (id) where o.id is null",
-        f"select * from raw r left join {OWN} o using (id) where o.id is null or o.hash != r.hash",
+        f"with o as (select * from {OWN} qualify row_number() over (partition by id order by ts desc) = 1) "
+        "select * from raw r left join o using (id) where o.id is null or o.hash != r.hash",
+        f"select r.* from raw r left join {OWN} o on o.k = r.id and o.d = r.d where o.k is null",
+        f"with j as (select r.*, o.id as old from raw r left join {OWN} o on o.id = r.id) "
+        "select * from j where old is null",
+        f"select * from raw left join (select id, 1 as found from {OWN}) o using (id) where o.found is null",
+        f"select * from raw where not (ts <= {MARK})",
+        f"with f as (select *, id in (select id from {OWN}) as is_old from raw) select * from f where not is_old",
         f"select * from raw where id not in (select id from {OWN})",
         f"select * from raw r where not exists (select 1 from {OWN} o where o.id = r.id)",
         f"select * from raw r where (select count(*) from {OWN} o where o.id = r.id) = 0",
@@ -78,6 +91,7 @@ def test_only_its_whole_name_is_its_own_table(dialect, name, is_own):
         "select * from raw where day > (select max(partition_id) from sales.INFORMATION_SCHEMA.PARTITIONS "
         "where table_name = 'orders')",
         f"declare top timestamp default {MARK}; select * from raw where ts > top",
+        f"declare top timestamp; set top = {MARK}; select * from raw where ts > top",
         # A template that got no answer to its query may render to SQL that does not parse.
         f"select cast( as ) from raw where ts > {MARK}",
         f"with u as (), mark as (select max(id) id from {OWN}) select * from u, mark where u.id > mark.id",
@@ -95,6 +109,12 @@ def test_sql_that_keeps_its_own_rows_out(sql):
         "select * from raw -- _dbt_max_partition",
         f"select * from raw where ts >= {MARK}",
         f"select * from raw where ts = {MARK}",
+        f"select * from raw where ts != {MARK}",
+        f"select * from raw where not (ts < {MARK})",
+        f"select * from raw r left join {OWN} o using (id) where o.id is null or o.hash != r.hash",
+        f"select * from raw r left join {OWN} o using (id) where o.closed_at is null",
+        f"select * from raw r left join {OWN} o using (id) where not o.is_closed",
+        f"declare top timestamp; set top = (select max(ts) - 3 from {OWN}); select * from raw where ts > top",
         f"select * from raw where ts > timestamp_add({MARK}, interval -3 day)",
         f"select * from raw where ts > (select timestamp_trunc(max(ts), day) from {OWN})",
         f"select * from raw where ts + 3 > {MARK}",
@@ -140,6 +160,35 @@ def test_sql_that_would_add_them_again(sql):
             SAFE,
         ),
         ("select * from raw where ts >= '2026-01-01' and v > 0", {"answers": {MARK[1:-1]: ["2026-01-01"]}}, UNSAFE),
+        ("select * from raw where ts > '1900-01-01'", {"answers": {MARK[1:-1]: ["None"]}}, SAFE),
+        # Jinja has looked back, or cut the time short.
+        ("select * from raw where ts > '2025-12-29'", {"answers": {MARK[1:-1]: ["2026-01-01"]}}, UNSAFE),
+        ("select * from raw where ts > '2026-01-10'", {"answers": {MARK[1:-1]: ["2026-01-10 10:00:00"]}}, UNSAFE),
+        ("select * from raw where ts > '2026-01-10'", {"answers": {MARK[1:-1]: ["2026-01-10 00:00:00+00:00"]}}, SAFE),
+        ("select * from raw where ts > '2026-01-10T10:00'", {"answers": {MARK[1:-1]: ["2026-01-10 10:00:00"]}}, SAFE),
+        ("select * from raw where day > '2026-01-10'", {"answers": {MARK[1:-1]: ["2026-01-10 10:00:00"]}}, SAFE),
+        ("select * from raw where f not in ('a', 'b')", {"answers": {f"select f from {OWN}": ["a", "b"]}}, SAFE),
+        (
+            "select * from raw where f in ('a', 'b') and v > 0",
+            {"answers": {f"select f from {OWN}": ["a", "b"]}},
+            UNSAFE,
+        ),
+        ("select * from raw limit 9 offset 7", {"answers": {f"select count(*) as n from {OWN}": ["7"]}}, SAFE),
+        (
+            "select * from raw where ts > (select ts from w)",
+            {"pre": [f"create temp table w as select {MARK} ts"]},
+            SAFE,
+        ),
+        (
+            "select * from raw where ts > (select ts from w)",
+            {"pre": [f"create temp table w as select {MARK} - 3 as ts"]},
+            UNSAFE,
+        ),
+        (
+            "select * from raw where ts > getvariable('top')",
+            {"pre": ["set variable top = (select max(ts) from sales.orders)"], "dialect": "duckdb"},
+            SAFE,
+        ),
         ("select * from raw where ts > 7", {"answers": {f"select max(ts) - 3 from {OWN}": ["7"]}}, UNSAFE),
         ("select * from raw where ts >= 7", {"answers": {f"select max(ts) + 1 from {OWN}": ["7"]}}, SAFE),
         ("select 7 as batch from raw where ok", {"answers": {f"select max(batch) + 1 from {OWN}": ["7"]}}, UNSAFE),
@@ -201,6 +250,10 @@ def test_what_its_jinja_and_its_hooks_do(sql, around, expected):
         (f"select k from unnest(generate_date_array({MARK} + 1, current_date)) k", SAFE),
         ("select sales.key_of(id) as k from raw", SAFE),
         ("select cast( as )", SAFE),
+        (f"select k, coalesce(o.total, 0) + r.v as total from raw r left join {OWN} o using (k)", UNSAFE),
+        (f"select k, sum(v) as v from (select k, v from {OWN} union all select k, v from raw) group by k", UNSAFE),
+        (f"select k, o.total + r.v as total from raw r left join {OWN} o using (k) where r.ts > {MARK}", SAFE),
+        (f"select k, greatest(o.top, r.v) as top, r.a + r.b as c from raw r left join {OWN} o using (k)", SAFE),
         ("select generate_uuid() as k from raw", UNSAFE),
         ("with a as (select generate_uuid() as u from raw), b as (select md5(u) as K from a) select * from b", UNSAFE),
         ("select concat(id, 'run-1234') as k from raw", UNSAFE),

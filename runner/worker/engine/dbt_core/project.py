@@ -94,8 +94,9 @@ class DbtProject:
             return Repeat.SAFE if declared else Repeat.UNSAFE
         if config.get("materialized") not in ("incremental", "snapshot") or config.incremental_strategy in _OVERWRITING:
             return Repeat.SAFE
-        if node.is_python and not (node.only_appends and "dbt.this" not in re.sub(r"#.*", "", model.raw_code)):
-            return Repeat.SAFE
+        if node.is_python:
+            # Its code cannot be read for a watermark.
+            return Repeat.UNSAFE if node.only_appends else Repeat.SAFE
         repetition = self._repetition(unique_id, compiled or self._rehearsed(unique_id))
         return repetition.verdict(lambda: self._project_hooks, self.run_values)
 
@@ -123,7 +124,7 @@ class DbtProject:
             queries += self._rehearse(parent, [parent.raw_code])
         post_hooks = {hook: self._rehearse(model, [hook]) for hook in code.post_hooks}
         pre_hooks = self._rehearse(model, [code.header, *code.pre_hooks])
-        return Compiled(sql, pre_hooks, post_hooks, queries=queries)
+        return Compiled(sql, pre_hooks, post_hooks, queries=queries, is_rehearsed=True)
 
     def _ephemeral_parents(self, unique_id: str) -> list[str]:
         return [parent for parent in self.nodes[unique_id].parents if self.nodes[parent].is_ephemeral]

@@ -24,6 +24,7 @@ from runner.worker.engine.dbt_core.scope import showing
 # These write with no SQL that could be read.
 _OPAQUE_METHODS = ("upload_file", "load_dataframe", "copy_table", "drop_relation", "submit_python_job")
 _OPAQUE_STATEMENT = "call adapter()"
+_MOST_ANSWER_ROWS = 1000
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Notes:
     used: set[str] = field(default_factory=set)
     # What a node's Jinja has asked as it was compiled, or what has been sent under the project's macros since.
     sent: list[str] = field(default_factory=list)
-    answers: dict[str, list[str]] = field(default_factory=dict)
+    answers: dict[str, list[list[str]]] = field(default_factory=dict)
     # Set once a node has begun to run: its SQL, and who is told how it goes.
     sql: str | None = None
     witness: Witness | None = None
@@ -125,8 +126,8 @@ class Tracer:
             self._tell(place, str(sql).replace(notes.sql, "select 1") if notes.sql else str(sql))
         with _setting(job_id, place.job or ""):
             reply: Any = execute(sql, *args, **named)
-        if notes.sql is None and len(rows := list(getattr(reply[1], "rows", ())[:2])) == 1:
-            notes.answers[str(sql)] = list(map(str, rows[0]))
+        if notes.sql is None and (rows := getattr(reply[1], "rows", ())[:_MOST_ANSWER_ROWS]):
+            notes.answers[str(sql)] = [list(map(str, row)) for row in rows]
         return reply
 
     def _is_lookup(self, place: _Place, sql: str) -> bool:
