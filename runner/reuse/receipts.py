@@ -145,7 +145,7 @@ class ReceiptRule(Rule):
 
     def _with_watermark_behind(self, latest: Receipt) -> Decision | None:
         """If a post-hook that writes a table above it did not finish."""
-        above = self.above().tables.union(self._seen.row_inputs)
+        above = self._feeding
         if not (moving := {key: hook for key, hook in self._unfinished(latest).items() if hook.writes & above}):
             return None
         if self._is_as_sent(latest) and not (self.reads_triggers and None in self._states):
@@ -155,6 +155,11 @@ class ReceiptRule(Rule):
         if self._repeat is Repeat.AFTER_HOOKS and is_exact and not self._compiled.queries:
             return Decision(Action.BUILD, Explanation(Why.HOOKS_UNFINISHED), hooks_first=list(moving))
         return None if self.state.order.force else _failing(Why.WATERMARK_BEHIND)
+
+    @property
+    def _feeding(self) -> set[str]:
+        """The keys of the tables that its rows may come from. What only a post-hook reads is not among them."""
+        return self.above().tables.union(self._seen.inputs if self._compiled.pre_hooks else self._seen.row_inputs)
 
     @property
     def _goes_by_tokens(self) -> bool:
@@ -168,7 +173,10 @@ class ReceiptRule(Rule):
         """Since its rows were sent, a step or a hook of this request has loaded other rows into a table above it."""
         sent = (self.known.latest, self.state.table.built)
         attempt = max((each.attempt for each in sent if each and each.request == self.state.order.request), default=0)
-        tables = self.above().tables.union(self._seen.row_inputs) if self.suspects else ()
+        tables = self._feeding if self.suspects else set()
+        if self._repeat is Repeat.AFTER_HOOKS:
+            # A watermark keeps out what is loaded again, wherever its hook does not write.
+            tables &= {key for hook in self._seen.post_hooks.values() for key in hook.writes}
         return any(self.suspects.get(loaded(key), 0) > attempt for key in tables)
 
     @property

@@ -286,6 +286,8 @@ class Marks:
             for node in self.trail(item)
             if isinstance(node, exp.Add | exp.Sum)
             for column in node.find_all(exp.Column)
+            # That only numbers its loads.
+            if not isinstance(column.parent, exp.Max)
         )
 
     def make_key_anew(self, query: exp.Expr, key: Collection[str], run_values: Collection[str]) -> bool:

@@ -275,10 +275,12 @@ class Bookkeeper:
     def _above(self, node: NodeSpec) -> Above:
         lineage = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
         above = [self.specs[each] for each in lineage if each in self.specs]
-        builds = list(filter(None, (self.ledger.last_build(each) for each in above if each.unique_id in self._planned)))
-        tables = {key_of(name) for each in above for name in each.declared}.union(*(built.inputs for built in builds))
+        planned = (each for each in above if each.unique_id in self._planned)
+        builds = {each.unique_id: built for each in planned if (built := self.ledger.last_build(each))}
+        read = (built.inputs for each, built in builds.items() if each != node.unique_id)
+        tables = {key_of(name) for each in above for name in each.declared}.union(*read)
         keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
-        return Above(tables, keys.union(*(built.trace.keys for built in builds if built.trace)))
+        return Above(tables, keys.union(*(built.trace.keys for built in builds.values() if built.trace)))
 
     def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
         below = reachable(self._children[unique_id], self._children.__getitem__)

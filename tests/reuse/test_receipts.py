@@ -233,3 +233,32 @@ def test_a_project_hook_that_deletes_old_rows_puts_no_receipt_in_doubt(job):
     job.rows("create table gate as select 1")
     job.run().expect("succeeded", 0)
     assert job.rows("from events") == [(2,)]
+
+
+@pytest.mark.thorough
+def test_a_watermark_in_another_table_takes_what_the_retrys_own_step_has_loaded(job):
+    job.rows("create table src (id int); create table mark as select 0 id")
+    move = "after_commit('update mark set id = (select max(id) from {{ this }})')"
+    load = "{% macro load() %}{% do run_query('insert into src select count(*) + 1 from src; commit') %}{% endmacro %}"
+    bodies = models(
+        marked=incremental(f"post_hook={move}", "from src where id > (from mark)"), below=f"from {ref('marked')}, gate"
+    )
+    job.new_project(bodies | {"macros/load.sql": load}, TABLES).drop_trigger()
+    job.run(DBT_RUNNER_BEFORE="run-operation load").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run(DBT_RUNNER_BEFORE="run-operation load").expect("succeeded", 0)
+    assert job.rows("from marked order by 1") == [(1,), (2,)]
+
+
+@pytest.mark.thorough
+def test_a_log_that_only_a_post_hook_reads_is_no_watermark(job):
+    job.rows("create table src as select 1 id; create table noted (id int); create table gate as select 1")
+    note = "after_commit('insert into noted select 1 from gate where 1 not in (from noted)')"
+    job.new_project(models(events=incremental(f"post_hook={note}", "from src"))).drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into src values (2)")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from events") == [(1,), (1,)]

@@ -254,6 +254,7 @@ def test_what_its_jinja_and_its_hooks_do(sql, around, expected):
         (f"select k, sum(v) as v from (select k, v from {OWN} union all select k, v from raw) group by k", UNSAFE),
         (f"select k, o.total + r.v as total from raw r left join {OWN} o using (k) where r.ts > {MARK}", SAFE),
         (f"select k, greatest(o.top, r.v) as top, r.a + r.b as c from raw r left join {OWN} o using (k)", SAFE),
+        (f"select k, (select max(n) from {OWN}) + 1 as n from raw", SAFE),
         ("select generate_uuid() as k from raw", UNSAFE),
         ("with a as (select generate_uuid() as u from raw), b as (select md5(u) as K from a) select * from b", UNSAFE),
         ("select concat(id, 'run-1234') as k from raw", UNSAFE),

@@ -33,6 +33,8 @@ class Landings:
     def __init__(self, project):
         self._project = project
         self._nodes = project.of_kind("adds", "advances", "kept")
+        # The list of triggers reaches these.
+        self.fed = project.descendants([node.name for node in project.of_kind("trigger_append")])
         # For each model, by the trigger or the request that it served.
         self._landed = {node.name: {} for node in self._nodes}
         # The landings of models that wait for the hook that keeps their rows from coming again.
@@ -50,11 +52,12 @@ class Landings:
         """Say whether its hook is owed. The user then does that hook's work, as the runner's message asks."""
         return bool(self._open.pop(node.name, None))
 
-    def judge(self, request, attempt, triggers, before, after):
+    def judge(self, request, attempt, pending, before, after):
         """Check what an attempt has added, however it ended. Give each model's duty, with `runs` decided."""
         duties = {}
         for node in self._nodes:
             old, new = _rows(before, node), _rows(after, node)
+            triggers = attempt.served_first if attempt.served_first and node.name in self.fed else pending
             now = self._state(node, request, old, before, after)
             if request.refreshes(node):
                 if node.kind == "trigger_append" and new != old:

@@ -59,6 +59,7 @@ class Request:
         return can and self.flag == "--full-refresh" and node.name in self.select.split()
 
 
+_UNTOUCHED = {"materialized": "untouched"}
 _NODE_ENDS = ("node_reused", "node_finished")
 
 
@@ -69,6 +70,10 @@ class Attempt:
         self.outcome = "killed" if code < 0 else "".join(e["outcome"] for e in self._all("run_finished"))
         self.planned = {node["unique_id"] for event in self._all("plan") for node in event["nodes"]}
         # A run that sets triggers aside builds twice.
+        self.builds = len(self._all("plan"))
+        lists = [event["triggers"] for event in self._all("trigger") if "triggers" in event]
+        is_cut_short = len(lists) > 1 and self.builds == 1
+        self.served_first = [uri.rpartition("/")[2] for uri in lists[1]] if is_cut_short else []
         last = {event["node"]: event["event"] for event in self.events if event["event"] in _NODE_ENDS}
         self.reused = {node for node, event in last.items() if event == "node_reused"}
         statuses = {event["node"]: event["status"] for event in self._all("node_finished")}
@@ -232,16 +237,26 @@ class World:
                 configs[node.name] = {"full_refresh": True}
             elif duty := attempt.duties.get(node.name):
                 self._twin.execute(*duty.hooks)
-                configs[node.name] = {} if duty.runs else {"materialized": "untouched"}
+                configs[node.name] = {} if duty.runs else dict(_UNTOUCHED)
                 if request.attempts > 1 and node.unique_id in attempt.reused:
                     # If it has finished with no row to add, a retry owes it only the rows that it would add now.
                     configs[node.name]["pre_hook"] = []
                 unserved = duty.owed if node.kind == "trigger_append" and triggers else unserved
-        self._twin.execute(*LOAD * has_steps)
-        if request.planned:
-            self.project.write(self.folder / "plain", configs)
-            self._run_dbt(request, unserved)
-        self._twin.execute(*PUBLISH * has_steps)
+        builds = [configs]
+        if attempt.builds > 1:
+            # The triggers that the model has served come first, and the others have a build of their own.
+            owed = {node.name: set(attempt.duties[node.name].owed) for node in self.project.of_kind("adds")}
+            fed = self.landings.fed
+            builds = [
+                configs | {name: _UNTOUCHED for name in owed.keys() & fed if owed[name] <= set(unserved)},
+                dict.fromkeys(owed.keys() - fed, _UNTOUCHED),
+            ]
+        for configs in builds:
+            self._twin.execute(*LOAD * has_steps)
+            if request.planned:
+                self.project.write(self.folder / "plain", configs)
+                self._run_dbt(request, unserved)
+            self._twin.execute(*PUBLISH * has_steps)
 
     def _run_dbt(self, request, triggers):
         nodes = request.planned
