@@ -152,6 +152,11 @@ class LedgerComparison:
         is_others = built.had_news and (built.job != self._job or not self._job)
         return is_others and (built.is_one_off or built.recipe.given != self._recipe(unique_id, built).given)
 
+    def _has_new_triggers(self, built: Built) -> bool:
+        """An upload's rows may have come before the last build, and its trigger after it."""
+        order = self._order
+        return bool(order and built.origin and built.origin == order.origin and built.request != order.request)
+
     def _recipe(self, unique_id: str, built: Built) -> Recipe:
         """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""
         recipe = self._specs.recipe(unique_id, built.trace)
@@ -203,7 +208,9 @@ class LedgerComparison:
         return self._new().union(*self._fresher.values()) | {
             n
             for n, b in readers.items()
-            if self._is_behind(n, b) or any(stamps.get(k, s) != s for k, s in b.inputs.items())
+            if self._is_behind(n, b)
+            or self._has_new_triggers(b)
+            or any(stamps.get(k, s) != s for k, s in b.inputs.items())
         }
 
     @cached_property

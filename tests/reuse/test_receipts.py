@@ -239,7 +239,7 @@ def test_a_project_hook_that_deletes_old_rows_puts_no_receipt_in_doubt(job):
 def test_a_watermark_in_another_table_takes_what_the_retrys_own_step_has_loaded(job):
     job.rows("create table src (id int); create table mark as select 0 id")
     move = "after_commit('update mark set id = (select max(id) from {{ this }})')"
-    load = "{% macro load() %}{% do run_query('insert into src select count(*) + 1 from src; commit') %}{% endmacro %}"
+    load = "{% macro load() %}{% do run_query('insert into src select count(*) + 1 from src') %}{% endmacro %}"
     bodies = models(
         marked=incremental(f"post_hook={move}", "from src where id > (from mark)"), below=f"from {ref('marked')}, gate"
     )
@@ -262,3 +262,14 @@ def test_a_log_that_only_a_post_hook_reads_is_no_watermark(job):
     job.rows("create table gate as select 1; insert into src values (2)")
     job.run().expect("succeeded", 0)
     assert job.rows("from events") == [(1,), (1,)]
+
+
+@pytest.mark.thorough
+def test_fresher_selects_a_model_for_a_trigger_whose_rows_came_before_its_last_build(job):
+    job.rows("create table src as select 1 id")
+    events = incremental("", f"select file from ({FILES}), {source('src')}")
+    job.new_project(models(events=events, below=f"from {ref('events')}") | sources("src"), TABLES)
+    for name in "ab":
+        upload(job, name)
+        job.run(DBT_SELECT="source_status:fresher+").expect("succeeded", 0)
+    assert counts(job, "events", "below") == [2, 2]
