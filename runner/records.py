@@ -97,6 +97,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_warned: bool = False
     # A digest of the selection and vars of the job that built it. Empty for an override.
     job: str = ""
+    # A digest of its run's target.
+    target: str = ""
     # It is a backfill or a sample.
     is_one_off: bool = False
     # --empty or --sample has left it without its real rows.
@@ -171,8 +173,10 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     is_damaged: bool = False
     # The runner made it unasked, as a sample. Its first real build must start from nothing.
     is_sample: bool = False
-    # A job that stops at it made it, because it was missing.
+    # A job that stops at it made it, or a run with one-off values did, because it was missing.
     is_stand_in: bool = False
+    # For a stand-in: a digest of the id of each test that its run was to give it.
+    tests_due: list[str] = []
 
     def is_still_sample(self, stamp: str) -> bool:
         """If something else has written it since, its rows may be real. A build that was killed left no stamp."""

@@ -137,7 +137,8 @@ locals {
   }
   # Like the target, these say where the tables go. The last are those that profiles.yml reads for that.
   place_variables = distinct(flatten([
-    "DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET",
+    "DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_PROFILES_DIR", "DBT_ENGINE_PROFILES_DIR",
+    "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET",
     [
       for line in regexall("(?m)^\\s*(?:target|project|database|dataset|schema):.*", try(file("${path.module}/../profiles.yml"), "")) :
       [for read in regexall("env_var\\(\\s*['\"](\\w+)", line) : read if length(regexall("^DBT_(ENV_SECRET|(ENGINE_)?TARGET$)", read[0])) == 0]

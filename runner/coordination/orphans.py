@@ -9,6 +9,7 @@ from runner.coordination.lease import Lease
 from runner.logs import Log
 from runner.phrases import count
 from runner.protocol import BigQueryTarget
+from runner.records import digest
 from runner.warehouse.base import Invocation, Jobs
 
 
@@ -35,7 +36,8 @@ class WarehouseJobs:
             project, now = target["project"], self._clock.wall()
             own = Invocation(id=invocation_id, project=project, location=target["location"], account=account, since=now)
             is_secret = self._log.mask([project, account]) != [project, account]
-            self._lease.note_later(jobs=[own | {"project": None, "account": None} if is_secret else own])
+            hidden = own | {"project": None, "account": None, "account_digest": digest(account)}
+            self._lease.note_later(jobs=[hidden if is_secret else own])
             self._own = own
 
     def cancel_orphans(self, lease: Lease, spared: Sequence[Invocation] = ()) -> None:
@@ -47,6 +49,8 @@ class WarehouseJobs:
         lease.note_later(jobs=[*orphans, *spared])
         for orphan in orphans:
             placed = orphan | {"project": orphan["project"] or self._target.get("project")}
+            if "account_digest" in orphan and orphan["account_digest"] == digest(self._warehouse.account):
+                placed["account"] = self._warehouse.account
             if cancelled := self._warehouse.cancel_orphans(placed, lambda doubt: self._log.warning("cancel", doubt)):
                 self._log.warning("cancel", f"Cancelled {count(cancelled, 'BigQuery job')} of an earlier run.")
         lease.note_later(jobs=list(spared), turn=None, claims=None)

@@ -119,8 +119,7 @@ class NextTrigger:
             return ABSENT, []
         if tokens := announced_by(self._folder, found):
             return found.generation, tokens
-        # Nothing shows that a job takes this very name for its trigger, so the stricter rule holds.
-        if (sign := sign_of_data(found.name, found.size, is_named_exactly=False)) and self._folder.find(self._name):
+        if (sign := sign_of_data(found.name, found.size, is_named_exactly=True)) and self._folder.find(self._name):
             raise RunError(
                 f"{self._location} (DBT_RUNNER_NEXT_TRIGGER) exists and looks like data: {sign}. It was left as it "
                 "is. Give the marker another name, or move that object."

@@ -57,5 +57,14 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
         )
 
 
+def refuse_to_undo(ancestors: Collection[str]) -> None:
+    if tables := sorted(map(display_name, ancestors)):
+        raise Refused(
+            f"Because of this run's --full-refresh or window, a hook or a step would change {some(tables)}, or a table "
+            "that it reads. The selection does not name it, so it would not be loaded again to match. Add "
+            f"`{' '.join(tables)}` to the selection, or exclude it: --exclude {' '.join(tables)}"
+        )
+
+
 def reads_window(code: str) -> bool:
     return bool(_WINDOW.search(code := JINJA_COMMENT.sub("", code)) and _FLAGS.search(code))

@@ -34,10 +34,12 @@ def make_plan(
     comparison: Comparison | None = None,
     is_outline: bool = False,
     missing_among: Callable[[set[str]], set[str]] = lambda _: set(),
+    on_added: Callable[[list[str]], None] = lambda _: None,
 ) -> Plan:
     """An outline is what a selection may come to, before the warehouse has been asked what changed.
 
-    `missing_among` is asked which of the nodes at the boundary have no table.
+    `missing_among` is asked which of the nodes at the boundary have no table. `on_added` is told of the ancestors
+    before they are judged.
     """
     if selection.command not in NODE_COMMANDS:
         return Plan([])
@@ -99,6 +101,7 @@ def make_plan(
         for node in in_order(project, {node: reason(node) for node in planned})
     ]
     if not is_outline:
+        on_added([node.unique_id for node in nodes if node.reason == "upstream"])
         _refuse_blind_appends(project, nodes, reading.label)
     unchanged = _lineage(project, planned, stops) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []

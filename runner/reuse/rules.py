@@ -36,6 +36,8 @@ class NodeState:
     is_stand_in: bool
     is_sampled: bool
     job: str
+    target: str
+    tests_due: list[str]
     is_named: bool
     # By the words of its code, or of an ancestor's.
     reads_one_off_vars: bool
@@ -136,6 +138,7 @@ class Rule:
             run_id=state.order.run_id,
             at=round(time.time(), 3),
             job=state.job,
+            target=state.target,
             is_one_off=state.is_one_off or seen.is_reached,
             is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
             had_news=bool(has_old_news or not was_current),
@@ -165,4 +168,6 @@ class Rule:
         return replace(self.record, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
 
     def completed(self, built: Built) -> TableRecord:
-        return TableRecord(built, is_sample=self.state.leaves_sample, is_stand_in=self.state.is_stand_in)
+        state = self.state
+        is_stand_in = state.is_stand_in or (built.is_one_off and not state.is_named)
+        return TableRecord(built, is_sample=state.leaves_sample, is_stand_in=is_stand_in, tests_due=state.tests_due)

@@ -94,8 +94,8 @@ class Requests:
         last = self._last = self._by_trigger.load(will_save=True)
         self._announcements |= last.announcements if last else {}
         served = set(last.triggers if last else ())
-        if last and last.heard and self._settings.trigger and len(self._settings.trigger.locations) > 1:
-            # A marker that was written again must not make up a set with another feed's next upload.
+        if last and last.heard:
+            # A second build for one request would take new rows past its appends, which have served it.
             known = set(last.heard)
             again = {marker for marker, tokens in self.read_markers(pending).items() if known.issuperset(tokens)}
             served.update(entry for entry in pending if self.triggers.token(entry) in again)

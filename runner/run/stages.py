@@ -198,8 +198,8 @@ class Run(Context):
             self.log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
             return
         has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
-        # To a job with several feeds that is a new arrival, though its appends have nothing to add.
-        is_rebuilt = served.was_complete and (has_news or attempts.state.last_failure)
+        # The next job must build again for that, though its appends have nothing to add.
+        is_rebuilt = (served.was_complete or not settings.store) and (has_news or attempts.state.last_failure)
         rebuilt = [REBUILT + record.execution.token] if is_rebuilt else []
         self._announce([*self.requests.tokens_to_announce(served.triggers), *rebuilt], attempts, has_news)
 

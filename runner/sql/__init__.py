@@ -9,6 +9,7 @@ from enum import Enum, auto
 Name = tuple[str, ...]
 # A name that DuckDB takes for a file's.
 FILE = re.compile(r"(?i)/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
+_QUERY = re.compile(r"(?i)\b(select|from|values|clone|copy)\b")
 _POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 
 
@@ -76,6 +77,12 @@ class Effects:
     audit_candidates: frozenset[str] = frozenset()
     # None if the text cannot be divided, as when a quote is not closed.
     statements: tuple[Statement, ...] | None = field(default=(), compare=False)
+
+    @property
+    def declares(self) -> set[Name]:
+        """The tables that it only makes, with no rows, if they are missing."""
+        written = [(name, each) for each in self.statements or () for _, name in each.writes]
+        return set(self.inserts) - {name for name, each in written if each.verb != "create" or _QUERY.search(each.text)}
 
     @property
     def may_write_any(self) -> bool:

@@ -184,6 +184,8 @@ class Invocation(TypedDict):
     project: str | None
     location: str | None
     account: NotRequired[str | None]
+    # In place of an account that has a secret in its name.
+    account_digest: NotRequired[str]
     # The wall times between which it can have started a job.
     since: NotRequired[float]
     until: NotRequired[float]

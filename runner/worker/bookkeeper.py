@@ -69,7 +69,7 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
-    is_unfit = built and (built.is_one_off or ledger.has_failed(node.key))
+    is_unfit = built and (built.is_one_off or ledger.has_failed(node.key) or ledger.is_untested(node.key))
     is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit)
     return bool(table.kind == "missing" or is_sample or is_own or is_unfinished)
 
@@ -204,6 +204,7 @@ class Bookkeeper:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         reads_one_off_vars = node.unique_id in self.with_one_off_vars
+        tests = (each for each in self._children[node.unique_id] if planned.is_stop and kind_of(each) == "test")
         return NodeState(
             node=node,
             order=self.order,
@@ -218,6 +219,8 @@ class Bookkeeper:
             is_stand_in=planned.is_stop,
             is_sampled=is_sampled,
             job=self.job,
+            target=self.specs.target,
+            tests_due=[digest(test) for test in tests if self.specs[test].key == node.key],
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
             is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
@@ -306,6 +309,8 @@ class Bookkeeper:
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
         is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.from_triggers.isdisjoint(seen.row_inputs)
+        is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
+        is_fed |= bool(is_staged and seen.has_read_triggers)
         # Another job's start hook may have set up other parameters for it, and only new rows may be waited for.
         may_lag = not (self.watch.has_set_up and built and built.job != self.job)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)

@@ -13,8 +13,8 @@ from runner.planning.planner import make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
-from runner.project.node import AFTER, BEFORE, label_of
-from runner.project.plan import GOOD_STATUSES, Plan
+from runner.project.node import AFTER, BEFORE, Hook, label_of
+from runner.project.plan import GOOD_STATUSES, Plan, reachable
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
@@ -27,7 +27,7 @@ from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
-from runner.worker.one_off import Shaped, check_vars, check_window
+from runner.worker.one_off import Shaped, check_flags, check_vars, check_window
 from runner.worker.run_values import RunValues
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
@@ -76,10 +76,14 @@ class Building:
         shaped = Shaped(self._build.override, self._observer, self._hooks_read_window)
         return Watch(self._build, self._observer, self._turns, self._channel, shaped)
 
+    @property
+    def _hooks(self) -> list[Hook]:
+        return [*self._engine.hooks, *self._steps.hooks]
+
     @functools.cached_property
     def _hooks_read_window(self) -> bool:
         engine = self._engine
-        hooks = (engine.specs.mentions.code_reached_by(hook.code) for hook in (*engine.hooks, *self._steps.hooks))
+        hooks = (engine.specs.mentions.code_reached_by(hook.code) for hook in self._hooks)
         return engine.has_window and any(map(reads_window, hooks))
 
     def run(self) -> Verdict:
@@ -96,10 +100,10 @@ class Building:
                 self._announce(outline)
                 return self._finish()
         plan = self.plan()
-        engine.spare_from_one_off_flags([node.unique_id for node in plan.nodes if node.reason == "upstream"])
         triggers = TriggerFlow(engine, self._build, steps.hooks)
         plan = triggers.with_readers(plan)
         self._claim(plan)
+        check_flags(engine, plan, self._hooks, self._ledger)
         keeper = self._keeper(plan, triggers)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -112,10 +116,17 @@ class Building:
 
     def plan(self) -> Plan:
         comparison = self._comparison = self._compare(may_query=bool(self._order.build))
-        plan = make_plan(self._engine.project, self._order.selection, comparison, missing_among=self._missing_stops)
+        engine, selection = self._engine, self._order.selection
+        plan = make_plan(
+            engine.project,
+            selection,
+            comparison,
+            missing_among=self._missing_stops,
+            on_added=engine.spare_from_one_off_flags,
+        )
         self._matched = comparison.matched
         self._steps.note_plan(plan)
-        idle = check_window(self._engine, plan, self._hooks_read_window, bool(self._order.selection.nodes))
+        idle = check_window(engine, plan, self._hooks_read_window, bool(selection.nodes))
         return replace(plan, steps=self._steps.ids, warnings=plan.warnings + idle)
 
     def _outline(self) -> Plan:
@@ -155,10 +166,17 @@ class Building:
             return set()
         self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
         specs, ledger, observer = self._engine.specs, self._ledger, self._observer
-        tables = [specs[node] for node in nodes if node in specs]
+        # A view is as good as missing without the tables behind it.
+        behind = {
+            node: reachable([node], lambda each: specs[each].parents if specs[each].shape == "view" else ())
+            for node in nodes
+            if node in specs
+        }
+        tables = [specs[node] for node in set().union(*behind.values())]
         ledger.fetch(node.key for node in tables)
         observer.stamps.ask_for(node.relation for node in tables)
-        return {n.unique_id for n in tables if lacks_real_table(n, ledger, observer.own(n), self._build)}
+        lacking = {n.unique_id for n in tables if lacks_real_table(n, ledger, observer.own(n), self._build)}
+        return {node for node in behind if not lacking.isdisjoint(behind[node])}
 
     def _get_ready(self) -> None:
         if self._is_ready:
@@ -227,7 +245,7 @@ class Building:
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_one_off_vars=check_vars(self._engine, plan, self._build, self._missing_among),
+            with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,
             job=self._job,
         )

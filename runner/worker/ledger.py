@@ -77,6 +77,14 @@ class LedgerCache:
         failure, built = record.tests.get(_FAILURE), record.table.built
         return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
 
+    def is_untested(self, key: str) -> bool:
+        """A stand-in's run ended before all of its tests had passed."""
+        record = self._records[key]
+        built, passes = record.table.built, map(record.tests.get, record.table.tests_due)
+        return not all(
+            each and built and (each.at >= built.at or each.inputs.get(key) == built.stamp) for each in passes
+        )
+
     def save_failure(self, key: str) -> None:
         """It names the build that failed, and is kept with the passes, since any run may test a table."""
         self.fetch([key])

@@ -1,12 +1,13 @@
 """Keeps a run's one-off values, such as a backfill's vars and window, from the tables that nobody named."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
-from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite
+from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite, refuse_to_undo
 from runner.project.names import WINDOW_VARIABLES
-from runner.project.node import BEFORE, Compiled, NodeSpec, key_of, label_of
+from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, key_of, label_of
 from runner.project.plan import Plan, is_around_build, kind_of, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
@@ -14,12 +15,16 @@ from runner.protocol import BuildOrder, Override
 from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
-from runner.sql import Effects, Name
-from runner.worker.engine.base import Engine, Specs
+from runner.sql import Action, Effects, Name, effects
+from runner.sql.templates import may_write
+from runner.worker.engine.base import Engine, Scene, Specs
+from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
-_PARSED = {"relation": "other inputs", "configs": "another config", "values": "another target"}
+_TARGET = Use.CONTEXT.key("target")
+_UNDOING = (Action.CLEARS, Action.CHANGES)
+_READS_FLAGS = re.compile(r"(?i)full_refresh|event_time_(start|end)")
 
 
 def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
@@ -35,8 +40,32 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
     raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
 
+def check_flags(engine: Engine, plan: Plan, hooks: list[Hook], ledger: LedgerCache) -> None:
+    """A hook sees the flags, and may take an added ancestor's rows or watermark for those of a model that gets them."""
+    specs, dialect = engine.specs, engine.warehouse.dialect
+    added = [specs[node.unique_id] for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs]
+    lasting = [node for node in added if node.shape == "incremental" and engine.has_one_off_flags]
+
+    def changes(hook: Hook, has_flags: bool) -> dict[str, set[str]]:
+        """The keys of the tables whose rows each statement may change or take out."""
+        sent = engine.rehearse(hook.unique_id, [hook.code], Scene(has_flags=has_flags, selected=list(plan.parents)))
+        return {
+            each.text: {key_of(engine.warehouse.resolve(name)) for action, name in each.writes if action in _UNDOING}
+            for sql in sent.statements
+            for each in effects(sql, dialect).statements or ()
+        }
+
+    for hook in (hook for hook in hooks if lasting and _READS_FLAGS.search(specs.mentions.code_reached_by(hook.code))):
+        usual = changes(hook, has_flags=False)
+        changed = {key for text, keys in changes(hook, has_flags=True).items() if text not in usual for key in keys}
+        read = {node.unique_id: built.inputs if (built := ledger.last_build(node)) else {} for node in lasting}
+        refuse_to_undo(
+            [node.unique_id for node in lasting if not changed.isdisjoint([node.key, *read[node.unique_id]])]
+        )
+
+
 def check_vars(
-    engine: Engine, plan: Plan, order: BuildOrder, missing_among: Callable[[set[str]], set[str]]
+    engine: Engine, plan: Plan, order: BuildOrder, hooks: list[Hook], missing_among: Callable[[set[str]], set[str]]
 ) -> set[str]:
     """Give the nodes that one-off vars reach. An incremental model would keep their mark even if it is new."""
     specs = engine.specs
@@ -48,7 +77,11 @@ def check_vars(
     named = [node.unique_id for node in plan.nodes if node.is_named]
     own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
     if others := lasting - own if stops else None:
-        reached = reached_by_values(plan, engine.var_names, order.own_variables, specs.code_behind)
+        first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
+        set_up = " ".join(filter(may_write, first))
+        reached = reached_by_values(
+            plan, engine.var_names, order.own_variables, lambda n: specs.code_behind(n) + set_up
+        )
         refuse_to_begin({node: reached[node] for node in missing_among(others & reached.keys())})
     reached = reached_by_values(plan, order.override.vars, order.override.variables, specs.code_behind)
     free = missing_among(added & reached.keys() - lasting)
@@ -118,10 +151,21 @@ class OneOffGuard:
         used = [*seen.used, *(built.trace.running if built and built.trace else ())]
         if route := self.shaped.route(used, seen.inputs):
             return route
-        if state.is_named or not (built and self.order.override.has_values and built.recipe.body == seen.recipe.body):
+        override = self.order.override
+        if state.is_named or not (built and override.has_values):
             return ""
-        changed = (said for part, said in _PARSED.items() if getattr(built.recipe, part) != getattr(seen.recipe, part))
-        return next((f"{said} than its last build had" for said in changed), "")
+        then, now, names = built.recipe, seen.recipe, [*override.vars, *override.variables]
+        is_other_target = built.target != state.target if built.target else not names
+        # Otherwise it is a new release that has changed them.
+        is_configured = is_other_target or (
+            then.body == now.body and any(n in self.specs.folder_configs for n in names)
+        )
+        routes = {
+            "another target": is_other_target and _TARGET in used,
+            "other inputs": then.relation != now.relation and (is_other_target or (names and then.body == now.body)),
+            "another config": then.configs != now.configs and is_configured,
+        }
+        return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 
     def objection(self, rule: Rule, seen: Observation) -> Explanation | None:
         state, node, route = rule.state, rule.state.node, seen.one_off_route

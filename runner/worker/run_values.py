@@ -7,7 +7,7 @@ from collections.abc import Collection
 from runner.project.plan import display_name, is_around_build, reachable
 from runner.sql import effects
 from runner.sql.templates import compares_with
-from runner.worker.engine.base import Engine
+from runner.worker.engine.base import Engine, Scene
 
 _NAMES = re.compile(r"\b(invocation_id|run_started_at)\b")
 _VALUE = re.compile(r"[\w:.+-]+")
@@ -40,7 +40,8 @@ class RunValues:
             return []
         for node in reachable([unique_id], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral)):
             own, other = (
-                engine.rehearse(node, engine.templates(node).all or [""], is_other) for is_other in (False, True)
+                engine.rehearse(node, engine.templates(node).all or [""], Scene(is_another_run=is_other))
+                for is_other in (False, True)
             )
             values = set(_VALUE.findall(" ".join(own.statements))) - set(_VALUE.findall(" ".join(other.statements)))
             holding = (sql for sql in own.statements if effects(sql, dialect, audit_columns, values).holds_run_value)

@@ -57,9 +57,10 @@ class Watch:
         if names is None or names or reading.defines:
             earlier = self._written.get(holder, frozenset())
             self._written[holder] = None if names is None or earlier is None else earlier | names
-            self.from_triggers.update(map(key_of, names or ()) if is_around and TRIGGERS in used else ())
+            filled = names and names.difference(map(self._observer.warehouse.resolve, reading.declares))
+            self.from_triggers.update(map(key_of, filled or ()) if is_around and TRIGGERS in used else ())
             self._note_loading(names, is_around)
-            self.shaped.note_query(holder, reading, names, used)
+            self.shaped.note_query(holder, reading, filled, used)
 
     def _is_sharing(self, holder: str) -> bool:
         """The project's hooks hold a lock that an earlier run may need, so they must not wait for that run."""

@@ -244,7 +244,10 @@ def test_the_profile_drops_stray_space():
 
 @pytest.mark.parametrize("name", ["cloudbuild.yaml", "cloudrun/job.yaml", "docs/gcloud.md"])
 def test_every_variable_in_a_deploy_file_is_read(name):
-    read = {option.variable for option in OPTIONS.values()} | set(dbt_spellings("DBT_PROFILE"))
+    read = {option.variable for option in OPTIONS.values()} | {
+        *dbt_spellings("DBT_PROFILE"),
+        *dbt_spellings("DBT_PROFILES_DIR"),
+    }
     read |= set(re.findall(r"env_var\('(\w+)'", (ROOT / "cloudrun/profiles.yml").read_text()))
 
     named = set(re.findall(r"\bDBT_[A-Z_]+", (ROOT / name).read_text()))

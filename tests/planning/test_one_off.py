@@ -357,3 +357,72 @@ def test_a_hook_that_only_logs_a_var_does_not_taint_the_next_one(job):
     job.rows("create table base as from feed")
     job.new_project(bodies, f"{TABLES}on-run-start: {json.dumps(hooks)}").run(*ONE_OFF).expect("succeeded", 0)
     assert counts(job, "base", "top") == [5, 2]
+
+
+@pytest.mark.thorough
+def test_a_new_release_is_not_blamed_on_a_backfill(job):
+    base = """{{ config(post_hook="select '" ~ invocation_id ~ "'") }} select *, {{ var('vat') }} as vat from feed"""
+    macro = {"macros/m.sql": "{% macro lookback() %}{{ var('most', 90) }}{% endmacro %}"}
+    bodies = macro | models(base=base, top=f"from {ref('base')} where id < {{{{ lookback() }}}}")
+    job.new_project(bodies, TABLES + "vars: {vat: 19}").run().expect("succeeded", 0)
+    settings = (job.project / "dbt_project.yml").read_text().replace("vat: 19", "vat: 20")
+    job.write({"dbt_project.yml": settings}).run(*ONE_OFF).expect("succeeded", 0)
+    assert job.rows("select vat from top") == [(20,), (20,)]
+
+
+@pytest.mark.thorough
+def test_an_edit_does_not_open_a_shared_table_to_another_target(job):
+    base = "from feed {{ 'limit 2' if target.name == 'dev' }}"
+    job.new_project(models(base=base, top="from " + ref("base")), TABLES)
+    profile = (job.project / "profiles.yml").read_text()
+    dev = "    dev: {type: duckdb, schema: main, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
+    job.write({"profiles.yml": profile + dev}).run().expect("succeeded", 0)
+    job.write(models(base=base + " -- edited")).run("build", "-t", "dev").expect("failed", 1)
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "undo",
+    ["delete from mark", "{% for id in selected_resources %}delete from {{ graph.nodes[id].alias }};{% endfor %}"],
+    ids=["its watermark", "its rows"],
+)
+def test_a_hook_undoes_no_ancestor_for_a_full_refresh_that_it_does_not_get(job, undo):
+    job.rows("create table mark (id int)")
+    config = "{{ config(materialized='incremental', post_hook='insert into mark select max(id) from {{ this }}') }}"
+    bodies = models(
+        base=config + "from feed where id > (select ifnull(max(id), -1) from mark)", top="from " + ref("base")
+    )
+    hook = json.dumps(f"{{% if flags.FULL_REFRESH %}}{undo}{{% endif %}}")
+    job.new_project(bodies, f"{TABLES}on-run-start: {hook}").run().expect("succeeded", 0)
+    assert "--exclude base" in job.run("build", "--full-refresh").expect("refused", 2).finished["message"]
+    job.run().expect("succeeded", 0)
+    assert counts(job, "base", "top") == [90, 90]
+
+
+@pytest.mark.thorough
+def test_an_ancestor_is_judged_as_it_is_without_the_window(job):
+    base = (
+        f"{{% set most = {BY_WINDOW[2:-2]} %}}{{{{ config(materialized='incremental', pre_hook='"
+        "{% if is_incremental() %}delete from {{ this }} where id = ' ~ most ~ '{% endif %}') }}"
+        "select {{ most }} as id, now() as ts"
+    )
+    job.new_project(models(base=base, top=daily_batches(3) + "from " + ref("base")), TABLES)
+    job.run().expect("succeeded", 0)
+    job.run("build", *WINDOW).expect("succeeded", 0)
+    assert job.rows("select id from base") == [(90,)]
+
+
+@pytest.mark.thorough
+def test_only_what_a_hook_fills_from_the_triggers_needs_them(job):
+    job.rows("create table audit (file text)")
+    start = json.dumps(f"create table if not exists blocked (id int); insert into audit {FILES}")
+    staged = "{{ config(pre_hook='create or replace table listed as {{ files() }}') }} from listed"
+    bodies = models(base="from feed where id not in (from blocked)", staged=staged, other="from " + ref("base"))
+    bodies |= {"macros/m.sql": "{% macro files() %}" + FILES + "{% endmacro %}"}
+    job.new_project(bodies | models(top=f"from {ref('staged')}, {ref('base')}"), f"{TABLES}on-run-start: {start}")
+    job.drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.rows("delete from feed where id >= 5")
+    run = job.run("build", "--select", "other top").expect("failed", 1)
+    assert (run.statuses["staged"], counts(job, "other", "staged")) == ("error", [5, 1])

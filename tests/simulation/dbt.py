@@ -43,6 +43,7 @@ def spec_of(node, code, dbt_vars):
 
 class Specs(dict):
     tables = {node: name for name, node in OWNERS.items()}  # noqa: RUF012
+    target = ""
 
     def recipe(self, node, trace):
         return Recipe(self[node].setting, "", "", "", "", "", "")

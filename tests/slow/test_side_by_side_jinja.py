@@ -16,7 +16,7 @@ COPY = "create or replace table {{ target.schema }}.seen as select region from {
 MARKS = "sources: [{name: raw, schema: '{{ target.schema }}', tables: [{name: marks}]}]"
 
 
-def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 0)):
+def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 0), set_up=lambda: None):
     """The first job stands at `gate` until the second has ended or is waiting. Give the rows of `seen`."""
     job.new_project(
         {"models/gate.sql": "select 'is gate' as name", "models/apart.sql": "select 1 as id"}
@@ -25,6 +25,7 @@ def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 
     )
     bigquery.rows("create schema {dataset}")
     bigquery.rows("create table {dataset}.marks as select 'old' as region")
+    set_up()
     reached, opened = threading.Event(), threading.Event()
 
     def gate(request, answer):
@@ -162,10 +163,14 @@ AUDIT = "{{ source('raw', 'marks') }}"
         "insert into {{ target.schema }}.params " + STAGE,
         "insert into {{ target.schema }}.marks select 'a'; {% set name = target.schema ~ '.params' %}"
         "{% if selected_resources %}create or replace table {{ name }} as " + STAGE + "{% endif %}",
+        "create or replace table {{ target.schema }}.other as select 1 as id; "
+        "{% for id in selected_resources[:1] %}create or replace table {{ target.schema }}.{{ 'smarap' | reverse }} as "
+        + STAGE
+        + "{% endfor %}",
         "{% set table = api.Relation.create(database=target.project, schema=target.schema, identifier='params') %}"
         "{% set sql %}" + STAGE + "{% endset %}{{ create_table_as(false, table, sql) }}",
     ],
-    ids=["replaced", "after a query", "added to", "in a branch that no rehearsal takes", "by a macro of dbt's"],
+    ids=["replaced", "after a query", "added to", "in a branch", "in a loop over the nodes", "by a macro of dbt's"],
 )
 def test_a_job_builds_with_the_parameters_that_its_own_hook_wrote(job, bigquery, hook):
     files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params"}
@@ -232,3 +237,12 @@ def test_an_audit_log_does_not_make_jobs_take_turns(job, bigquery, log):
         [[], []],
         [("8",)],
     )
+
+
+def test_a_log_of_parameters_is_claimed_through_a_view_outside_the_project(job, bigquery):
+    def with_view():
+        bigquery.rows("create view {dataset}.latest as select region from {dataset}.marks where region != 'old'")
+
+    hook = json.dumps("insert into {{ target.schema }}.marks " + STAGE)
+    files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.latest"}
+    assert overlap(job, bigquery, files, f"on-run-start: {hook}", "seen", "apart", set_up=with_view) == ["us"]

@@ -401,7 +401,8 @@ def test_the_variables_that_choose_the_tables_are_recorded(tofu):
     finally:
         profiles.unlink()
     own = {"DBT_BIGQUERY_PROJECT": "demo-project", "DBT_BIGQUERY_DATASET": "analytics", "SCHEMA": "dwh"}
-    assert recorded == own | {"DBT_PROFILE": "", "DBT_ENGINE_PROFILE": "", "PLACE": ""}
+    profile = [f"DBT_{prefix}{name}" for prefix in ("", "ENGINE_") for name in ("PROFILE", "PROFILES_DIR")]
+    assert recorded == own | dict.fromkeys([*profile, "PLACE"], "")
 
 
 def test_a_target_from_a_secret_is_not_recorded(tofu):

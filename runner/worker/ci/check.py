@@ -118,6 +118,9 @@ class Check(Building):
             )
 
     def plan(self) -> Plan:
+        self._engine.spare_from_one_off_flags(
+            [node.unique_id for node in self._plan.nodes if node.reason == "upstream"]
+        )
         return self._plan
 
     def _execute(self, keeper: Bookkeeper) -> dict[str, Execution]:

@@ -11,12 +11,14 @@ from runner.project.plan import Plan, is_test, reachable
 from runner.sql import Effects, Name, effects
 from runner.sql.templates import TableWords, called, may_write
 from runner.worker.claims.gate import Needs
-from runner.worker.engine.base import Engine
+from runner.worker.engine.base import Engine, Scene
 from runner.worker.ledger import LedgerCache
 
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
-_SETTING = re.compile(r"\b(var|env_var|target\.name|invocation_id|run_started_at|modules|flags|run_query)\b")
+_SETTING = re.compile(
+    r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|selected_resources|results)\b"
+)
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
 # The ways of Spark, BigFrames, pandas and Google's client to write a table, and to send any statement.
@@ -60,11 +62,13 @@ class NeedsFinder:
         self._rendered_by = functools.cache(self._rendered_relations_in)
         self._written_by = functools.cache(self._writes_of)
         self._readings = functools.cache(self._rehearse)
+        self._read_by_outside = functools.cache(self._relations_behind)
         self.names = {key_of(name): name for name in self._known}
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if the run can share nothing with another: a hook or some Jinja may write a planned table, or any."""
         tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
+        self._this_run = Scene(has_flags=True, selected=list(plan.parents))
         for hook in self._hooks.values():
             if hook.unique_id in plan.hooks or hook in self._steps:
                 phases[hook.phase].append(hook.unique_id)
@@ -77,6 +81,8 @@ class NeedsFinder:
             return None
         for name in written - self._known:
             self._by_word[name[-1].lower()].append(name)
+        first = [*phases[START], *phases[BEFORE]]
+        self._has_log = any(self._written_by(hook).inserted for hook in first)
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
@@ -86,7 +92,6 @@ class NeedsFinder:
         for holder, own in needs.items():
             needs[holder] = replace(own, writes=own.writes | (own.inserts & read), inserts=own.inserts - read)
         # A view outside the project can hide who reads what a run has set up for itself.
-        first = [*phases[START], *phases[BEFORE]]
         set_up = [relation for hook in first for relation in self._written_by(hook).rewritten]
         return needs | {_WHOLE_RUN: Needs(reads=self._keys(set_up))}
 
@@ -120,6 +125,9 @@ class NeedsFinder:
         """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
+        # A view outside the project may read a log that the run adds to. A node's last build has shown that.
+        is_new = any(node in self._specs and not self._ledger.last_build(self._specs[node]) for node in nodes)
+
         def relations_in(unique_id: str) -> list[Relation]:
             # Whether it also reads a table that it adds rows to is for its rendering to show.
             inserted = self._written_by(unique_id).inserted
@@ -129,10 +137,16 @@ class NeedsFinder:
         def below(relation: Relation) -> list[Relation]:
             if relation.name[-1].endswith("*"):
                 return [Relation(name) for name in self._owners if covers(relation.name, name)]
-            owner = self._owners.get(relation.name)
-            return relations_in(owner) if owner and self._specs[owner].shape == "view" else []
+            if owner := self._owners.get(relation.name):
+                return relations_in(owner) if self._specs[owner].shape == "view" else []
+            return self._read_by_outside(relation) if self._has_log and is_new and not relation.is_routine else []
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)
+
+    def _relations_behind(self, view: Relation) -> list[Relation]:
+        warehouse = self._engine.warehouse
+        sql = warehouse.table(view.name, count_rows=False).sql or ""
+        return self._in_datasets(warehouse.resolve(name, view.name) for name in effects(sql, warehouse.dialect).tables)
 
     def _is_on_record(self, unique_id: str) -> bool:
         """Its last build has read all that this one will. An incremental model's may have taken the other branch."""
@@ -159,8 +173,14 @@ class NeedsFinder:
 
     def _rehearse(self, unique_id: str, template: str) -> tuple[list[Effects], bool]:
         """What a template and its Jinja's queries come to, and whether that is sure."""
-        rehearsal = self._engine.rehearse(unique_id, [template])
-        return [effects(sql, self._engine.warehouse.dialect) for sql in rehearsal.statements], rehearsal.is_exact
+        rehearsals = [self._engine.rehearse(unique_id, [template])]
+        if unique_id in self._hooks:
+            # A hook may go through the run's nodes, and may stop at a result that lacks what a real one has.
+            rehearsals.append(self._engine.rehearse(unique_id, [template], self._this_run))
+        statements = dict.fromkeys(sql for each in rehearsals for sql in each.statements)
+        return [effects(sql, self._engine.warehouse.dialect) for sql in statements], all(
+            each.is_exact for each in rehearsals
+        )
 
     def _in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
         """A temporary table has no dataset, and BigQuery's own metadata is no one's to claim."""

@@ -24,6 +24,19 @@ class Failure(Exception):
     """A template or a query has failed. The message is fit for the log."""
 
 
+@dataclass(frozen=True)
+class Scene:
+    """What a rehearsal is shown. By default it is this run, with no one-off flags and nothing selected."""
+
+    is_another_run: bool = False
+    has_flags: bool = False
+    # In `results`, they have all succeeded.
+    selected: Collection[str] = ()
+
+
+ORDINARY = Scene()
+
+
 @dataclass
 class Rehearsal:
     # The SQL that some templates render to, and the queries that their Jinja sends on the way.
@@ -149,6 +162,14 @@ class Specs(Protocol):
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
 
+    @property
+    def folder_configs(self) -> str:
+        """What each dbt_project.yml says of nodes, as it was written."""
+
+    @property
+    def target(self) -> str:
+        """A digest of its name, database and schema."""
+
     def may_read_triggers(self, unique_id: str) -> bool: ...
 
     def holds_triggers(self, unique_id: str) -> bool:
@@ -242,6 +263,8 @@ class Engine(Protocol):
     # The run has a backfill's window, or `--state`.
     has_window: bool
     has_state: bool
+    # A window or a full refresh.
+    has_one_off_flags: bool
     # What dbt took for the selection, from whichever flag or variable.
     selection_words: list[str]
 
@@ -265,7 +288,7 @@ class Engine(Protocol):
 
     def templates(self, unique_id: str) -> Templates: ...
 
-    def rehearse(self, unique_id: str, templates: Sequence[str], as_another_run: bool = False) -> Rehearsal:
+    def rehearse(self, unique_id: str, templates: Sequence[str], scene: Scene = ORDINARY) -> Rehearsal:
         """Render them as on an ordinary run, when the node's table exists, without touching the warehouse."""
 
     def survey(self, nodes: Collection[str], refusal: str | None) -> Survey: ...

@@ -30,7 +30,7 @@ from runner.sql import Name
 from runner.warehouse import warehouse_behind
 from runner.warehouse.base import Warehouse
 from runner.worker.channel import Channel
-from runner.worker.engine.base import Conductor, Engine, Execution, Listener, Rehearsal, Task
+from runner.worker.engine.base import ORDINARY, Conductor, Engine, Execution, Listener, Rehearsal, Scene, Task
 from runner.worker.engine.dbt_core.adapter import DbtConnection
 from runner.worker.engine.dbt_core.commands import DbtCommands, write_manifest
 from runner.worker.engine.dbt_core.errors import explain
@@ -125,6 +125,7 @@ class DbtEngine:
         self.var_names = list(map(str, task.config.cli_vars))
         self.home = self._connection.home
         self.has_window = bool(getattr(task.args, "EVENT_TIME_START", None))
+        self.has_one_off_flags = has_one_off_flags(task.args)
         self.has_state = task.previous_state is not None
         self.selection_words = [*task.args.select, *task.args.exclude, *filter(None, [task.args.selector])]
         events.shows_debug |= bool(task.args.DEBUG or self.project.project_flags.log_level == "debug")
@@ -156,10 +157,10 @@ class DbtEngine:
         node = self.project.resources[unique_id]
         return replace(templates_of(node), materialization=self.specs.implied_by(node.config))
 
-    def rehearse(self, unique_id: str, templates: Sequence[str], as_another_run: bool = False) -> Rehearsal:
+    def rehearse(self, unique_id: str, templates: Sequence[str], scene: Scene = ORDINARY) -> Rehearsal:
         node = self.project.resources.get(unique_id) or self._stand_in(unique_id, templates[0])
         with untraced():
-            return rehearse(self.task.config, self.task.manifest, node, templates, as_another_run)
+            return rehearse(self.task.config, self.task.manifest, node, templates, scene)
 
     def trace(self, listener: Listener) -> None:
         self._listener, self.task.tracer = listener, Tracer(self.task.config, self)
@@ -237,7 +238,7 @@ class DbtEngine:
             # dbt_project.yml is rendered once, so another parse would give the same.
             for node in (node for node in spared if node.config.get("full_refresh")):
                 task.override_refresh(node, False)
-        elif doubtful and has_one_off_flags(task.args):
+        elif doubtful and self.has_one_off_flags:
             with hiding(ONE_OFF_FLAGS):
                 usual = ManifestLoader.get_full_manifest(task.config).nodes
             for node in doubtful:

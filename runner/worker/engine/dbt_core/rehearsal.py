@@ -8,13 +8,15 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from dbt.adapters.base import BaseAdapter
+from dbt.artifacts.schemas.results import RunStatus
+from dbt.artifacts.schemas.run import RunResult
 from dbt.clients.jinja import get_rendered
 from dbt.context.providers import ModelContext, ParseDatabaseWrapper, RuntimeProvider
 from dbt_common.exceptions import DbtBaseException
 
 from runner.project.node import Templates
 from runner.sql.templates import may_have_answer
-from runner.worker.engine.base import Rehearsal
+from runner.worker.engine.base import ORDINARY, Rehearsal, Scene
 from runner.worker.engine.dbt_core.patches import overriding, require
 from runner.worker.engine.dbt_core.scope import ONE_OFF_FLAGS, hiding
 
@@ -23,9 +25,7 @@ _RENDER_ERRORS = (DbtBaseException, LookupError, TypeError, ValueError, Attribut
 _NOTHING_RAN: dict[str, Any] = {"results": [], "schemas": [], "database_schemas": []}
 
 
-def rehearse(
-    config: Any, manifest: Any, node: Any, templates: Iterable[str], as_another_run: bool = False
-) -> Rehearsal:
+def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], scene: Scene = ORDINARY) -> Rehearsal:
     rehearsal = Rehearsal()
 
     @overriding(of=BaseAdapter)
@@ -51,13 +51,14 @@ def rehearse(
         DatabaseWrapper = Adapter
 
     # A template that needs a query's answer stops there, so it gets a second try in which it sends none.
-    with hiding(ONE_OFF_FLAGS):
+    with hiding({} if scene.has_flags else ONE_OFF_FLAGS):
         for template in templates:
             for execute in (True, False):
                 stand_in = copy.deepcopy(node)
                 context = ModelContext(stand_in, config, manifest, Provider(), None).to_dict()
                 context |= {"execute": execute, "log": _say_nothing, "print": _say_nothing, **_NOTHING_RAN}
-                context |= _another_run(context["run_started_at"]) if as_another_run else {}
+                context |= _having_run(manifest, scene.selected) if scene.selected else {}
+                context |= _another_run(context["run_started_at"]) if scene.is_another_run else {}
                 context |= {} if execute else {"is_incremental": lambda: True}
                 with contextlib.suppress(*_RENDER_ERRORS):
                     rehearsal.statements.append(get_rendered(template, context, stand_in))
@@ -66,6 +67,17 @@ def rehearse(
             else:
                 rehearsal.statements.append("")
     return rehearsal
+
+
+def _having_run(manifest: Any, selected: Iterable[str]) -> dict[str, object]:
+    nodes = [manifest.nodes[each] for each in selected if each in manifest.nodes]
+    places = sorted({(node.database, node.schema) for node in nodes if node.is_relational})
+    return {
+        "selected_resources": [node.unique_id for node in nodes],
+        "results": [RunResult.from_node(node, RunStatus.Success, "") for node in nodes],
+        "schemas": sorted({schema for _, schema in places}),
+        "database_schemas": places,
+    }
 
 
 def _another_run(began: datetime) -> dict[str, object]:

@@ -20,6 +20,7 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.node import Compiled
+from runner.project.reasons import Why
 from runner.project.trace import FLAGS
 from runner.records import Batch, digest
 from runner.reuse.currency import Action, Decision
@@ -134,6 +135,8 @@ class DbtTask:
         if decision.reuses:
             passed = TestStatus.Warn if decision.reused and decision.reused.has_warned else TestStatus.Pass
             status = passed if str(node.resource_type) in ("test", "unit_test") else RunStatus.Success
+            # A hook may take a success to mean that the inputs' new rows have been loaded.
+            status = RunStatus.NoOp if decision.reason.why is Why.MAY_LAG else status
             return without_running(node, status, f"Reused: {decision.reason}")
         if self._drops:
             self._drop_table()

@@ -139,11 +139,24 @@ class DbtSpecs:
         project, inlined = self._project, self._inlined_in(unique_id)
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
-        written = [(_jinja_of(node), getattr(node, "unrendered_config", ""), self._yaml_of(node)) for node in nodes]
+        # A macro may have the name of a config, such as `lookback`.
+        configs = (list(getattr(node, "unrendered_config", {}).values()) for node in nodes)
+        written = [(_jinja_of(node), next(configs), self._yaml_of(node)) for node in nodes]
         config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
-        text = f"{written} {config.to_dict()} {read} {self.implied_by(config)}"
+        text = f"{written} {list(config.to_dict().values())} {read} {self.implied_by(config)}"
         # An escaped tab or line break would run into the word after it.
         return self.mentions.code_reached_by(re.sub(r"\\+[nrt]", " ", text))
+
+    @functools.cached_property
+    def folder_configs(self) -> str:
+        projects = self._config.load_dependencies().values()
+        return str(
+            [each.unrendered.project_dict.get(kind) for each in projects for kind in ("models", "seeds", "snapshots")]
+        )
+
+    @functools.cached_property
+    def target(self) -> str:
+        return digest(self._context("target"))[:8]
 
     def _yaml_of(self, node: Any) -> list[object]:
         """Its entries, less what describes or tests it."""
