@@ -39,6 +39,8 @@ def test_a_real_project_fills_in_the_variables_once_it_parses(repo, run, monkeyp
     write(repo, REAL_PROJECT | {"packages.yml": "packages: [{local: not_installed}]"})
     assert re.search(r"(?s)dbt could not parse.*dbt deps", run())
     assert 'AREA = "SET_ME"' in settings(repo) and "source_datasets = []" in settings(repo)
+    write(repo, {TFVARS: (repo / TFVARS).read_text().replace("# alert_emails", "alert_emails")})
+    assert "terraform apply" not in (again := run().replace(" -chdir=cloudrun/terraform", "")) and "not parse" in again
     (repo / "packages.yml").unlink()
     before = set(snapshot(repo))
 
@@ -52,6 +54,7 @@ def test_a_real_project_fills_in_the_variables_once_it_parses(repo, run, monkeyp
         f"extra_datasets = [{written}]",
         f'existing_datasets = ["warehouse", {written}]',
         'source_datasets = ["finance.books", "raw"]',
+        'alert_emails = ["you@example.com"]',
         'external_files = ["gs://drop/$${x}/*.csv"]',
         'policy_taxonomies = ["projects/acme-prod/locations/eu/taxonomies/12"]',
         '# These depend on a variable, shown as ?. Add them above: ["acme-prod.shops_?"]',

@@ -1,11 +1,13 @@
 """An hourly job leaves the tables of a daily one alone."""
 
+import contextlib
 import json
 
+import duckdb
 import pytest
 
 from runner.outcome import Refused
-from tests.rig.processes import short
+from tests.rig.processes import short, wait_for
 from tests.worker.in_process import plan_of, with_parsed
 from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, source, sources, whys
 
@@ -126,3 +128,57 @@ def test_build_after_holds_a_snapshot_back_but_keeps_no_table_whose_test_failed(
     job.rows("update feed set v = 12")
     later = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships")
     assert ({"mart", "nightly"} - reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (set(), [1])
+
+
+@pytest.mark.thorough
+def test_a_stand_in_whose_test_never_ran_is_still_missing(job):
+    job.rows("update feed set v = null; create table pace as select 100000000000 as n")
+    slow = "{% set n = run_query('from pace')[0][0] if execute else 1 %}"
+    slow += f"from {ref('mart')} where (select sum(hash(i)) from range({{{{ n }}}}) r(i)) > 0 and v is null"
+    run = job.write({"models/s.yml": "", "tests/slow.sql": slow}).start(DBT_RUNNER_LOCK_TTL="5s")
+    wait_for(lambda: any('"tests_due"' in path.read_text() for path in job.store.glob("ledger/*.json")))
+    wait_for(lambda: "mart" in run.statuses)
+    run.process.kill()
+    run.process.wait()
+    wait_for(lambda: _can_write(job))
+    assert job.run().expect("failed", 1).statuses["hourly"] == "skipped"
+
+
+def _can_write(job):
+    with contextlib.suppress(duckdb.IOException):
+        return job.rows("update pace set n = 2")
+
+
+@pytest.mark.thorough
+def test_a_view_at_the_boundary_needs_the_table_behind_it(job):
+    job.write(models(mart="{{ config(tags=['daily'], materialized='view') }} from " + ref("stage")))
+    job.run().expect("succeeded", 0)
+    job.rows("drop table stage")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_table_that_a_backfill_built_unasked_is_no_stop(job):
+    job.write(models(stage="from feed where id > {{ var('first', 0) }}", hourly="from " + ref("stage")))
+    job.write({"models/s.yml": ""})
+    job.run("build", "-s", "mart", "--vars", "first: 5", DBT_RUNNER_UPSTREAM_STOP="").expect("succeeded", 0)
+    job.run(DBT_RUNNER_UPSTREAM_STOP="stage").expect("succeeded", 0)
+    assert counts(job, "hourly") == [1]
+
+
+@pytest.mark.thorough
+def test_a_jobs_var_begins_no_history_beyond_its_boundary_through_a_hook(job):
+    hook = json.dumps("create or replace table p as select {{ var('first', 0) }}")
+    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + f"\non-run-start: {hook}"})
+    assert "nightly is another job's" in job.run(DBT_VARS="first: 5").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_an_end_hook_does_not_take_a_lagging_table_for_loaded(job):
+    hook = "{% for r in results if r.status == 'success' and r.node.name == 'quick' %}delete from feed{% endfor %}"
+    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + f"\non-run-end: {json.dumps(hook)}"})
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed")).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert "quick" in reused(job.run().expect("succeeded", 0))
+    assert counts(job, "feed") == [1]

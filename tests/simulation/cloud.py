@@ -15,6 +15,7 @@ from runner.run.services import Services
 from runner.run.supervisor import supervise
 from runner.settings.options import RawSettings
 from runner.store.base import ABSENT, Conflict, Entry, Page, Stored, Unavailable
+from runner.store.markers import tokens_in
 from tests.rig.processes import ROOT
 from tests.simulation.dbt import SimulatedDbt
 from tests.simulation.scheduler import Process, Scheduler
@@ -84,6 +85,7 @@ class Cloud:
         self.calls = 0
         self.violations = []
         self.throttled = []
+        self._heard = set()
         self._ended = 0
         self._written_at = {}
         # The nodes whose code has been edited.
@@ -237,10 +239,13 @@ class Cloud:
         self.markers.append(self.upload(name, data))
         return self.markers[-1]
 
-    def check_deletion(self, run, generation):
-        upload = self.uploads[generation]
-        if not self.warehouse.has_served(upload):
+    def check_deletion(self, run, stored):
+        upload = self.uploads[stored.generation]
+        # A marker that is written again for the same requests is the same trigger.
+        listed = set(tokens_in(stored.data))
+        if not (self.warehouse.has_served(upload) or (listed and listed <= self._heard)):
             self.violations.append(f"deleted without a complete build: {upload}")
+        self._heard |= listed
         self.spent |= next((tokens for tokens in reversed(self._served_together) if upload.token in tokens), set())
         if run.env.get("DBT_RUNNER_NEXT_TRIGGER") and not self.warehouse.has_served(upload, within=self._announced):
             self.violations.append(f"consumed before the next job was started: {upload}")
@@ -302,7 +307,7 @@ class Bucket:
         def effect(name):
             if name in self._cloud.objects:
                 self._require(name, if_generation)
-                self._cloud.check_deletion(self._run, self._cloud.objects.pop(name).generation)
+                self._cloud.check_deletion(self._run, self._cloud.objects.pop(name))
 
         self._call("delete", name, effect)
 

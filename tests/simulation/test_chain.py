@@ -171,7 +171,7 @@ def kill_after_marker(cloud):
 def appended_by_next_job(cloud):
     """How many rows its blind append gains from the pending marker."""
     before = rows(cloud)
-    assert (cloud.run(NEXT, DBT_SELECT="log").outcome, cloud.pending(NEXT)) == ("succeeded", [])
+    assert (cloud.run(NEXT, DBT_SELECT="log").outcome, cloud.pending(NEXT)) in (("succeeded", []), ("idle", []))
     return rows(cloud) - before
 
 
@@ -186,6 +186,14 @@ def test_a_marker_that_is_written_twice_is_one_trigger_to_the_next_jobs_append(c
     upload(cloud)
     cloud.run(**CHAINED)
     assert appended_by_next_job(cloud) == 1
+
+
+def test_a_marker_that_is_written_twice_starts_one_build(cloud):
+    kill_after_marker(cloud)
+    assert appended_by_next_job(cloud) == 1
+    cloud.run(**CHAINED)
+    cloud.warehouse.fails = lambda node: True
+    assert (cloud.run(NEXT, DBT_SELECT="log apart").outcome, cloud.pending(NEXT)) == ("idle", [])
 
 
 def test_a_marker_that_is_written_again_keeps_the_news_of_the_one_that_it_replaces(cloud):
@@ -206,8 +214,6 @@ def test_a_marker_that_is_written_again_makes_up_no_set_with_another_feed(cloud)
     assert cloud.run(**both).outcome == "succeeded"
     cloud.run(**CHAINED)
     cloud.upload("b/y.done")
-    # It holds no news, so it rightly goes without a build.
-    cloud.check_deletion = lambda *_: None
     assert (cloud.run(**both).outcome, cloud.pending(NEXT), len(cloud.pending("b/"))) == ("idle", [], 1)
 
 

@@ -147,3 +147,15 @@ def test_missing_bigquery_credentials_are_an_error(job):
     job.new_project({"models/one.sql": "select 1"})
     run = job.run(DBT_TARGET="cloud", DBT_BIGQUERY_PROJECT="p", DBT_BIGQUERY_DATASET="d").expect("error", 3)
     assert "no Google credentials" in run.finished["message"]
+
+
+def test_a_secret_in_the_projects_name_blocks_no_run_after_a_kill(building, job, gcs, bigquery):
+    job.env["DBT_ENV_SECRET_PROJECT"] = bigquery.env["DBT_BIGQUERY_PROJECT"]
+    run = building(CLOUD_RUN_EXECUTION="job-abc")
+    worker = worker_of(run)
+    run.process.kill()
+    wait_for(lambda: has_ended(worker))
+    assert [each["account"] for each in lease(gcs)["jobs"]] == [None]
+    bigquery.fault = lambda request, answer: error(403, "Denied") if "allUsers" in request.target else answer()
+    expect_resume(job, gcs, CLOUD_RUN_EXECUTION="job-abc", CLOUD_RUN_TASK_ATTEMPT="1")
+    assert len(bigquery.cancelled) == 2

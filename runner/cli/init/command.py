@@ -16,9 +16,13 @@ from runner.cli.init.profile import UNSET, Profile, read_profile
 from runner.cli.init.repository import Repository, find_repository
 from runner.cli.init.survey import survey, survey_unparsed
 from runner.cli.init.template import GIT_IGNORE, PROFILES, TERRAFORM, TFVARS, Files, Layout
-from runner.cli.init.tfvars import tfvars
+from runner.cli.init.tfvars import INCOMPLETE, tfvars
 from runner.outcome import Ending, Failed, Refused
 from runner.phrases import some
+
+_STEPS_AFTER_FAILED_PARSE = """
+Next: mend that, and run dbt-runner init again. dbt-runner prepare installs missing packages, as dbt deps does, and a
+variable that you export is used."""
 
 
 def init(console: Console, is_upgrade: bool = False) -> None:
@@ -54,15 +58,18 @@ def _add(console: Console, repository: Repository, layout: Layout) -> None:
         (root / name).write_bytes(files[name])
     for part, names in _by_folder(files).items():
         console.say(f"  {'kept' if {*names}.isdisjoint(missing) else 'wrote':<6} {part}")
-    notes = _write_tfvars(console, repository, profile)
+    notes, is_complete = _write_tfvars(console, repository, profile)
 
     if PROFILES in missing:
         notes.insert(0, _profile_note(profile))
     if dbt_version:
         notes.append(f"The image has dbt {dbt_version}, the newest that the project's require-dbt-version allows.")
     if layout != Layout():
-        notes.append(f"This repository builds other things too, so only {layout.dockerfile} uses init's ignore files.")
-    _finish(console, root, layout, notes, _steps_after_init(root))
+        notes.append(
+            f"This repository builds other things too, so the jobs' image is built from {layout.dockerfile}, with "
+            "ignore files of its own."
+        )
+    _finish(console, root, layout, notes, _steps_after_init(root) if is_complete else _STEPS_AFTER_FAILED_PARSE)
 
 
 def _upgrade(console: Console, repository: Repository, layout: Layout) -> None:
@@ -112,38 +119,41 @@ def _personalise(files: Files, repository: Repository, layout: Layout, profile: 
     return ignores.with_own_patterns(files, repository, layout) | {PROFILES: profile.apply_to(files[PROFILES])}
 
 
-def _write_tfvars(console: Console, repository: Repository, profile: Profile) -> list[str]:
+def _write_tfvars(console: Console, repository: Repository, profile: Profile) -> tuple[list[str], bool]:
+    """Give the notes, and whether the file is complete. One that a failed parse left is completed, with any edits."""
     path, found, notes = repository.root / TFVARS, survey_unparsed(repository), []
+    unparsed = INCOMPLETE + tfvars(profile, found)
     before = template.read(path) if path.exists() else None
-    content = tfvars(profile, found)
-    # One that a failed parse left, and that nobody has edited, can be completed.
-    if before in (None, content):
-        try:
-            found = survey(repository, profile, console)
-        except Ending as failure:
-            notes.append(
-                f"dbt could not parse the project, so {TFVARS} lacks its datasets, sources and jobs. "
-                "Mend that (dbt deps installs missing packages, and a variable that you export is used), "
-                f"and run init again before you edit the file.\n{textwrap.indent(str(failure), '  ')}"
-            )
-        content = tfvars(profile, found)
-        notes += found.proposal.notes
-        if not profile.location:
-            notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
-        if names := re.findall(rf'(\w+) += "{UNSET}"', content.decode()):
-            notes.append(f"The jobs must be given these, which {TFVARS} marks SET_ME: {', '.join(names)}.")
-        if content != before:
-            path.write_bytes(content)
-            console.say(f"  wrote  {TFVARS}")
-            return notes
-    console.say(f"  kept   {TFVARS}")
-    return notes
+    if before is not None and INCOMPLETE not in before:
+        console.say(f"  kept   {TFVARS}")
+        return [], True
+    try:
+        found = survey(repository, profile, console)
+        content = upgrade.merge(before or unparsed, unparsed, tfvars(profile, found))
+    except Ending as failure:
+        content, cause = before or unparsed, textwrap.indent(str(failure), "  ")
+        notes.append(f"dbt could not parse the project, so {TFVARS} lacks its datasets, sources and jobs.\n{cause}")
+    notes += found.proposal.notes
+    if not profile.location:
+        notes.append(f"Your profile gave no location, so {TFVARS} has US. Change it if the data is elsewhere.")
+    if not profile.dataset:
+        notes.append(f"No target is known to be production's, so the dataset in {TFVARS} is a guess.")
+    if names := re.findall(rf'(\w+) += "{UNSET}"', content.decode(errors="replace")):
+        notes.append(f"The jobs must be given these, which {TFVARS} marks SET_ME: {', '.join(names)}.")
+    if b"<<<<<<<" in content:
+        notes.append(f"In {TFVARS}, choose between your edits and what init has found, at the lines marked <<<<<<<.")
+    if content != before:
+        path.write_bytes(content)
+    console.say(f"  {'kept' if content == before else 'wrote':<6} {TFVARS}")
+    return notes, INCOMPLETE not in content
 
 
 def _profile_note(profile: Profile) -> str:
     note = f"The jobs connect with {PROFILES}, whose target is named {profile.target}."
     if profile.origin:
         note += f" It follows {profile.origin}."
+    elif profile.other_types:
+        note += f" Your own profile is for {' and '.join(profile.other_types)}, but the jobs will run on BigQuery."
     else:
         note += " No BigQuery target was found under your profile's name. Check that name, or give --profiles-dir."
     if profile.settings:
@@ -186,8 +196,9 @@ Next:
 1. Check {TFVARS}: the project, which datasets exist already, and the jobs.
 2. Sign in, create the jobs, and build their image. tofu works in place of terraform.
 {_commands(root, "init")}
-3. Commit the new files. Git ignores Terraform's state, so keep that safe, or give the module a backend.
-4. To check pull requests, set pull_requests in {TFVARS}, apply, and run the output github_commands."""
+3. Have each job check its permissions, with the commands in the output doctor_commands.
+4. Commit the new files. Git ignores Terraform's state, so keep that safe, or give the module a backend.
+5. To check pull requests, set pull_requests in {TFVARS}, apply, and run the output github_commands."""
 
 
 def _steps_after_upgrade(root: Path) -> str:

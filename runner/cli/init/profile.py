@@ -37,6 +37,8 @@ class Profile:
     target: str = OWN_TARGET
     settings: Mapping[str, Any] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
+    # The adapters of a profile that has no BigQuery target.
+    other_types: tuple[str, ...] = ()
     threads: str | None = None
     location: str | None = None
     # Only a production target gives these two: the jobs must not build in somebody's own dataset.
@@ -66,7 +68,8 @@ def read_profile(raw: RawSettings, repository: Repository) -> Profile:
     target = _target_name(repository, production)
     chosen = production or (default if default in outputs else next(iter(outputs), None))
     if not chosen:
-        return Profile(target=target)
+        types = {str(each["type"]) for each in found["outputs"].values() if isinstance(each, dict) and "type" in each}
+        return Profile(target=target, other_types=tuple(sorted(types)))
     output = outputs[chosen]
 
     def literal(*names: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from runner.cli.init.profile import UNSET, Profile
 from runner.cli.init.survey import STAND_IN, Survey
 
+INCOMPLETE = b"# dbt could not parse the project, so this file is incomplete. Run dbt-runner init again.\n\n"
 _REGIONS = {"US": "us-central1", "EU": "europe-west1"}
 _EXAMPLE_JOB = """
   # orders = {

@@ -127,11 +127,11 @@ def _change(name: str, yours: bytes, base: bytes | None, new: bytes | None) -> C
         return None
     if yours == base:
         return Change(name, "updated", new)
-    merged = _merge(yours, base or b"", new)
+    merged = merge(yours, base or b"", new)
     return None if merged == yours else Change(name, "conflict" if _MARKER.search(merged) else "merged", merged)
 
 
-def _merge(yours: bytes, base: bytes, new: bytes) -> bytes:
+def merge(yours: bytes, base: bytes, new: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in {"yours": yours, "base": base, "new": new}.items():
             Path(scratch, name).write_bytes(content)
