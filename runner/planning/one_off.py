@@ -58,11 +58,18 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
 
 
 def refuse_to_undo(ancestors: Collection[str]) -> None:
+    _refuse(ancestors, "a hook or a step would change {} or its inputs, and it would not be loaded again to match")
+
+
+def refuse_to_spare(ancestors: Collection[str]) -> None:
+    _refuse(ancestors, "{} would give other rows or have other parents, but is built without it")
+
+
+def _refuse(ancestors: Collection[str], harm: str) -> None:
     if tables := sorted(map(display_name, ancestors)):
         raise Refused(
-            f"Because of this run's --full-refresh or window, a hook or a step would change {some(tables)}, or a table "
-            "that it reads. The selection does not name it, so it would not be loaded again to match. Add "
-            f"`{' '.join(tables)}` to the selection, or exclude it: --exclude {' '.join(tables)}"
+            f"With this run's --full-refresh or window, {harm.format(some(tables))}, since the selection does not name "
+            f"it. Add `{' '.join(tables)}` to the selection, or exclude it: --exclude {' '.join(tables)}"
         )
 
 

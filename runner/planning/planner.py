@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from runner.outcome import Refused
 from runner.phrases import some, suggest
+from runner.planning.one_off import refuse_to_spare
 from runner.planning.selection import boundary_of, is_stateful, read, terms_of
 from runner.project.graph import Comparison, Expression, Project, Term
 from runner.project.node import Repeat
@@ -34,12 +35,12 @@ def make_plan(
     comparison: Comparison | None = None,
     is_outline: bool = False,
     missing_among: Callable[[set[str]], set[str]] = lambda _: set(),
-    on_added: Callable[[list[str]], None] = lambda _: None,
+    spare: Callable[[list[str]], list[str]] = lambda _: [],
 ) -> Plan:
     """An outline is what a selection may come to, before the warehouse has been asked what changed.
 
-    `missing_among` is asked which of the nodes at the boundary have no table. `on_added` is told of the ancestors
-    before they are judged.
+    `missing_among` is asked which of the nodes at the boundary have no table. `spare` takes the one-off flags from
+    the ancestors before they are judged, and gives those for which it cannot.
     """
     if selection.command not in NODE_COMMANDS:
         return Plan([])
@@ -101,7 +102,7 @@ def make_plan(
         for node in in_order(project, {node: reason(node) for node in planned})
     ]
     if not is_outline:
-        on_added([node.unique_id for node in nodes if node.reason == "upstream"])
+        refuse_to_spare(spare([node.unique_id for node in nodes if node.reason == "upstream"]))
         _refuse_blind_appends(project, nodes, reading.label)
     unchanged = _lineage(project, planned, stops) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []

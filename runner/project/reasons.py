@@ -25,6 +25,7 @@ class Why(Enum):
     NO_STAMP = "its table could not be checked after its last build"
     NO_TRACE = "its record does not say what its last build used"
     FIRST_INCREMENT = "its last build made it from nothing, and it has yet to run incrementally"
+    SCRATCH_NEEDED = "{subject} reads a table that its hooks fill, and another run may have filled it since"
     RUN_VALUE_NEEDED = "it holds the id or the time of an earlier attempt, and {subject} reads this attempt's"
     NOTHING_TO_COMPARE = "its last build left too little to compare with"
     UNSETTLED = "it reads itself, and its last run still changed its rows"

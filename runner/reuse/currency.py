@@ -67,6 +67,8 @@ class Observation:
     stands_for: float = 0
     # The other tables that its hooks and Jinja write. None if they could write any.
     writes: frozenset[Name] | None = frozenset()
+    # Those that they make anew or empty, and that its own rows do not come from. Another run may do so too.
+    scratch: frozenset[Name] = frozenset()
     # The columns that hold all of its impurity.
     audit_candidates: Sequence[str] = ()
     # Its pre-hooks do more than prepare the session.

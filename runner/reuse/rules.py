@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from dataclasses import replace as amend
 
@@ -14,6 +14,7 @@ from runner.project.trace import PER_RUN
 from runner.protocol import BuildOrder
 from runner.records import Batch, Built, Recipe, TableRecord, Trace
 from runner.reuse.currency import Action, Decision, Observation, RequestState, decide
+from runner.sql import Name
 from runner.warehouse.base import Description
 
 
@@ -49,6 +50,8 @@ class NodeState:
     recipe_by: Callable[[Trace], Recipe]
     # A node below it that is still to run, and that reads the id or the time of the run: at all, or to choose rows.
     reader_of_run_value: Callable[[bool], str | None]
+    # One that is still to run, and may read one of these tables.
+    reader_by_name: Callable[[Collection[Name]], str | None]
     # Saves its record, and waits for the store if told to.
     keep: Callable[[TableRecord, bool], None]
 
@@ -80,9 +83,11 @@ class Rule:
             and state.earlier.parent_revisions != state.parent_revisions
         ):
             return Decision(Action.BUILD, Explanation(Why.CODE_ABOVE_CHANGED))
-        is_kept = decision.reason.why is Why.EARLIER_ATTEMPT and not PER_RUN.isdisjoint(seen.used)
-        if is_kept and (reader := state.reader_of_run_value(False)):
+        is_kept = decision.reason.why is Why.EARLIER_ATTEMPT
+        if is_kept and not PER_RUN.isdisjoint(seen.used) and (reader := state.reader_of_run_value(False)):
             return Decision(Action.BUILD, Explanation(Why.RUN_VALUE_NEEDED, reader))
+        if is_kept and seen.scratch and (reader := state.reader_by_name(seen.scratch)):
+            return Decision(Action.BUILD, Explanation(Why.SCRATCH_NEEDED, reader))
         return decision
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:

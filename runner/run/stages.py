@@ -114,7 +114,7 @@ class Run(Context):
             is_ours = done.setup == self.requests.setup_id and not unserved
             if is_ours:
                 self.requests.credit_to_caller(done)
-            if done.announces and done.request and not set(done.triggers).isdisjoint(leftovers):
+            if done.announces and done.request:
                 attempts = self.requests.attempts_at(Serving(done.request, []))
                 with contextlib.closing(attempts.publisher):
                     self._announce(done.announces, attempts, has_news=False)
@@ -197,10 +197,14 @@ class Run(Context):
             why = settings.override if settings.next_left_alone else "This run built no real data"
             self.log.warning("trigger", f"{why}, so it does not write {some([str(each) for each in markers])}.")
             return
-        has_news = any(kind_of(node) in _WRITERS and has_run(result) for node, result in record.nodes.items())
-        # The next job must build again for that, though its appends have nothing to add.
-        is_rebuilt = (served.was_complete or not settings.store) and (has_news or attempts.state.last_failure)
-        rebuilt = [REBUILT + record.execution.token] if is_rebuilt else []
+        writers = {node: result for node, result in record.nodes.items() if kind_of(node) in _WRITERS}
+        has_news = any(map(has_run, writers.values()))
+        # The next job must build again whenever these tables have been, though its appends have nothing to add.
+        reused = {result["reused_from"] for result in writers.values() if "reused_from" in result}
+        builds = sorted(reused | {record.execution.run_id} if has_news else reused)
+        is_again = has_news and (served.was_complete or not settings.store)
+        rebuilt = [REBUILT + digest([builds, is_again and record.execution.token])]
+        rebuilt = rebuilt if served.was_complete or not served.triggers else []
         self._announce([*self.requests.tokens_to_announce(served.triggers), *rebuilt], attempts, has_news)
 
     def _announce(self, tokens: list[str], attempts: Attempts, has_news: bool) -> None:

@@ -159,7 +159,9 @@ class RawSettings:
     @property
     def defers(self) -> bool:
         flags = [word for word in self.dbt_args if word in ("--defer", "--no-defer")]
-        return flags[-1] == "--defer" if flags else self.dbt_value("--defer").lower() in values.YES
+        # dbt still reads the second, which is the older name.
+        given = self.dbt_value("--defer") or self.dbt_value("--defer-to-state")
+        return flags[-1] == "--defer" if flags else given.lower() in values.YES
 
     def stored_states(self) -> dict[str, Location]:
         """By dbt's flag: a store's address where dbt expects a folder of artifacts."""

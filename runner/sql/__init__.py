@@ -43,6 +43,10 @@ class Statement:
     # The tables that are seen to have a say in which rows it gives or changes.
     filters: set[Name] = field(default_factory=set)
 
+    @property
+    def may_write_any(self) -> bool:
+        return self.action is Action.UNKNOWN and not (self.is_housekeeping or _POLICY.search(self.text))
+
     def reads_last_partition(self, table: str) -> bool:
         """Through the variable that dbt-bigquery declares, or from BigQuery's list of the table's partitions."""
         code = re.sub(r"--.*", "", self.text).replace("`", "")
@@ -86,10 +90,7 @@ class Effects:
 
     @property
     def may_write_any(self) -> bool:
-        return self.statements is None or any(
-            each.action is Action.UNKNOWN and not (each.is_housekeeping or _POLICY.search(each.text))
-            for each in self.statements
-        )
+        return self.statements is None or any(each.may_write_any for each in self.statements)
 
 
 def effects(sql: str, dialect: str, audit_columns: Collection[str] = (), run_values: Collection[str] = ()) -> Effects:

@@ -27,7 +27,10 @@ class Reach:
 
 
 class StampCache:
-    def __init__(self, warehouse: Warehouse, owned: Collection[Name], read: Callable[[str], Effects]) -> None:
+    def __init__(
+        self, warehouse: Warehouse, owned: Collection[Name], read: Callable[[str], Effects], counts_rows: bool = True
+    ) -> None:
+        self._counts_rows = counts_rows
         self._warehouse = warehouse
         self._owned = owned
         self._read = functools.cache(read)
@@ -50,7 +53,8 @@ class StampCache:
         return self._known[relation]
 
     def _describe(self, name: Name, is_routine: bool) -> Description:
-        return self._warehouse.routine(name) if is_routine else self._warehouse.table(name, name not in self._owned)
+        counts_rows = self._counts_rows and name not in self._owned
+        return self._warehouse.routine(name) if is_routine else self._warehouse.table(name, counts_rows)
 
     def of(self, relation: Relation) -> Description:
         return self.ask_for([relation])[0].result()

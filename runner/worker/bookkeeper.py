@@ -16,6 +16,7 @@ from runner.project.plan import (
     NodeResult,
     Plan,
     children_of,
+    display_name,
     is_failure,
     is_good,
     kind_of,
@@ -30,6 +31,7 @@ from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import Above, ReceiptRule
 from runner.reuse.rules import NodeState, Rule
+from runner.sql import Name
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Execution, Specs, Task
@@ -55,6 +57,8 @@ class Visit:
         result["why"] = str(decision.reason)
         if decision.reuses and is_good(result):
             earlier = decision.reused
+            # Only the project's hooks and dbt's artifact are told otherwise.
+            result["status"] = "success" if execution.status == "no-op" else execution.status
             result["reused_from"] = earlier.run_id if earlier and earlier.run_id else "an earlier run"
             result["saved_seconds"] = earlier.seconds if earlier else 0
             result["saved_bytes"] = earlier.bytes_billed if earlier else 0
@@ -228,6 +232,7 @@ class Bookkeeper:
             look=lambda: observer.look_at(node),
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
             reader_of_run_value=functools.partial(self._reader_of_run_value, node.unique_id),
+            reader_by_name=functools.partial(self._reader_by_name, node.unique_id),
             keep=functools.partial(self.ledger.save, node.key),
         )
 
@@ -297,6 +302,12 @@ class Bookkeeper:
         finished = [node for node in builds.keys() & below if self.specs[node].shape in ("table", "view")]
         return self.run_values.reader_of(unique_id, finished, True)
 
+    def _reader_by_name(self, unique_id: str, tables: Collection[Name]) -> str | None:
+        below = reachable(self._children[unique_id], self._children.__getitem__)
+        builds = {node: self.ledger.built(self.specs[node]) for node in sorted(below) if node in self.specs}
+        to_run = (node for node, built in builds.items() if not (built and built.request == self.order.request))
+        return next((display_name(node) for node in to_run if self.specs.may_read(node, tables)), None)
+
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
         trace = built.trace if (built := self.ledger.last_build(node)) else Trace()
@@ -308,11 +319,11 @@ class Bookkeeper:
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
-        is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.from_triggers.isdisjoint(seen.row_inputs)
+        is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.set_up.from_triggers.isdisjoint(seen.row_inputs)
         is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
         is_fed |= bool(is_staged and seen.has_read_triggers)
-        # Another job's start hook may have set up other parameters for it, and only new rows may be waited for.
-        may_lag = not (self.watch.has_set_up and built and built.job != self.job)
+        # What the run has set up may be parameters, and only new rows may be waited for.
+        may_lag = seen.stands_for and not self.watch.set_up.has_written(self._above(node).tables.union(seen.inputs))
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):

@@ -107,6 +107,7 @@ class Building:
         keeper = self._keeper(plan, triggers)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
+        triggers.refuse_to_drain(plan, keeper)
         self._announce(plan)
         if "source_status" in methods:
             steps.warn_of_stale_sources()
@@ -122,7 +123,7 @@ class Building:
             selection,
             comparison,
             missing_among=self._missing_stops,
-            on_added=engine.spare_from_one_off_flags,
+            spare=engine.spare_from_one_off_flags,
         )
         self._matched = comparison.matched
         self._steps.note_plan(plan)
@@ -210,7 +211,10 @@ class Building:
         needs = None
         if self._engine.warehouse.is_shared:
             ledger.fetch(keys)
-            finder = NeedsFinder(self._engine, ledger, self._steps.hooks_to_come)
+            to_come = self._steps.hooks_to_come
+            finder = NeedsFinder(
+                self._engine, ledger, to_come, [each for each in self._steps.hooks if each not in to_come]
+            )
             needs, self._claimed = (
                 finder.of(plan, self._build.reuse == "all", self._build.reuse != "none"),
                 finder.names,

@@ -54,6 +54,8 @@ class Observer:
         named = [*for_rows, *(relation for hook in hooks.values() for relation in self.stamps.relations_in(hook))]
         writes = {self.warehouse.resolve(name) for reading in (body, *around, *queries) for name in reading.writes}
         others = writes - {node.table}
+        sent = (each for reading in (*around, *queries) for each in reading.statements or ())
+        cleared = {self.warehouse.resolve(each.target) for each in sent if each.action is Action.CLEARS}
         direct = [relation for relation in named if relation != own]
         # A table of the project that a hook writes is an input too: if it is built again, the hook must run again.
         reach = self.stamps.reach([*direct, *(Relation(name) for name in sorted(others) if name in self._owners)])
@@ -117,6 +119,7 @@ class Observer:
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
+            scratch=frozenset(name for name in cleared & others if key_of(name) not in row_keys),
             audit_candidates=sorted(body.audit_candidates) if len(impurities) == 1 else [],
             post_hooks={
                 hook: self._of_hook([hooks[sql] for sql in sent]) for hook, sent in compiled.post_hooks.items()

@@ -1,21 +1,27 @@
 """Keeps a run's one-off values, such as a backfill's vars and window, from the tables that nobody named."""
 
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
-from runner.planning.one_off import reached_by_values, reads_window, refuse_to_begin, refuse_to_rewrite, refuse_to_undo
-from runner.project.names import WINDOW_VARIABLES
+from runner.planning.one_off import (
+    reached_by_values,
+    reads_window,
+    refuse_to_begin,
+    refuse_to_rewrite,
+    refuse_to_spare,
+    refuse_to_undo,
+)
+from runner.project.names import READS_ONE_OFF_FLAG, WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, key_of, label_of
-from runner.project.plan import Plan, is_around_build, kind_of, reachable
+from runner.project.plan import Plan, children_of, is_around_build, kind_of, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Override
 from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
-from runner.sql import Action, Effects, Name, effects
+from runner.sql import Action, Effects, Name, Statement, effects
 from runner.sql.templates import may_write
 from runner.worker.engine.base import Engine, Scene, Specs
 from runner.worker.ledger import LedgerCache
@@ -24,7 +30,6 @@ from runner.worker.observe import Observer
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
 _TARGET = Use.CONTEXT.key("target")
 _UNDOING = (Action.CLEARS, Action.CHANGES)
-_READS_FLAGS = re.compile(r"(?i)full_refresh|event_time_(start|end)")
 
 
 def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
@@ -41,27 +46,51 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
 
 
 def check_flags(engine: Engine, plan: Plan, hooks: list[Hook], ledger: LedgerCache) -> None:
-    """A hook sees the flags, and may take an added ancestor's rows or watermark for those of a model that gets them."""
-    specs, dialect = engine.specs, engine.warehouse.dialect
-    added = [specs[node.unique_id] for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs]
-    lasting = [node for node in added if node.shape == "incremental" and engine.has_one_off_flags]
+    """Added ancestors are built without a full refresh or a window. The others must not count on their having it."""
+    if not engine.has_one_off_flags:
+        return
+    specs, children = engine.specs, children_of(plan.parents)
+    added = [node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs]
+    lasting = {node for node in plan.parents if node in specs and specs[node].shape == "incremental"}
 
-    def changes(hook: Hook, has_flags: bool) -> dict[str, set[str]]:
-        """The keys of the tables whose rows each statement may change or take out."""
-        sent = engine.rehearse(hook.unique_id, [hook.code], Scene(has_flags=has_flags, selected=list(plan.parents)))
-        return {
-            each.text: {key_of(engine.warehouse.resolve(name)) for action, name in each.writes if action in _UNDOING}
-            for sql in sent.statements
-            for each in effects(sql, dialect).statements or ()
-        }
-
-    for hook in (hook for hook in hooks if lasting and _READS_FLAGS.search(specs.mentions.code_reached_by(hook.code))):
-        usual = changes(hook, has_flags=False)
-        changed = {key for text, keys in changes(hook, has_flags=True).items() if text not in usual for key in keys}
-        read = {node.unique_id: built.inputs if (built := ledger.last_build(node)) else {} for node in lasting}
-        refuse_to_undo(
-            [node.unique_id for node in lasting if not changed.isdisjoint([node.key, *read[node.unique_id]])]
+    def sent_for_flags(unique_id: str, code: str) -> list[Statement]:
+        """Those of its statements that it would not send without them."""
+        if not READS_ONE_OFF_FLAG.search(specs.mentions.code_reached_by(code)):
+            return []
+        usual, now = (
+            [each for sql in rehearsal.statements for each in effects(sql, engine.warehouse.dialect).statements or ()]
+            for rehearsal in (
+                engine.rehearse(unique_id, [code], Scene(False, has, plan.parents)) for has in (False, True)
+            )
         )
+        return [each for each in now if each.text not in {other.text for other in usual}]
+
+    def feeds_a_reload(node: str) -> bool:
+        return bool(reachable([node], children.__getitem__) & lasting.difference(added))
+
+    def is_changed(node: str) -> bool:
+        inputs = built.inputs if (built := ledger.last_build(specs[node])) else {}
+        return specs.may_read(node, changed) or any(key_of(name) in (specs[node].key, *inputs) for name in changed)
+
+    # A staging model may give all its rows only when the flag is there.
+    short = [n for n in added if n not in lasting and sent_for_flags(n, engine.templates(n).sql) and feeds_a_reload(n)]
+    refuse_to_spare(short)
+    statements = [each for hook in hooks for each in sent_for_flags(hook.unique_id, hook.code)]
+    if _may_write_any(statements):
+        refuse_to_undo(lasting.intersection(added))
+    written = {(action, engine.warehouse.resolve(name)) for each in statements for action, name in each.writes}
+    # A log that the nodes' own hooks write too is no input of their rows.
+    changed = {name for action, name in written if action in _UNDOING}
+    loaded = {name for action, name in written if action is Action.ADDS}
+    reached = [
+        n for n in plan.parents if written and n in specs.tables and (is_changed(n) or specs.may_read(n, loaded))
+    ]
+    refuse_to_undo(lasting.intersection(added, reachable(reached, children.__getitem__)))
+
+
+def _may_write_any(statements: Iterable[Statement]) -> bool:
+    """An export writes only files."""
+    return any(each.may_write_any and each.verb not in ("export", "copy") for each in statements)
 
 
 def check_vars(
@@ -109,14 +138,21 @@ class Shaped:
         self.is_possible = bool(self._values or self._flags or self._steps)
         # Their labels by their keys. `ANY_SOURCE` stands for all.
         self._labels: dict[str, str] = {}
+        # The hooks, steps and nodes whose Jinja has fetched rows from those.
+        self._answered: set[str] = set()
 
-    def note_query(self, holder: str, reading: Effects, writes: Collection[Name] | None, used: Collection[str]) -> None:
+    def note_query(self, holder: str, reading: Effects, used: Collection[str]) -> None:
         if not self.is_possible:
             return
+        resolve = self._observer.warehouse.resolve
+        is_read = self.route((), (each.key for each in self._observer.read_by(reading)))
+        if is_read and not reading.writes:
+            self._answered.add(holder)
         is_one_off = holder.startswith(self._steps) or (is_around_build(holder) and not self._flags.isdisjoint(used))
-        if is_one_off or self.route(used, (each.key for each in self._observer.read_by(reading))):
-            self.note(writes)
-            self._labels |= {key_of(self._observer.warehouse.resolve(n), True): label_of(n) for n in reading.defines}
+        if is_one_off or is_read or holder in self._answered or self.route(used, ()):
+            is_unknown = reading.statements is None or _may_write_any(reading.statements)
+            self.note(None if is_unknown else list(map(resolve, reading.writes - reading.declares)))
+            self._labels |= {key_of(resolve(name), True): label_of(name) for name in reading.defines}
 
     def note(self, names: Collection[Name] | None) -> None:
         self._labels |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
@@ -156,14 +192,16 @@ class OneOffGuard:
             return ""
         then, now, names = built.recipe, seen.recipe, [*override.vars, *override.variables]
         is_other_target = built.target != state.target if built.target else not names
-        # Otherwise it is a new release that has changed them.
-        is_configured = is_other_target or (
-            then.body == now.body and any(n in self.specs.folder_configs for n in names)
-        )
+
+        def may_set(code: str) -> bool:
+            """Otherwise it is a new release that has changed it."""
+            return is_other_target or (then.body == now.body and any(name in code for name in names))
+
+        settings, parents = self.specs.project_settings, map(self.specs.code_behind, state.node.parents)
         routes = {
             "another target": is_other_target and _TARGET in used,
-            "other inputs": then.relation != now.relation and (is_other_target or (names and then.body == now.body)),
-            "another config": then.configs != now.configs and is_configured,
+            "other inputs": then.relation != now.relation and may_set(" ".join([settings, *parents])),
+            "another config": then.configs != now.configs and may_set(settings),
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 

@@ -1,15 +1,18 @@
-"""How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan."""
+"""How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan, and what follows for appends that have served some."""
 
 from dataclasses import replace
 from functools import cached_property
 
+from runner.outcome import Refused
 from runner.project.mentions import may_read_triggers
-from runner.project.node import BEFORE, START, Hook
-from runner.project.plan import Plan, children_of, reachable
+from runner.project.node import AFTER, BEFORE, END, START, Hook, NodeSpec, Repeat
+from runner.project.plan import Plan, children_of, display_name, reachable
 from runner.protocol import BuildOrder
+from runner.records import ANNOUNCED, CALLERS
 from runner.reuse.appends import unserved
+from runner.sql import Name, effects
 from runner.worker.bookkeeper import Bookkeeper
-from runner.worker.engine.base import Engine
+from runner.worker.engine.base import Engine, Scene
 
 
 class TriggerFlow:
@@ -71,3 +74,40 @@ class TriggerFlow:
             if (is_fed or table.is_dirty or table.appends.unfinished) and 0 < len(left) < len(triggers):
                 return [uri for uri in triggers if uri not in left]
         return []
+
+    def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
+        """A request that was complete comes again. A hook must not clear new rows that an append will not take."""
+        order, engine, specs = self._order, self._engine, self._engine.specs
+        tokens = order.pending.get(order.origin) or order.caller[:1]
+        is_announced = bool(order.pending) and all(token.startswith(ANNOUNCED) for token in tokens)
+        if order.force or not (order.was_complete or is_announced):
+            return
+
+        def has_served(node: NodeSpec) -> bool:
+            table = keeper.ledger.table(node.key)
+            is_again = table.built and (order.was_complete or table.built.request != order.request)
+            served = table.appends.served.get(order.origin or CALLERS, {}) if table.appends and is_again else {}
+            return served.keys() >= set(tokens) and engine.project.repeat_of(node.unique_id) is Repeat.UNSAFE
+
+        appends = [node for node in plan.parents if node in specs.tables and has_served(specs[node])]
+        last = [(hook.unique_id, hook.code) for hook in (*engine.hooks, *self._steps) if hook.phase in (END, AFTER)]
+        for node in appends:
+            above = reachable([node], plan.parents.__getitem__) & specs.tables.keys()
+            hooks = [*last, *((each, code) for each in above - {node} for code in engine.templates(each).post_hooks)]
+            drained = [
+                name for hook in hooks for name in self._emptied_by(*hook, plan) if name not in specs.tables.values()
+            ]
+            if any(specs.may_read(each, drained) for each in above):
+                raise Refused(
+                    f"{display_name(node)} has already appended for this request, and a hook would now delete rows "
+                    "that it has not taken. To append them, use another run key or upload the trigger. If there are "
+                    "none, run `dbt-runner build --force`."
+                )
+
+    def _emptied_by(self, unique_id: str, code: str, plan: Plan) -> list[Name]:
+        warehouse = self._engine.warehouse
+        sent = self._engine.rehearse(unique_id, [code], Scene(selected=plan.parents)).statements
+        statements = (each for sql in sent for each in effects(sql, warehouse.dialect).statements or ())
+        return [
+            warehouse.resolve(each.target) for each in statements if each.target and each.verb in ("delete", "truncate")
+        ]

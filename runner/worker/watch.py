@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 
 from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
-from runner.project.trace import TRIGGERS, Use
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
 from runner.sql import Name
@@ -14,6 +13,7 @@ from runner.worker.claims import Turns
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped
+from runner.worker.set_up import SetUp
 
 
 class Watch:
@@ -31,10 +31,7 @@ class Watch:
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[Name, str] = {}
-        # A start hook or a step has sent a statement that went by a var or a variable.
-        self.has_set_up = False
-        # The keys of the tables that those have written from the list of triggers.
-        self.from_triggers: set[str] = set()
+        self.set_up = SetUp(observer)
         # The planned tables that a build replaces whole, whatever a hook has done to them.
         self.replaced: Collection[Name] = ()
         self._read = functools.lru_cache(100)(observer.read)
@@ -46,9 +43,10 @@ class Watch:
         is_around = is_around_build(holder)
         if is_around and holder.partition(".")[2].startswith((END, AFTER)):
             return
-        self.has_set_up |= is_around and bool(Use.VAR.among(used) or Use.VARIABLE.among(used))
-        if is_around and not (self._attempt > 1 or self.shaped.is_possible or TRIGGERS in used):
-            return
+        if is_around:
+            self.set_up.note(sql, used)
+            if not (self._attempt > 1 or self.shaped.is_possible):
+                return
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
         if self._is_sharing(holder):
@@ -57,10 +55,8 @@ class Watch:
         if names is None or names or reading.defines:
             earlier = self._written.get(holder, frozenset())
             self._written[holder] = None if names is None or earlier is None else earlier | names
-            filled = names and names.difference(map(self._observer.warehouse.resolve, reading.declares))
-            self.from_triggers.update(map(key_of, filled or ()) if is_around and TRIGGERS in used else ())
             self._note_loading(names, is_around)
-            self.shaped.note_query(holder, reading, filled, used)
+        self.shaped.note_query(holder, reading, used)
 
     def _is_sharing(self, holder: str) -> bool:
         """The project's hooks hold a lock that an earlier run may need, so they must not wait for that run."""

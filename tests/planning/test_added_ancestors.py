@@ -5,7 +5,7 @@ import pytest
 from runner.outcome import Refused
 from runner.project.node import Repeat
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import TABLES, day
+from tests.worker.tables import TABLES, day, models, ref
 
 
 def test_a_backfill_and_a_full_refresh_reach_only_what_is_named(job):
@@ -19,7 +19,8 @@ def test_a_backfill_and_a_full_refresh_reach_only_what_is_named(job):
             "models/s.yml": "sources: [{name: raw, schema: main, tables: [{name: events, config: {event_time: ts}}]}]",
             "models/history.sql": config + truncate + "select * from {{ source('raw', 'events') }}",
             "models/shared.sql": "{{ config(materialized='ephemeral') }} select '{{ flags.FULL_REFRESH }}' as inlined",
-            "models/saw.sql": f"select '{flags}' as own, inlined from {{{{ ref('shared') }}}}",
+            "models/saw.sql": "{{ config(materialized='incremental', unique_key='own') }}"
+            f"select '{flags}' as own, inlined from {{{{ ref('shared') }}}}",
             "models/report.sql": f"{config} select ts, '{flags}' as own, shared.inlined from {{{{ ref('history') }}}},"
             "{{ ref('saw') }}, {{ ref('shared') }} shared",
         },
@@ -110,3 +111,29 @@ def test_a_blind_append_is_added_only_by_name(job):
 
     assert with_parsed(job, check) == [2, 2, 2, 1]
     assert not job.database.exists()
+
+
+RECENT = "from feed {{ 'where id > 87' if not flags.FULL_REFRESH }}"
+KEYED = "{{ config(materialized='incremental', unique_key='id') }} "
+BY_FLAG = "{{ 'table' if flags.FULL_REFRESH else 'incremental' }}"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        (models(base=RECENT), ""),
+        (models(base=KEYED + "from {{ ref('a' if flags.FULL_REFRESH else 'b') }}", a="from feed", b="from feed"), ""),
+        (models(base="{{ config(unique_key='id') }} from feed"), f'  tiny: {{base: {{+materialized: "{BY_FLAG}"}}}}'),
+        (
+            models(base=KEYED + "from " + ref("a"), a="from feed where id > (select count(*) from mark)"),
+            "on-run-start: \"{{ 'insert into mark values (1)' if flags.FULL_REFRESH }}\"",
+        ),
+    ],
+    ids=["recent rows", "other parents", "a folder's config", "a hook that loads"],
+)
+def test_a_full_refresh_is_refused_where_an_ancestor_cannot_be_spared(job, files, settings):
+    job.rows("create table feed as select range as id from range(90); create table mark (id int)")
+    job.new_project(files | models(top=KEYED + "from " + ref("base")), "models:\n  +materialized: table\n" + settings)
+    assert "--exclude base" in job.run("build", "-s", "top", "--full-refresh").expect("refused", 2).finished["message"]
+    job.run("build", "-s", "+top", "--full-refresh").expect("succeeded", 0)

@@ -108,6 +108,10 @@ def test_the_job_takes_on_no_batch_that_a_backfill_left_undone(job):
         ("create or replace macro most() as %s", "from feed where id < most()"),
         ("create or replace table p as select %s as most", "from feed where id < (from over_p)"),
         ("insert into {{ 'p' ~ '' }} select %s", "from feed where id < (select min(most) from over_p)"),
+        (
+            "{% do run_query('update p set most = ' ~ var('most', 90)) if execute %} -- %s",
+            "from feed where id < (from p)",
+        ),
         ("select 1", "from feed where id < {{ context['v' ~ 'ar']('most', 90) }} -- %s"),
     ],
 )
@@ -293,11 +297,11 @@ def test_no_other_route_lets_a_one_off_run_rewrite_an_ancestor(job, files, setti
 
 @pytest.mark.thorough
 def test_build_after_keeps_nothing_that_another_jobs_start_hook_shaped(job):
-    hook = json.dumps("create or replace table p as select {{ var('most') }}")
+    hook = json.dumps("create or replace table p as select {{ env_var('MOST') }}")
     bodies = models(base=LAGS + "from feed where id < (from p)", top="from " + ref("base"))
     job.new_project(bodies, f"{TABLES}on-run-start: {hook}").env["DBT_RUNNER_DEPLOYED"] = ""
     for most in (2, 5):
-        job.run(DBT_VARS=f"most: {most}").expect("succeeded", 0)
+        job.run(MOST=most).expect("succeeded", 0)
         assert counts(job, "top") == [most]
 
 
@@ -426,3 +430,37 @@ def test_only_what_a_hook_fills_from_the_triggers_needs_them(job):
     job.rows("delete from feed where id >= 5")
     run = job.run("build", "--select", "other top").expect("failed", 1)
     assert (run.statuses["staged"], counts(job, "other", "staged")) == ("error", [5, 1])
+
+
+@pytest.mark.thorough
+def test_a_value_is_followed_through_the_answer_to_a_hooks_query(job):
+    staging = "create or replace table q as from feed limit {{ run_query('from p')[0][0] if execute else 0 }}"
+    hooks = json.dumps(["create or replace table p as select {{ var('most', 90) }}", staging])
+    job.new_project(models(base="from q", top="from " + ref("base")), f"{TABLES}on-run-start: {hooks}")
+    job.run().expect("succeeded", 0)
+    job.run(*ONE_OFF).expect("failed", 1)
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+def test_a_moved_source_an_export_and_a_key_named_like_a_macro_stop_no_backfill(job):
+    export = f"{{{{ config(post_hook=\"copy feed to '{job.folder}/x.csv'\") }}}} from feed limit {{{{ id() }}}}"
+    keyed = "{{ config(materialized='incremental', unique_key=['id']) }} -- depends_on: " + ref("first")
+    bodies = models(first="select 1", base=f"{keyed}\nfrom {source('feed')}", top="from " + ref("base"), export=export)
+    macro = {"macros/m.sql": "{% macro id() %}{{ var('most', 90) }}{% endmacro %}"}
+    job.new_project(bodies | macro | sources("feed"), TABLES).run().expect("succeeded", 0)
+    moved = "sources: [{name: raw, schema: main, tables: [{name: feed, identifier: feed_2}]}]"
+    job.write({"models/sources.yml": moved})
+    job.run(*ONE_OFF, "--select", "top export", "--threads", "1").expect("succeeded", 0)
+    assert counts(job, "export", "top") == [2, 90]
+
+
+@pytest.mark.thorough
+def test_a_table_that_a_hook_only_loads_from_the_triggers_needs_none(job):
+    job.rows("create table raw (id int)")
+    hook = json.dumps(f"insert into raw select id from feed_2, ({FILES})")
+    bodies = models(base="select id, now() from raw", top="from " + ref("base"), other="from " + ref("base"))
+    job.new_project(bodies, f"{TABLES}on-run-start: {hook}").drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.run("build", "--select", "other").expect("succeeded", 0)
+    assert counts(job, "other") == [2]

@@ -273,3 +273,24 @@ def test_fresher_selects_a_model_for_a_trigger_whose_rows_came_before_its_last_b
         upload(job, name)
         job.run(DBT_SELECT="source_status:fresher+").expect("succeeded", 0)
     assert counts(job, "events", "below") == [2, 2]
+
+
+@pytest.mark.thorough
+def test_a_run_key_that_comes_again_clears_no_rows_that_its_append_leaves(job):
+    job.rows("create table queue as select 1 id")
+    job.new_project(models(events=APPEND + "from queue"), "on-run-end: delete from queue")
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("succeeded", 0)
+    job.rows("insert into queue values (2)")
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("refused", 2)
+    job.run(DBT_RUNNER_RUN_KEY="late").expect("succeeded", 0)
+    assert job.rows("from events order by 1") == [(1,), (2,)]
+
+
+@pytest.mark.thorough
+def test_a_retry_fills_again_the_scratch_table_that_a_later_node_reads(job):
+    first = "{{ config(post_hook='create or replace table scratch as from {{ this }}') }} select 'eu' as region"
+    job.new_project(models(first=first, second=f"-- {ref('first')}\nselect region from scratch, gate"), TABLES)
+    job.run(DBT_RUNNER_RUN_KEY="k").expect("failed", 1)
+    job.rows("update scratch set region = 'us'; create table gate as select 1")
+    job.run(DBT_RUNNER_RUN_KEY="k").expect("succeeded", 0)
+    assert values(job, "second") == ["eu"]

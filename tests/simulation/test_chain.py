@@ -233,6 +233,17 @@ def test_a_run_key_that_rebuilds_is_a_new_arrival_among_feeds_but_adds_no_rows(c
     assert added == [1, 0]
 
 
+def test_a_run_key_that_is_killed_after_it_has_rebuilt_still_makes_the_next_job_build(cloud):
+    job = CHAINED | {"trigger": None, "DBT_SELECT": "other", "DBT_RUNNER_RUN_KEY": "monday"}
+    cloud.warehouse.load_source = lambda: 0
+    cloud.run(**job)
+    assert "apart" in cloud.run(NEXT, DBT_SELECT="apart").built
+    del cloud.warehouse.tables[OTHER]
+    assert run_with_fault(cloud, "crash before", "write", NEXT, **job).outcome == "killed"
+    cloud.run(**job)
+    assert "apart" in cloud.run(NEXT, DBT_SELECT="apart").built
+
+
 def test_two_markers_of_one_request_are_two_triggers(cloud):
     upload(cloud)
     cloud.run(**CHAINED | {"DBT_RUNNER_NEXT_TRIGGER": f'["gs://sim/{NEXT}", "gs://sim/z/ready"]'})

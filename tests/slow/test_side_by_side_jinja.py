@@ -246,3 +246,13 @@ def test_a_log_of_parameters_is_claimed_through_a_view_outside_the_project(job, 
     hook = json.dumps("insert into {{ target.schema }}.marks " + STAGE)
     files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.latest"}
     assert overlap(job, bigquery, files, f"on-run-start: {hook}", "seen", "apart", set_up=with_view) == ["us"]
+
+
+def test_an_end_hook_claims_the_model_behind_a_view_outside_the_project(job, bigquery):
+    def with_view():
+        bigquery.rows("create table {dataset}.stage as select 'old' as region")
+        bigquery.rows(OUTSIDE)
+
+    copy = "create or replace table {{ target.schema }}.seen as select region from {{ target.schema }}.outside"
+    hook = f"""on-run-end: "{{% if var('region') == 'us' %}}{copy}{{% endif %}}" """
+    assert overlap(job, bigquery, {"stage.sql": STAGE}, hook, "stage gate", "stage", set_up=with_view) == ["us"]

@@ -33,8 +33,11 @@ class Landings:
     def __init__(self, project):
         self._project = project
         self._nodes = project.of_kind("adds", "advances", "kept")
-        # The list of triggers reaches these.
-        self.fed = project.descendants([node.name for node in project.of_kind("trigger_append")])
+        # The list of triggers reaches these, or may by a computed name.
+        computed = (node for node in project.nodes.values() if {"computed_env", "unset_env"} & {*node.uses})
+        self.fed = project.descendants([node.name for node in (*project.of_kind("trigger_append"), *computed)])
+        # For each model, the last request that planned it.
+        self._planned_by = {}
         # For each model, by the trigger or the request that it served.
         self._landed = {node.name: {} for node in self._nodes}
         # The landings of models that wait for the hook that keeps their rows from coming again.
@@ -57,14 +60,17 @@ class Landings:
         duties = {}
         for node in self._nodes:
             old, new = _rows(before, node), _rows(after, node)
-            triggers = attempt.served_first if attempt.served_first and node.name in self.fed else pending
+            triggers = (
+                attempt.first_list if attempt.first_list and attempt.builds == 1 and node.name in self.fed else pending
+            )
             now = self._state(node, request, old, before, after)
             if request.refreshes(node):
                 if node.kind == "trigger_append" and new != old:
                     self.forget(node.name)
                 continue
             duty = self._duty(node, request, attempt, triggers, now, bool(new - old))
-            if new != old and not _is_allowed(node, duty, triggers, old, new):
+            self._planned_by |= {node.name: request.name} if node.unique_id in attempt.planned else {}
+            if new != old and not _is_allowed(node, duty, triggers, old, new, attempt.builds):
                 raise Mismatch(f"{node.name} held {sorted(old.elements())}, and now {sorted(new.elements())}: {duty}.")
             if duty.must_fail and attempt.is_green and node.unique_id in attempt.planned:
                 raise Mismatch(f"{node.name} had to fail, since what it landed was made from something else.")
@@ -107,6 +113,8 @@ class Landings:
             has_changed = (then.rows, then.inputs, then.recipe) != (now.rows, now.inputs, now.recipe)
             # The statement that made the table is another one, and an override of dbt's macros may be on its path.
             may_differ = in_doubt or then.made_table or "override" in changed
+            # Another request's record has replaced this one's, and it is safe to repeat.
+            may_differ |= self._planned_by[node.name] != request.name
             return Duty(True if owed or has_changed else None if may_differ else False, owed, hooks)
         # Under one run key, other values could be a retry or a new load.
         changed = changed if request.by == "key" else set()
@@ -133,14 +141,16 @@ def _rows(tables, node):
     return Counter(row for row in zip(*columns, strict=True) if int(row[1]) > 0)
 
 
-def _is_allowed(node, duty, triggers, old, new):
+def _is_allowed(node, duty, triggers, old, new, builds):
     """An attempt adds the rows of all that is owed, or none, and removes none."""
     if duty.runs is False or (old - new and node.kind != "stepper"):
         return False
     if node.again == "kept":
         return len({row[1] for row in new}) == new.total()
     due = {"append": ["run"], "trigger_append": duty.owed if triggers else []}.get(node.kind)
-    return due is None or sorted(row[0] for row in (new - old).elements()) == sorted(due)
+    # Each of a run's builds is a run of plain dbt.
+    allowed = [due, due * builds] if node.kind == "append" else [due]
+    return due is None or sorted(row[0] for row in (new - old).elements()) in map(sorted, allowed)
 
 
 def _waits_for_hook(node, tables):

@@ -72,8 +72,7 @@ class Attempt:
         # A run that sets triggers aside builds twice.
         self.builds = len(self._all("plan"))
         lists = [event["triggers"] for event in self._all("trigger") if "triggers" in event]
-        is_cut_short = len(lists) > 1 and self.builds == 1
-        self.served_first = [uri.rpartition("/")[2] for uri in lists[1]] if is_cut_short else []
+        self.first_list = [uri.rpartition("/")[2] for uri in lists[1]] if len(lists) > 1 else []
         last = {event["node"]: event["event"] for event in self.events if event["event"] in _NODE_ENDS}
         self.reused = {node for node, event in last.items() if event == "node_reused"}
         statuses = {event["node"]: event["status"] for event in self._all("node_finished")}
@@ -246,9 +245,9 @@ class World:
         if attempt.builds > 1:
             # The triggers that the model has served come first, and the others have a build of their own.
             owed = {node.name: set(attempt.duties[node.name].owed) for node in self.project.of_kind("adds")}
-            fed = self.landings.fed
+            fed, first = self.landings.fed, set(attempt.first_list)
             builds = [
-                configs | {name: _UNTOUCHED for name in owed.keys() & fed if owed[name] <= set(unserved)},
+                configs | {name: _UNTOUCHED for name in owed.keys() & fed if owed[name].isdisjoint(first)},
                 dict.fromkeys(owed.keys() - fed, _UNTOUCHED),
             ]
         for configs in builds:

@@ -10,6 +10,7 @@ from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, c
 from runner.project.plan import Plan, is_test, reachable
 from runner.sql import Effects, Name, effects
 from runner.sql.templates import TableWords, called, may_write
+from runner.warehouse.stamps import StampCache
 from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine, Scene
 from runner.worker.ledger import LedgerCache
@@ -44,12 +45,14 @@ class _Writes:
 
 
 class NeedsFinder:
-    def __init__(self, engine: Engine, ledger: LedgerCache, steps: list[Hook]) -> None:
+    def __init__(self, engine: Engine, ledger: LedgerCache, steps: list[Hook], done: list[Hook]) -> None:
+        """`steps` are still to come. Those that are `done` ran while the run had the warehouse to itself."""
         specs = self._specs = engine.specs
         self._engine = engine
         self._nodes = engine.project.nodes
         self._steps = steps
-        self._hooks = {hook.unique_id: hook for hook in (*engine.hooks, *steps)}
+        self._done = [hook.unique_id for hook in done]
+        self._hooks = {hook.unique_id: hook for hook in (*engine.hooks, *steps, *done)}
         self._ledger = ledger
         self._owners = {name: node for node, name in specs.tables.items()}
         self._known = {*self._owners, *specs.sources.values()}
@@ -62,7 +65,7 @@ class NeedsFinder:
         self._rendered_by = functools.cache(self._rendered_relations_in)
         self._written_by = functools.cache(self._writes_of)
         self._readings = functools.cache(self._rehearse)
-        self._read_by_outside = functools.cache(self._relations_behind)
+        self._outside = StampCache(engine.warehouse, (), self._effects, counts_rows=False)
         self.names = {key_of(name): name for name in self._known}
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
@@ -81,8 +84,8 @@ class NeedsFinder:
             return None
         for name in written - self._known:
             self._by_word[name[-1].lower()].append(name)
-        first = [*phases[START], *phases[BEFORE]]
-        self._has_log = any(self._written_by(hook).inserted for hook in first)
+        new = (name for node in plan.parents if self._is_new(node) for name in self._named_by(node))
+        self._outside.ask_for(filter(self._may_hide_tables, map(Relation, new)))
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
@@ -92,8 +95,10 @@ class NeedsFinder:
         for holder, own in needs.items():
             needs[holder] = replace(own, writes=own.writes | (own.inserts & read), inserts=own.inserts - read)
         # A view outside the project can hide who reads what a run has set up for itself.
-        set_up = [relation for hook in first for relation in self._written_by(hook).rewritten]
-        return needs | {_WHOLE_RUN: Needs(reads=self._keys(set_up))}
+        first = [self._written_by(hook) for hook in (*phases[START], *phases[BEFORE], *self._done)]
+        logs = self._keys(relation for each in first for relation in each.inserted) & read
+        set_up = self._keys(relation for each in first for relation in each.rewritten)
+        return needs | {_WHOLE_RUN: Needs(reads=set_up | logs)}
 
     def _keys(self, relations: Iterable[Relation]) -> frozenset[str]:
         names = {relation.key: relation.name for relation in relations}
@@ -125,8 +130,7 @@ class NeedsFinder:
         """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
 
-        # A view outside the project may read a log that the run adds to. A node's last build has shown that.
-        is_new = any(node in self._specs and not self._ledger.last_build(self._specs[node]) for node in nodes)
+        is_new = any(map(self._is_new, nodes))
 
         def relations_in(unique_id: str) -> list[Relation]:
             # Whether it also reads a table that it adds rows to is for its rendering to show.
@@ -139,14 +143,25 @@ class NeedsFinder:
                 return [Relation(name) for name in self._owners if covers(relation.name, name)]
             if owner := self._owners.get(relation.name):
                 return relations_in(owner) if self._specs[owner].shape == "view" else []
-            return self._read_by_outside(relation) if self._has_log and is_new and not relation.is_routine else []
+            sql = self._outside.of(relation).sql if is_new and self._may_hide_tables(relation) else None
+            return self._outside.relations_in(self._effects(sql), relation.name) if sql else []
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)
 
-    def _relations_behind(self, view: Relation) -> list[Relation]:
-        warehouse = self._engine.warehouse
-        sql = warehouse.table(view.name, count_rows=False).sql or ""
-        return self._in_datasets(warehouse.resolve(name, view.name) for name in effects(sql, warehouse.dialect).tables)
+    def _is_new(self, unique_id: str) -> bool:
+        """No build has shown what lies behind the views and routines outside the project that it reads."""
+        if unique_id not in self._specs:
+            return unique_id in self._hooks
+        built = self._ledger.last_build(self._specs[unique_id])
+        return not (
+            built and not built.is_anew and built.recipe.has_code_of(self._specs.recipe(unique_id, built.trace))
+        )
+
+    def _may_hide_tables(self, relation: Relation) -> bool:
+        return len(relation.name) == 3 and relation.name not in self._owners and not relation.name[-1].endswith("*")
+
+    def _effects(self, sql: str) -> Effects:
+        return effects(sql, self._engine.warehouse.dialect)
 
     def _is_on_record(self, unique_id: str) -> bool:
         """Its last build has read all that this one will. An incremental model's may have taken the other branch."""
@@ -178,9 +193,7 @@ class NeedsFinder:
             # A hook may go through the run's nodes, and may stop at a result that lacks what a real one has.
             rehearsals.append(self._engine.rehearse(unique_id, [template], self._this_run))
         statements = dict.fromkeys(sql for each in rehearsals for sql in each.statements)
-        return [effects(sql, self._engine.warehouse.dialect) for sql in statements], all(
-            each.is_exact for each in rehearsals
-        )
+        return list(map(self._effects, statements)), all(each.is_exact for each in rehearsals)
 
     def _in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
         """A temporary table has no dataset, and BigQuery's own metadata is no one's to claim."""

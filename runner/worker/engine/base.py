@@ -162,9 +162,12 @@ class Specs(Protocol):
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
 
+    def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
+        """Its SQL, its pre-hooks or their macros have the name of one of these, or it declares one."""
+
     @property
-    def folder_configs(self) -> str:
-        """What each dbt_project.yml says of nodes, as it was written."""
+    def project_settings(self) -> str:
+        """What each dbt_project.yml says of nodes, as it was written, and the macros that name their tables."""
 
     @property
     def target(self) -> str:
@@ -301,7 +304,8 @@ class Engine(Protocol):
     def note_written(self, tables: Collection[Name]) -> None:
         """Another run has written them."""
 
-    def spare_from_one_off_flags(self, nodes: Collection[str]) -> None: ...
+    def spare_from_one_off_flags(self, nodes: Collection[str]) -> list[str]:
+        """Give those whose parse cannot be undone."""
 
     def trace(self, listener: Listener) -> None:
         """From now on. It comes before any step or node."""

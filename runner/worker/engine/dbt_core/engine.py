@@ -22,7 +22,7 @@ from dbt.node_types import NodeType
 from dbt.parser.manifest import ManifestLoader, write_semantic_manifest
 from dbt_common.invocation import get_invocation_id
 
-from runner.project.names import SECRET_PREFIX, TRIGGERS_VARIABLE
+from runner.project.names import READS_ONE_OFF_FLAG, SECRET_PREFIX, TRIGGERS_VARIABLE
 from runner.project.node import END, START, Hook, Templates
 from runner.project.plan import NodeResult, Plan, kind_of
 from runner.protocol import Order, Secrets, SourceTable, Survey, Verdict
@@ -40,7 +40,7 @@ from runner.worker.engine.dbt_core.packages import adapt_packages
 from runner.worker.engine.dbt_core.parse_cache import manage_parse_cache
 from runner.worker.engine.dbt_core.patches import patch
 from runner.worker.engine.dbt_core.project import DbtProject
-from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_of
+from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_in, templates_of
 from runner.worker.engine.dbt_core.relations import RelationCache
 from runner.worker.engine.dbt_core.runner import execution_of
 from runner.worker.engine.dbt_core.scope import ONE_OFF_FLAGS, has_one_off_flags, hiding, scope_flags
@@ -227,22 +227,31 @@ class DbtEngine:
             return None
         return set(StateSelectorMethod(task.manifest, state, []).search(set(task.graph.nodes()), "modified"))
 
-    def spare_from_one_off_flags(self, nodes: Collection[str]) -> None:
+    def spare_from_one_off_flags(self, nodes: Collection[str]) -> list[str]:
         """A config such as `pre_hook='truncate ...' if flags.FULL_REFRESH` was decided while parsing."""
         task, volatile, spared = self.task, self._volatile_files, [self.project.resources[node] for node in nodes]
         is_general = not volatile <= task.manifest.files.keys()
         doubtful = [
             node for node in spared if is_general or {node.file_id, getattr(node, "patch_path", None)} & volatile
         ]
+        # dbt_project.yml is rendered once, so another parse would give the same.
+        stuck = [node.unique_id for node in spared if self.has_one_off_flags and self._has_flag_from_folder(node)]
         if task.args.FULL_REFRESH and any(name.endswith("FULL_REFRESH") for name in task.config.project_env_vars):
-            # dbt_project.yml is rendered once, so another parse would give the same.
             for node in (node for node in spared if node.config.get("full_refresh")):
                 task.override_refresh(node, False)
         elif doubtful and self.has_one_off_flags:
             with hiding(ONE_OFF_FLAGS):
                 usual = ManifestLoader.get_full_manifest(task.config).nodes
-            for node in doubtful:
-                node.config = usual.get(node.unique_id, node).config
+            for node in (node for node in doubtful if node.unique_id in usual):
+                node.config = usual[node.unique_id].config
+                stuck += [node.unique_id] * bool({*usual[node.unique_id].depends_on_nodes} - {*node.depends_on_nodes})
+        return stuck
+
+    def _has_flag_from_folder(self, node: Any) -> bool:
+        """A hook is rendered as it runs, and `full_refresh` is put right."""
+        written = getattr(node, "unrendered_config", {}).items()
+        templates = templates_in([value for key, value in written if not key.endswith(("hook", "full_refresh"))])
+        return any(READS_ONE_OFF_FLAG.search(each) and each in self.specs.project_settings for each in templates)
 
     def execute(
         self, plan: Plan, began: float, conductor: Conductor, run_node: Callable[[Task], NodeResult | None]

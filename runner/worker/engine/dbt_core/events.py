@@ -94,8 +94,8 @@ class Events:
     def node_finished(self, result: Any, started_at: float, notes: Mapping[str, object] | None = None) -> None:
         node, status = result.node, str(result.status)
         report = {
-            **(notes or {}),
             "status": status,
+            **(notes or {}),
             "seconds": round(datetime.now(UTC).timestamp() - started_at, 3),
             "started_at": round(started_at, 3),
             "thread": result.thread_id,

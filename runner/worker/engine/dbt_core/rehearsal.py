@@ -101,6 +101,13 @@ def templates_of(node: Any) -> Templates:
     )
 
 
+def templates_in(value: object) -> list[str]:
+    """The strings with Jinja in a config, at any depth."""
+    if isinstance(value, dict | list | tuple):
+        return [text for each in (value.values() if isinstance(value, dict) else value) for text in templates_in(each)]
+    return [value] if isinstance(value, str) and ("{{" in value or "{%" in value) else []
+
+
 def with_header(header: str, sql: str) -> str:
     return ";\n".join(filter(None, [header.strip().rstrip(";"), sql]))
 

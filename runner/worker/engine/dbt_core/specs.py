@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +27,7 @@ from runner.records import Recipe, Trace, digest
 from runner.sql import Name
 from runner.warehouse.base import Warehouse
 from runner.worker.engine.dbt_core.project import DbtProject
+from runner.worker.engine.dbt_core.rehearsal import templates_in, templates_of
 
 _WRITERS = ("model", "seed", "snapshot", "function")
 _KNOWN_MATERIALIZATIONS = ("table", "view", "incremental", "seed", "snapshot", "test", "unit")
@@ -35,6 +36,7 @@ _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "inser
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
 _ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
+_NAMING = "generate_database_name generate_schema_name generate_alias_name ref source"
 _LEXER = jinja2.Environment()
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400}
 
@@ -139,20 +141,27 @@ class DbtSpecs:
         project, inlined = self._project, self._inlined_in(unique_id)
         sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
         nodes = [project.resources[node] for node in (*inlined, *sources)]
-        # A macro may have the name of a config, such as `lookback`.
-        configs = (list(getattr(node, "unrendered_config", {}).values()) for node in nodes)
-        written = [(_jinja_of(node), next(configs), self._yaml_of(node)) for node in nodes]
+        configs = [*(getattr(node, "unrendered_config", {}) for node in nodes), *map(self._yaml_of, nodes)]
         config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
-        text = f"{written} {list(config.to_dict().values())} {read} {self.implied_by(config)}"
+        written = [
+            *(_jinja_of(node, self.mentions.macros) for node in nodes),
+            *templates_in([configs, config.to_dict()]),
+        ]
+        text = f"{written} {read} {self.implied_by(config)}"
         # An escaped tab or line break would run into the word after it.
         return self.mentions.code_reached_by(re.sub(r"\\+[nrt]", " ", text))
 
+    def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
+        templates = [templates_of(self._project.resources[each]) for each in self._inlined_in(unique_id)]
+        code = " ".join(text for each in templates for text in (each.sql, each.python, each.header, *each.pre_hooks))
+        words = set(re.findall(r"[\w-]+", self.mentions.code_reached_by(code).lower()))
+        return any(name in self[unique_id].declared or name[-1].lower() in words for name in tables)
+
     @functools.cached_property
-    def folder_configs(self) -> str:
-        projects = self._config.load_dependencies().values()
-        return str(
-            [each.unrendered.project_dict.get(kind) for each in projects for kind in ("models", "seeds", "snapshots")]
-        )
+    def project_settings(self) -> str:
+        projects = [each.unrendered.project_dict for each in self._config.load_dependencies().values()]
+        configs = templates_in([each.get(kind) for each in projects for kind in ("models", "seeds", "snapshots")])
+        return self.mentions.code_reached_by(" ".join([*configs, _NAMING]))
 
     @functools.cached_property
     def target(self) -> str:
@@ -371,11 +380,15 @@ def _own_code(node: Any) -> str:
     return getattr(node, "raw_code", "") + (f" test_{metadata.name} {metadata.kwargs}" if metadata else "")
 
 
-def _jinja_of(node: Any) -> str:
-    """Its code without the plain SQL, in which a column may have the name of a macro."""
+def _jinja_of(node: Any, macros: Container[str]) -> str:
+    """Its code without the plain SQL and the lists of columns, in which a column may have the name of a macro."""
     if getattr(node, "language", None) != "sql" or getattr(node, "test_metadata", None):
         return _own_code(node)
-    return "".join(text if kind != "data" or "{" in text else " " for _, kind, text in _LEXER.lex(node.raw_code))
+    parts = [""]
+    for _, kind, text in _LEXER.lex(node.raw_code):
+        is_column = kind == "string" and text[1:-1] in macros and not "".join(parts[-2:]).rstrip().endswith("(")
+        parts.append("''" if is_column else text if kind != "data" or "{" in text else " ")
+    return "".join(parts)
 
 
 def _may_lag_for(node: Any) -> float:
