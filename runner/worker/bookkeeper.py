@@ -11,7 +11,7 @@ from dataclasses import replace as amend
 from msgspec.structs import replace
 
 from runner.project.graph import Project
-from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
+from runner.project.node import Compiled, NodeSpec, Relation, Repeat, key_of, label_of
 from runner.project.plan import (
     NodeResult,
     Plan,
@@ -91,6 +91,8 @@ class Bookkeeper:
     run_values: RunValues
     # The list of triggers may reach a node other than by `env_var` as it is compiled.
     is_fed_triggers: Callable[[str], bool]
+    # A hook counts on a node's having taken all the rows above it.
+    takes_rows_for_loaded: Callable[[str], bool] = lambda _: False
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
@@ -302,6 +304,11 @@ class Bookkeeper:
         finished = [node for node in builds.keys() & below if self.specs[node].shape in ("table", "view")]
         return self.run_values.reader_of(unique_id, finished, True)
 
+    def _feeds_blind_append(self, node: NodeSpec) -> bool:
+        """That would add the same rows again."""
+        below = reachable(self._children[node.unique_id], self._children.__getitem__)
+        return any(self._planned[each].appends and self.project.repeat_of(each) is Repeat.UNSAFE for each in below)
+
     def _reader_by_name(self, unique_id: str, tables: Collection[Name]) -> str | None:
         below = reachable(self._children[unique_id], self._children.__getitem__)
         builds = {node: self.ledger.built(self.specs[node]) for node in sorted(below) if node in self.specs}
@@ -324,6 +331,7 @@ class Bookkeeper:
         is_fed |= bool(is_staged and seen.has_read_triggers)
         # What the run has set up may be parameters, and only new rows may be waited for.
         may_lag = seen.stands_for and not self.watch.set_up.has_written(self._above(node).tables.union(seen.inputs))
+        may_lag = may_lag and not (self.takes_rows_for_loaded(node.unique_id) or self._feeds_blind_append(node))
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):

@@ -24,6 +24,7 @@ from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.claims.needs import NeedsFinder
 from runner.worker.engine.base import Engine, Execution, Freshness
+from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
@@ -103,8 +104,9 @@ class Building:
         triggers = TriggerFlow(engine, self._build, steps.hooks)
         plan = triggers.with_readers(plan)
         self._claim(plan)
-        check_flags(engine, plan, self._hooks, self._ledger)
-        keeper = self._keeper(plan, triggers)
+        foresight = Foresight(engine, plan, self._hooks)
+        check_flags(engine, plan, foresight, self._ledger)
+        keeper = self._keeper(plan, triggers, foresight)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
         triggers.refuse_to_drain(plan, keeper)
@@ -233,7 +235,7 @@ class Building:
     def _announce(self, plan: Plan) -> None:
         self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
-    def _keeper(self, plan: Plan, triggers: TriggerFlow) -> Bookkeeper:
+    def _keeper(self, plan: Plan, triggers: TriggerFlow, foresight: Foresight) -> Bookkeeper:
         specs = self._engine.specs
         self._watch.sources = self._steps.sources
         self._watch.replaced = {specs[n].table for n in plan.parents if n in specs and specs[n].shape == "table"}
@@ -248,6 +250,7 @@ class Building:
             watch=self._watch,
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
+            takes_rows_for_loaded=foresight.takes_rows_for_loaded,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,

@@ -21,15 +21,15 @@ from runner.protocol import BuildOrder, Override
 from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
-from runner.sql import Action, Effects, Name, Statement, effects
+from runner.sql import Effects, Name
 from runner.sql.templates import may_write
-from runner.worker.engine.base import Engine, Scene, Specs
+from runner.worker.engine.base import Engine, Specs
+from runner.worker.foresight import Foresight, Sent, may_write_any
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
 _TARGET = Use.CONTEXT.key("target")
-_UNDOING = (Action.CLEARS, Action.CHANGES)
 
 
 def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
@@ -45,52 +45,49 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
     raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
 
-def check_flags(engine: Engine, plan: Plan, hooks: list[Hook], ledger: LedgerCache) -> None:
+def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache) -> None:
     """Added ancestors are built without a full refresh or a window. The others must not count on their having it."""
     if not engine.has_one_off_flags:
         return
-    specs, children = engine.specs, children_of(plan.parents)
-    added = [node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs]
-    lasting = {node for node in plan.parents if node in specs and specs[node].shape == "incremental"}
+    specs, children, nodes = engine.specs, children_of(plan.parents), engine.project.nodes
+    tables = [node for node in plan.parents if node in specs.tables]
+    added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(tables)
+    lasting = {node for node in tables if specs[node].shape == "incremental"}
 
-    def sent_for_flags(unique_id: str, code: str) -> list[Statement]:
-        """Those of its statements that it would not send without them."""
-        if not READS_ONE_OFF_FLAG.search(specs.mentions.code_reached_by(code)):
-            return []
-        usual, now = (
-            [each for sql in rehearsal.statements for each in effects(sql, engine.warehouse.dialect).statements or ()]
-            for rehearsal in (
-                engine.rehearse(unique_id, [code], Scene(False, has, plan.parents)) for has in (False, True)
-            )
-        )
-        return [each for each in now if each.text not in {other.text for other in usual}]
+    def by_hooks(node: str) -> list[Sent]:
+        return list(filter(None, (foresight.for_flags(node, code) for code in engine.templates(node).around)))
 
-    def feeds_a_reload(node: str) -> bool:
-        return bool(reachable([node], children.__getitem__) & lasting.difference(added))
+    def below(changes: Iterable[Sent]) -> set[str]:
+        """The tables that these write or whose rows come from one that they write."""
+        written = {name for each in changes for name in each.writes}
+        keys = set(map(key_of, written))
+        builds = {node: ledger.last_build(specs[node]) for node in tables if written}
+        behind_views = (node for node, built in builds.items() if built and not keys.isdisjoint(built.inputs))
+        direct = [node for node in builds if specs[node].key in keys or specs.may_read(node, written)]
+        direct += (node for node in behind_views if not engine.templates(node).around)
+        return reachable(direct, children.__getitem__)
 
-    def is_changed(node: str) -> bool:
-        inputs = built.inputs if (built := ledger.last_build(specs[node])) else {}
-        return specs.may_read(node, changed) or any(key_of(name) in (specs[node].key, *inputs) for name in changed)
+    def is_short(node: str) -> bool:
+        """A staging model may give all its rows only when the flag is there."""
+        inlined = reachable([node], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral))
+        codes = {each: engine.templates(each).sql for each in inlined}
+        # A header is rendered only while the project is parsed.
+        has_header = engine.templates(node).header and READS_ONE_OFF_FLAG.search(specs.code_behind(node))
+        goes_by_flag = has_header or any(foresight.for_flags(each, code) for each, code in codes.items())
+        reached = reachable([node], children.__getitem__) if goes_by_flag else below(by_hooks(node)) - {node}
+        return bool(reached & lasting - added)
 
-    # A staging model may give all its rows only when the flag is there.
-    short = [n for n in added if n not in lasting and sent_for_flags(n, engine.templates(n).sql) and feeds_a_reload(n)]
-    refuse_to_spare(short)
-    statements = [each for hook in hooks for each in sent_for_flags(hook.unique_id, hook.code)]
-    if _may_write_any(statements):
-        refuse_to_undo(lasting.intersection(added))
-    written = {(action, engine.warehouse.resolve(name)) for each in statements for action, name in each.writes}
-    # A log that the nodes' own hooks write too is no input of their rows.
-    changed = {name for action, name in written if action in _UNDOING}
-    loaded = {name for action, name in written if action is Action.ADDS}
-    reached = [
-        n for n in plan.parents if written and n in specs.tables and (is_changed(n) or specs.may_read(n, loaded))
-    ]
-    refuse_to_undo(lasting.intersection(added, reachable(reached, children.__getitem__)))
-
-
-def _may_write_any(statements: Iterable[Statement]) -> bool:
-    """An export writes only files."""
-    return any(each.may_write_any and each.verb not in ("export", "copy") for each in statements)
+    batches = [node for node in added & lasting if foresight.starts_empty(node)]
+    refuse_to_spare(
+        [node for node in added - lasting if is_short(node)]
+        + [node for node in batches if reachable([node], children.__getitem__) & lasting - added]
+    )
+    changes = list(filter(None, (foresight.for_flags(hook.unique_id, hook.code) for hook in foresight.hooks)))
+    is_unknown = may_write_any(each for sent in changes for each in sent.statements)
+    for node in set(tables) - added:
+        # What they do to their own tables reaches an added model as it does under dbt.
+        changes += [replace(each, writes=each.writes - {specs.tables[node]}) for each in by_hooks(node)]
+    refuse_to_undo(added & lasting if is_unknown else added & lasting & below(changes))
 
 
 def check_vars(
@@ -150,7 +147,7 @@ class Shaped:
             self._answered.add(holder)
         is_one_off = holder.startswith(self._steps) or (is_around_build(holder) and not self._flags.isdisjoint(used))
         if is_one_off or is_read or holder in self._answered or self.route(used, ()):
-            is_unknown = reading.statements is None or _may_write_any(reading.statements)
+            is_unknown = reading.statements is None or may_write_any(reading.statements)
             self.note(None if is_unknown else list(map(resolve, reading.writes - reading.declares)))
             self._labels |= {key_of(resolve(name), True): label_of(name) for name in reading.defines}
 

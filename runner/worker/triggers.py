@@ -5,14 +5,13 @@ from functools import cached_property
 
 from runner.outcome import Refused
 from runner.project.mentions import may_read_triggers
-from runner.project.node import AFTER, BEFORE, END, START, Hook, NodeSpec, Repeat
+from runner.project.node import BEFORE, START, Hook, NodeSpec, Repeat
 from runner.project.plan import Plan, children_of, display_name, reachable
 from runner.protocol import BuildOrder
 from runner.records import ANNOUNCED, CALLERS
 from runner.reuse.appends import unserved
-from runner.sql import Name, effects
 from runner.worker.bookkeeper import Bookkeeper
-from runner.worker.engine.base import Engine, Scene
+from runner.worker.engine.base import Engine
 
 
 class TriggerFlow:
@@ -89,25 +88,10 @@ class TriggerFlow:
             served = table.appends.served.get(order.origin or CALLERS, {}) if table.appends and is_again else {}
             return served.keys() >= set(tokens) and engine.project.repeat_of(node.unique_id) is Repeat.UNSAFE
 
-        appends = [node for node in plan.parents if node in specs.tables and has_served(specs[node])]
-        last = [(hook.unique_id, hook.code) for hook in (*engine.hooks, *self._steps) if hook.phase in (END, AFTER)]
-        for node in appends:
-            above = reachable([node], plan.parents.__getitem__) & specs.tables.keys()
-            hooks = [*last, *((each, code) for each in above - {node} for code in engine.templates(each).post_hooks)]
-            drained = [
-                name for hook in hooks for name in self._emptied_by(*hook, plan) if name not in specs.tables.values()
-            ]
-            if any(specs.may_read(each, drained) for each in above):
+        for node in (node for node in plan.parents if node in specs.tables and has_served(specs[node])):
+            if keeper.takes_rows_for_loaded(node):
                 raise Refused(
-                    f"{display_name(node)} has already appended for this request, and a hook would now delete rows "
-                    "that it has not taken. To append them, use another run key or upload the trigger. If there are "
-                    "none, run `dbt-runner build --force`."
+                    f"{display_name(node)} has already appended for this request, and a hook would now clear or mark "
+                    "rows that it has not taken. To append them, use another run key or upload the trigger. If there "
+                    "are none, run `dbt-runner build --force`."
                 )
-
-    def _emptied_by(self, unique_id: str, code: str, plan: Plan) -> list[Name]:
-        warehouse = self._engine.warehouse
-        sent = self._engine.rehearse(unique_id, [code], Scene(selected=plan.parents)).statements
-        statements = (each for sql in sent for each in effects(sql, warehouse.dialect).statements or ())
-        return [
-            warehouse.resolve(each.target) for each in statements if each.target and each.verb in ("delete", "truncate")
-        ]

@@ -123,6 +123,21 @@ BY_FLAG = "{{ 'table' if flags.FULL_REFRESH else 'incremental' }}"
     ("files", "settings"),
     [
         (models(base=RECENT), ""),
+        (
+            models(base=KEYED + "from feed"),
+            "  tiny: {base: {+pre-hook: \"{{ 'truncate ' ~ this if is_incremental() }}\"}}",
+        ),
+        (models(base="from " + ref("a"), a="{{ config(materialized='ephemeral') }}" + RECENT), ""),
+        (
+            models(
+                base="from feed limit {{ 90 if flags.FULL_REFRESH or not execute else run_query('select 3')[0][0] }}"
+            ),
+            "",
+        ),
+        (
+            models(base="from feed where id > (select count(*) from mark)"),
+            "  +pre-hook: \"{{ 'delete from mark' if flags.FULL_REFRESH }}\"",
+        ),
         (models(base=KEYED + "from {{ ref('a' if flags.FULL_REFRESH else 'b') }}", a="from feed", b="from feed"), ""),
         (models(base="{{ config(unique_key='id') }} from feed"), f'  tiny: {{base: {{+materialized: "{BY_FLAG}"}}}}'),
         (
@@ -130,10 +145,28 @@ BY_FLAG = "{{ 'table' if flags.FULL_REFRESH else 'incremental' }}"
             "on-run-start: \"{{ 'insert into mark values (1)' if flags.FULL_REFRESH }}\"",
         ),
     ],
-    ids=["recent rows", "other parents", "a folder's config", "a hook that loads"],
+    ids=[
+        "recent rows",
+        "one batch",
+        "inlined",
+        "after a query",
+        "its own hook",
+        "other parents",
+        "a folder's config",
+        "a hook that loads",
+    ],
 )
 def test_a_full_refresh_is_refused_where_an_ancestor_cannot_be_spared(job, files, settings):
     job.rows("create table feed as select range as id from range(90); create table mark (id int)")
     job.new_project(files | models(top=KEYED + "from " + ref("base")), "models:\n  +materialized: table\n" + settings)
     assert "--exclude base" in job.run("build", "-s", "top", "--full-refresh").expect("refused", 2).finished["message"]
     job.run("build", "-s", "+top", "--full-refresh").expect("succeeded", 0)
+
+
+@pytest.mark.thorough
+def test_a_log_of_the_flag_stops_no_full_refresh(job):
+    job.rows("create table feed as select 1 as id; create table log (is_refresh boolean)")
+    log = '"insert into main.log values ({{ flags.FULL_REFRESH }})"'
+    bodies = models(stage="from feed", base=KEYED + "from " + ref("stage"), top=KEYED + "from " + ref("base"))
+    job.new_project(bodies, f"models: {{+pre-hook: {log}}}\non-run-start: {log}").run().expect("succeeded", 0)
+    assert job.run("build", "-s", "top", "--full-refresh").expect("succeeded", 0).statuses["top"] == "success"

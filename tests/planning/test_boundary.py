@@ -176,9 +176,29 @@ def test_a_jobs_var_begins_no_history_beyond_its_boundary_through_a_hook(job):
 
 @pytest.mark.thorough
 def test_an_end_hook_does_not_take_a_lagging_table_for_loaded(job):
-    hook = "{% for r in results if r.status == 'success' and r.node.name == 'quick' %}delete from feed{% endfor %}"
+    job.rows("create table loaded (name text)")
+    hook = "{% for r in results if r.status == 'success' %}insert into loaded values ('{{ r.node.name }}');{% endfor %}"
     job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + f"\non-run-end: {json.dumps(hook)}"})
     job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed")).run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     assert "quick" in reused(job.run().expect("succeeded", 0))
-    assert counts(job, "feed") == [1]
+    assert counts(job, "loaded where name = 'quick'") == [1]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_behind_rows_that_a_hook_clears(job):
+    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + "\non-run-end: delete from feed"})
+    quick = f"{{{{ config({LAGS}, materialized='incremental', unique_key='id') }}}} from feed"
+    job.write(models(quick=quick)).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_above_a_blind_append(job):
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", log=APPEND + "from " + ref("quick")))
+    for _ in range(2):
+        job.run(DBT_SELECT="log").expect("succeeded", 0)
+        job.rows("update feed set id = id + 1")
+    assert job.rows("select id from log order by 1") == [(1,), (2,)]

@@ -256,3 +256,16 @@ def test_an_end_hook_claims_the_model_behind_a_view_outside_the_project(job, big
     copy = "create or replace table {{ target.schema }}.seen as select region from {{ target.schema }}.outside"
     hook = f"""on-run-end: "{{% if var('region') == 'us' %}}{copy}{{% endif %}}" """
     assert overlap(job, bigquery, {"stage.sql": STAGE}, hook, "stage gate", "stage", set_up=with_view) == ["us"]
+
+
+def test_a_source_that_a_hook_holds_in_a_variable_is_claimed(job, bigquery):
+    hook = (
+        "{% set log = source('raw', 'marks') %}{% if execute %}{% set one = run_query('select 1').rows[0][0] + 0 %}"
+        "insert into {{ log }} " + STAGE + "{% endif %}"
+    )
+    files = {
+        "raw.yml": MARKS,
+        "seen.sql": AFTER_GATE + f"select region from {AUDIT}",
+        "other.sql": f"select * from {AUDIT}",
+    }
+    assert overlap(job, bigquery, files, f"on-run-start: {json.dumps(hook)}", "seen", "other") == ["old", "us"]

@@ -18,7 +18,8 @@ from runner.worker.ledger import LedgerCache
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
 _SETTING = re.compile(
-    r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|selected_resources|results)\b"
+    r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
+    r"|selected_resources)\b"
 )
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
@@ -38,6 +39,8 @@ class _Writes:
     inserted: set[Relation] = field(default_factory=set)
     # False if it may rewrite a table that cannot be told in advance.
     is_foreseen: bool = True
+    # False if a rehearsal may have missed a statement that writes, for want of an answer or of real results.
+    is_whole: bool = True
 
     @property
     def tables(self) -> set[Name]:
@@ -56,6 +59,7 @@ class NeedsFinder:
         self._ledger = ledger
         self._owners = {name: node for node, name in specs.tables.items()}
         self._known = {*self._owners, *specs.sources.values()}
+        self._wildcards = [name for name in specs.sources.values() if name[-1].endswith("*")]
         self._by_word: defaultdict[str, list[Name]] = defaultdict(list)
         for function, tables in (("ref", specs.tables), ("source", specs.sources)):
             for node, name in tables.items():
@@ -90,6 +94,15 @@ class NeedsFinder:
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
             needs[each.unique_id] = self._with_own_table(each.unique_id, needs[each.unique_id], may_reuse)
+        # A hook may hold a table's name in a variable, and write any that it names and that the nodes read.
+        of_nodes = frozenset().union(*(needs[node].reads for node in plan.parents if node in needs))
+        of_nodes -= set(map(key_of, self._owners))
+        unsure = [
+            phase for phase, hooks in phases.items() if not all(self._written_by(each).is_whole for each in hooks)
+        ]
+        held = {phase: needs[phase].reads & of_nodes for phase in unsure if phase in needs}
+        for phase, keys in held.items():
+            needs[phase] = replace(needs[phase], writes=needs[phase].writes | keys, reads=needs[phase].reads - keys)
         # A run that reads a log would notice if an earlier run's rows came after its own.
         read = frozenset().union(*(each.reads for each in needs.values()))
         for holder, own in needs.items():
@@ -98,7 +111,7 @@ class NeedsFinder:
         first = [self._written_by(hook) for hook in (*phases[START], *phases[BEFORE], *self._done)]
         logs = self._keys(relation for each in first for relation in each.inserted) & read
         set_up = self._keys(relation for each in first for relation in each.rewritten)
-        return needs | {_WHOLE_RUN: Needs(reads=set_up | logs)}
+        return needs | {_WHOLE_RUN: Needs(reads=set_up.union(logs, held.get(START, ()), held.get(BEFORE, ())))}
 
     def _keys(self, relations: Iterable[Relation]) -> frozenset[str]:
         names = {relation.key: relation.name for relation in relations}
@@ -108,6 +121,8 @@ class NeedsFinder:
     def _needs_of(self, nodes: list[str]) -> Needs:
         rewritten = self._keys(relation for node in nodes for relation in self._written_by(node).rewritten)
         inserts = self._keys(relation for node in nodes for relation in self._written_by(node).inserted) - rewritten
+        shards = {name for node in nodes for name in self._written_by(node).tables}
+        rewritten |= self._keys(Relation(each) for each in self._wildcards for name in shards if covers(each, name))
         return Needs(rewritten, self._keys(self._read_by(nodes)) - rewritten, inserts=inserts)
 
     def _with_own_table(self, unique_id: str, needs: Needs, may_reuse: bool) -> Needs:
@@ -235,11 +250,12 @@ class NeedsFinder:
             is_unknown = any(each.statements and each.may_write_any for each in readings)
             is_seen = is_exact and not is_unknown and any(each.writes - each.inserts for each in readings)
             may_write_any = words.rewrites_any or (is_unknown and (hook or template != templates.sql))
+            found.is_whole &= is_exact and not (phase == END and "results" in mentions.code_reached_by(template))
             found.is_foreseen &= is_seen or phase == END or not may_write_any
             self._add_unrehearsed(found, words)
         self._add_unrehearsed(found, mentions.table_words(templates.materialization))
         own = {Relation(self._specs.tables.get(unique_id, ()))}
-        return _Writes(found.rewritten - own, found.inserted - own, found.is_foreseen)
+        return replace(found, rewritten=found.rewritten - own, inserted=found.inserted - own)
 
     def _add_unrehearsed(self, found: _Writes, words: TableWords) -> None:
         """The tables that the code names as targets. Of one that the project does not know, only a word is known."""

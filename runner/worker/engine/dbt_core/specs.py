@@ -153,8 +153,11 @@ class DbtSpecs:
 
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
         templates = [templates_of(self._project.resources[each]) for each in self._inlined_in(unique_id)]
-        code = " ".join(text for each in templates for text in (each.sql, each.python, each.header, *each.pre_hooks))
-        words = set(re.findall(r"[\w-]+", self.mentions.code_reached_by(code).lower()))
+        rows = " ".join(text for each in templates for text in (each.sql, each.python, each.header))
+        hooks = " ".join(hook for each in templates for hook in each.pre_hooks)
+        # Many write a log in every pre-hook, and `config()` may hold the hook too.
+        logs = self.mentions.table_words(hooks).inserted - self.mentions.table_words(rows).named
+        words = set(re.findall(r"[\w-]+", self.mentions.code_reached_by(f"{rows} {hooks}").lower())) - logs
         return any(name in self[unique_id].declared or name[-1].lower() in words for name in tables)
 
     @functools.cached_property
