@@ -83,10 +83,11 @@ class Effects:
     statements: tuple[Statement, ...] | None = field(default=(), compare=False)
 
     @property
-    def declares(self) -> set[Name]:
-        """The tables that it only makes, with no rows, if they are missing."""
+    def fills(self) -> frozenset[Name]:
+        """The tables that it writes, less those that it only makes, with no rows, if they are missing."""
         written = [(name, each) for each in self.statements or () for _, name in each.writes]
-        return set(self.inserts) - {name for name, each in written if each.verb != "create" or _QUERY.search(each.text)}
+        with_rows = {name for name, each in written if each.verb != "create" or _QUERY.search(each.text)}
+        return self.writes - (self.inserts - with_rows)
 
     @property
     def may_write_any(self) -> bool:

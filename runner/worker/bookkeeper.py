@@ -4,7 +4,7 @@ import functools
 import statistics
 import time
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as amend
 
@@ -292,28 +292,36 @@ class Bookkeeper:
         keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
         return Above(tables, keys.union(*(built.trace.keys for built in builds.values() if built.trace)))
 
+    def _below(self, unique_id: str) -> set[str]:
+        return reachable(self._children[unique_id], self._children.__getitem__)
+
+    def _still_to_run(self, nodes: Iterable[str]) -> list[str]:
+        builds = {node: self.ledger.built(self.specs[node]) for node in nodes if node in self.specs}
+        return [node for node, built in builds.items() if not (built and built.request == self.order.request)]
+
     def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
-        below = reachable(self._children[unique_id], self._children.__getitem__)
+        below = self._below(unique_id)
         # A node below may join it with another that holds this attempt's value.
         feeding = below if to_choose_rows else reachable(below, lambda node: self._planned[node].parents) - {unique_id}
-        builds = {node: self.ledger.built(self.specs[node]) for node in feeding if node in self.specs}
-        to_run = [node for node, built in builds.items() if not (built and built.request == self.order.request)]
+        to_run = self._still_to_run(feeding)
         if (reader := self.run_values.reader_of(unique_id, to_run, to_choose_rows)) or to_choose_rows:
             return reader
         # A finished table that picks rows by the value may need another build, when this node has already been kept.
-        finished = [node for node in builds.keys() & below if self.specs[node].shape in ("table", "view")]
+        finished = [node for node in below if node in self.specs and self.specs[node].shape in ("table", "view")]
         return self.run_values.reader_of(unique_id, finished, True)
 
-    def _feeds_blind_append(self, node: NodeSpec) -> bool:
-        """That would add the same rows again."""
-        below = reachable(self._children[node.unique_id], self._children.__getitem__)
-        return any(self._planned[each].appends and self.project.repeat_of(each) is Repeat.UNSAFE for each in below)
-
     def _reader_by_name(self, unique_id: str, tables: Collection[Name]) -> str | None:
-        below = reachable(self._children[unique_id], self._children.__getitem__)
-        builds = {node: self.ledger.built(self.specs[node]) for node in sorted(below) if node in self.specs}
-        to_run = (node for node, built in builds.items() if not (built and built.request == self.order.request))
+        to_run = self._still_to_run(sorted(self._below(unique_id)))
         return next((display_name(node) for node in to_run if self.specs.may_read(node, tables)), None)
+
+    def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
+        """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
+        appends = (each for each in self._below(node.unique_id) if self._planned[each].appends)
+        return not (
+            self.watch.set_up.has_written(self._above(node).tables.union(seen.inputs))
+            or self.takes_rows_for_loaded(node.unique_id)
+            or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
+        )
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
@@ -329,9 +337,7 @@ class Bookkeeper:
         is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.set_up.from_triggers.isdisjoint(seen.row_inputs)
         is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
         is_fed |= bool(is_staged and seen.has_read_triggers)
-        # What the run has set up may be parameters, and only new rows may be waited for.
-        may_lag = seen.stands_for and not self.watch.set_up.has_written(self._above(node).tables.union(seen.inputs))
-        may_lag = may_lag and not (self.takes_rows_for_loaded(node.unique_id) or self._feeds_blind_append(node))
+        may_lag = seen.stands_for and self._may_lag(node, seen)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):

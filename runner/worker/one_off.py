@@ -53,6 +53,10 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: Ledger
     tables = [node for node in plan.parents if node in specs.tables]
     added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(tables)
     lasting = {node for node in tables if specs[node].shape == "incremental"}
+    reloaded = lasting - added
+
+    def feeds_a_reload(node: str) -> bool:
+        return not reloaded.isdisjoint(reachable([node], children.__getitem__))
 
     def by_hooks(node: str) -> list[Sent]:
         return list(filter(None, (foresight.for_flags(node, code) for code in engine.templates(node).around)))
@@ -74,14 +78,10 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: Ledger
         # A header is rendered only while the project is parsed.
         has_header = engine.templates(node).header and READS_ONE_OFF_FLAG.search(specs.code_behind(node))
         goes_by_flag = has_header or any(foresight.for_flags(each, code) for each, code in codes.items())
-        reached = reachable([node], children.__getitem__) if goes_by_flag else below(by_hooks(node)) - {node}
-        return bool(reached & lasting - added)
+        return feeds_a_reload(node) if goes_by_flag else not reloaded.isdisjoint(below(by_hooks(node)))
 
-    batches = [node for node in added & lasting if foresight.starts_empty(node)]
-    refuse_to_spare(
-        [node for node in added - lasting if is_short(node)]
-        + [node for node in batches if reachable([node], children.__getitem__) & lasting - added]
-    )
+    short = [node for node in added - lasting if is_short(node)]
+    refuse_to_spare(short + [node for node in added & lasting if foresight.starts_empty(node) and feeds_a_reload(node)])
     changes = list(filter(None, (foresight.for_flags(hook.unique_id, hook.code) for hook in foresight.hooks)))
     is_unknown = may_write_any(each for sent in changes for each in sent.statements)
     for node in set(tables) - added:
@@ -148,7 +148,7 @@ class Shaped:
         is_one_off = holder.startswith(self._steps) or (is_around_build(holder) and not self._flags.isdisjoint(used))
         if is_one_off or is_read or holder in self._answered or self.route(used, ()):
             is_unknown = reading.statements is None or may_write_any(reading.statements)
-            self.note(None if is_unknown else list(map(resolve, reading.writes - reading.declares)))
+            self.note(None if is_unknown else list(map(resolve, reading.fills)))
             self._labels |= {key_of(resolve(name), True): label_of(name) for name in reading.defines}
 
     def note(self, names: Collection[Name] | None) -> None:

@@ -34,7 +34,7 @@ class SetUp:
         """Or may have. These are the keys of tables and routines."""
         return any(
             each.may_write_any
-            or any(self._key(name) in keys for name in each.writes - each.declares)
+            or any(self._key(name) in keys for name in each.fills)
             or any(self._key(name, True) in keys for name in each.defines)
             for each, _ in self._readings
         )
@@ -45,9 +45,7 @@ class SetUp:
         if not any(has_list for _, has_list in self._sent):
             return set()
         statements = [(each, has_list) for reading, has_list in self._readings for each in reading.statements or ()]
-        filled = {
-            name for reading, has_list in self._readings if has_list for name in reading.writes - reading.declares
-        }
+        filled = {name for reading, has_list in self._readings if has_list for name in reading.fills}
         cut = {
             name for each, has_list in statements if _leaves_only_the_list(each, has_list) for _, name in each.writes
         }

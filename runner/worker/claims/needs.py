@@ -69,6 +69,8 @@ class NeedsFinder:
         self._rendered_by = functools.cache(self._rendered_relations_in)
         self._written_by = functools.cache(self._writes_of)
         self._readings = functools.cache(self._rehearse)
+        self._effects = functools.cache(lambda sql: effects(sql, engine.warehouse.dialect))
+        self._is_new = functools.cache(self._lacks_build)
         self._outside = StampCache(engine.warehouse, (), self._effects, counts_rows=False)
         self.names = {key_of(name): name for name in self._known}
 
@@ -144,7 +146,6 @@ class NeedsFinder:
     def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
-
         is_new = any(map(self._is_new, nodes))
 
         def relations_in(unique_id: str) -> list[Relation]:
@@ -163,7 +164,7 @@ class NeedsFinder:
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)
 
-    def _is_new(self, unique_id: str) -> bool:
+    def _lacks_build(self, unique_id: str) -> bool:
         """No build has shown what lies behind the views and routines outside the project that it reads."""
         if unique_id not in self._specs:
             return unique_id in self._hooks
@@ -174,9 +175,6 @@ class NeedsFinder:
 
     def _may_hide_tables(self, relation: Relation) -> bool:
         return len(relation.name) == 3 and relation.name not in self._owners and not relation.name[-1].endswith("*")
-
-    def _effects(self, sql: str) -> Effects:
-        return effects(sql, self._engine.warehouse.dialect)
 
     def _is_on_record(self, unique_id: str) -> bool:
         """Its last build has read all that this one will. An incremental model's may have taken the other branch."""
