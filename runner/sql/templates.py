@@ -60,6 +60,18 @@ _JOINED = re.compile(
 _THIS = re.compile(r"""\{\{-?\s*this(\.(render|include|quote|table|name|identifier)\b[^{}]*)?\s*-?\}\}[`"]?$""")
 _LAST_PART = re.compile(r"""\.[`"]?(\w+)[`"]?$|^\{\{-?\s*\.((?:ref|source)__\w+)\s*-?\}\}$""")
 _LOOKUP = re.compile(r"\b(run_query|statement|adapter\.execute|get_relation|relation\.create)\b")
+# The ways of Spark, BigFrames, pandas and Google's client to write a table, and to send any statement.
+_PYTHON_WRITE = re.compile(
+    r"\b(bigquery|bqclient|write(To|Stream)?|saveAsTable|insertInto|to_(gbq|sql|table)|sql|execute|query)\b\s*[.(]"
+    r"|\bimport\s.*\bbigquery\b|\b(__import__|exec)\("
+)
+_IMPORT = re.compile(r"(?m)(?:^|;)\s*(?:from\s+([\w.]+)\s+import\b|import\s+([^#;\n]+))")
+# These write tables only by the calls above. Any other library may do so behind a name of its own.
+_PLAIN_LIBRARY = re.compile(
+    r"\s*(bigframes|calendar|collections|dataclasses|datetime|decimal|functools|hashlib|itertools|json|math|numpy"
+    r"|operator|pandas|pyarrow|pyspark|random|re|scipy|sklearn|statistics|statsmodels|string|time"
+    r"|typing|uuid|zoneinfo)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,12 @@ def code_of(sql: str) -> str:
 def may_write(text: str) -> bool:
     """Whether a template, however it is rendered, has a word that could change a table."""
     return bool(_VERB.search(text) or _INDIRECT.search(text))
+
+
+def python_may_write(code: str) -> bool:
+    """Whether a Python model could change a table other than its own."""
+    modules = (module for found in _IMPORT.findall(code) for module in "".join(found).split(","))
+    return bool(_PYTHON_WRITE.search(code)) or not all(map(_PLAIN_LIBRARY.match, modules))
 
 
 def may_have_answer(sql: str) -> bool:

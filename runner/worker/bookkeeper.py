@@ -355,6 +355,8 @@ class Bookkeeper:
         if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen):
             return Decision(Action.FAIL, reason)
         decision = rule.decide(seen, compiled)
+        if decision.reason.why in (Why.MAY_LAG, Why.HAS_APPENDED):
+            self.watch.has_passed_over = True
         self._guard.note(rule.state, seen, decision)
         return decision
 

@@ -101,11 +101,11 @@ class Building:
                 self._announce(outline)
                 return self._finish()
         plan = self.plan()
-        triggers = TriggerFlow(engine, self._build, steps.hooks)
+        foresight = Foresight(engine, plan, self._hooks, self._ledger)
+        triggers = TriggerFlow(engine, self._build, foresight)
         plan = triggers.with_readers(plan)
-        self._claim(plan)
-        foresight = Foresight(engine, plan, self._hooks)
-        check_flags(engine, plan, foresight, self._ledger)
+        self._claim(plan, foresight)
+        check_flags(engine, plan, foresight)
         keeper = self._keeper(plan, triggers, foresight)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -197,7 +197,7 @@ class Building:
         self._get_ready()
         self._turns.claim_everything()
 
-    def _claim(self, plan: Plan) -> None:
+    def _claim(self, plan: Plan, foresight: Foresight) -> None:
         """The tables of the plan and of the steps. It also fetches their records."""
         self._get_ready()
         specs, nodes, ledger = self._engine.specs, self._engine.project.nodes, self._ledger
@@ -213,14 +213,9 @@ class Building:
         needs = None
         if self._engine.warehouse.is_shared:
             ledger.fetch(keys)
-            to_come = self._steps.hooks_to_come
-            finder = NeedsFinder(
-                self._engine, ledger, to_come, [each for each in self._steps.hooks if each not in to_come]
-            )
-            needs, self._claimed = (
-                finder.of(plan, self._build.reuse == "all", self._build.reuse != "none"),
-                finder.names,
-            )
+            finder = NeedsFinder(self._engine, ledger, foresight, self._steps.done)
+            needs = finder.of(plan, self._build.reuse == "all", self._build.reuse != "none")
+            self._claimed = finder.names
         labels = {key: label_of(name) for key, name in self._claimed.items()}
         self._turns.claim_everything() if needs is None else self._turns.claim(needs, labels)
         ledger.fetch(keys)
@@ -237,7 +232,7 @@ class Building:
 
     def _keeper(self, plan: Plan, triggers: TriggerFlow, foresight: Foresight) -> Bookkeeper:
         specs = self._engine.specs
-        self._watch.sources = self._steps.sources
+        self._watch.sources, self._watch.is_unforeseen_at_end = self._steps.sources, foresight.is_unforeseen_at_end
         self._watch.replaced = {specs[n].table for n in plan.parents if n in specs and specs[n].shape == "table"}
         return Bookkeeper(
             order=self._build,

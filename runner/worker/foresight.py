@@ -1,27 +1,65 @@
-"""What hooks would write if they ran, as far as a rehearsal shows it and their words allow it."""
+"""What hooks and Jinja would send if they ran, as far as a rehearsal shows it and their words allow it."""
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from runner.project.names import READS_ONE_OFF_FLAG
-from runner.project.node import AFTER, END, Hook
+from runner.project.node import AFTER, END, START, Hook, Relation, Templates, key_of
 from runner.project.plan import Plan, reachable
-from runner.sql import Action, Name, Statement, effects
-from runner.sql.templates import may_write
+from runner.sql import Action, Effects, Name, Statement, effects
+from runner.sql.templates import TableWords, called, may_write, python_may_write
 from runner.worker.engine.base import Engine, Scene
+from runner.worker.ledger import LedgerCache
 
 _CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
 _OF_ROWS = (Action.ADDS, Action.CLEARS, Action.CHANGES)
+_SETTING = re.compile(
+    r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
+    r"|selected_resources)\b"
+)
 
 
 @dataclass(frozen=True)
 class Sent:
+    """What a template comes to, with its Jinja's queries."""
+
+    readings: list[Effects]
+    # False if it asked the warehouse something, so that a real run may render it otherwise.
+    is_exact: bool
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [each for reading in self.readings for each in reading.statements or ()]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is sent, or may be, only because of a full refresh or a window."""
+
     statements: list[Statement]
     # Of a table that only the words of the code show, the name has only its last part.
     writes: set[Name]
-    is_exact: bool = True
+
+
+@dataclass
+class Writes:
+    """What a hook or a node may write, besides its own table."""
+
+    rewritten: set[Relation] = field(default_factory=set)
+    inserted: set[Relation] = field(default_factory=set)
+    # The last parts of the names that a rehearsal which stopped short may have missed.
+    words: set[Name] = field(default_factory=set)
+    # False if it may rewrite a table that cannot be told in advance.
+    is_foreseen: bool = True
+    # False if a rehearsal may have missed a statement that writes, for want of an answer or of real results.
+    is_whole: bool = True
+
+    @property
+    def tables(self) -> set[Name]:
+        return {name for name, is_routine in self.rewritten | self.inserted if not is_routine}
 
 
 def may_write_any(statements: Iterable[Statement]) -> bool:
@@ -30,64 +68,150 @@ def may_write_any(statements: Iterable[Statement]) -> bool:
 
 
 class Foresight:
-    def __init__(self, engine: Engine, plan: Plan, hooks: list[Hook]) -> None:
-        self.hooks = hooks
+    """A holder is a node, one of the project's hooks or a step. Each template is rehearsed once for each scene."""
+
+    def __init__(self, engine: Engine, plan: Plan, hooks: list[Hook], ledger: LedgerCache) -> None:
+        self.hooks = {hook.unique_id: hook for hook in hooks}
         self._engine = engine
-        self._selected = list(plan.parents)
+        self._ledger = ledger
+        self._selected = tuple(plan.parents)
+        self.effects = functools.cache(lambda sql: effects(sql, engine.warehouse.dialect))
+        self.writes_of = functools.cache(self._writes_of)
         self._sent = functools.cache(self._rehearse)
 
-    def _rehearse(self, unique_id: str, code: str, has_flags: bool) -> Sent:
-        engine = self._engine
-        rehearsal = engine.rehearse(unique_id, [code], Scene(has_flags=has_flags, selected=self._selected))
-        readings = (effects(sql, engine.warehouse.dialect) for sql in rehearsal.statements)
-        statements = [each for reading in readings for each in reading.statements or ()]
-        unseen = set() if rehearsal.is_exact else self._by_words(code)
-        return Sent(statements, self._targets(statements) | unseen, rehearsal.is_exact)
+    def templates(self, holder: str) -> Templates:
+        return Templates(self.hooks[holder].code) if holder in self.hooks else self._engine.templates(holder)
+
+    def _rehearse(self, holder: str, template: str, scene: Scene) -> Sent:
+        rehearsal = self._engine.rehearse(holder, [template], scene)
+        return Sent(list(map(self.effects, rehearsal.statements)), rehearsal.is_exact)
+
+    def _in_this_run(self, holder: str, template: str, has_flags: bool) -> Sent:
+        selected = self._selected if holder in self.hooks else ()
+        return self._sent(holder, template, Scene(False, has_flags and self._engine.has_one_off_flags, selected))
+
+    def sent_by(self, holder: str, template: str) -> Sent:
+        """With the one-off flags or without. A hook may also stop at a result that lacks what a real one has."""
+        both = self._sent(holder, template, Scene()), self._in_this_run(holder, template, has_flags=True)
+        readings = {reading.text: reading for each in both for reading in each.readings}
+        return Sent(list(readings.values()), all(each.is_exact for each in both))
+
+    @functools.cached_property
+    def _by_word(self) -> dict[str, list[Name]]:
+        specs, found = self._engine.specs, defaultdict[str, list[Name]](list)
+        for function, tables in (("ref", specs.tables), ("source", specs.sources)):
+            for node, name in tables.items():
+                found[name[-1].lower()].append(name)
+                found[called(function, self._engine.project.nodes[node].name)].append(name)
+        return dict(found)
+
+    def tables_called(self, words: Iterable[str]) -> list[Name]:
+        """Among the project's tables and sources."""
+        return [name for word in words for name in self._by_word.get(word, ())]
+
+    def in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
+        """A temporary table has no dataset, and BigQuery's own metadata is no one's to claim."""
+        resolved = map(self._engine.warehouse.resolve, names)
+        return [Relation(name, is_routine) for name in resolved if len(name) == 3 and name[1].upper() != "_SESSION"]
+
+    def _writes_of(self, holder: str) -> Writes:
+        specs, templates = self._engine.specs, self.templates(holder)
+        found = Writes(is_foreseen=not python_may_write(templates.python))
+        for template in (each for each in templates.all if may_write(specs.mentions.code_reached_by(each))):
+            self._add_writes(found, holder, template, is_query=template == templates.sql and holder not in self.hooks)
+        self._add_unrehearsed(found, specs.mentions.table_words(templates.materialization))
+        own = {Relation(specs.tables.get(holder, ()))}
+        return replace(found, rewritten=found.rewritten - own, inserted=found.inserted - own)
+
+    def _add_writes(self, found: Writes, holder: str, template: str, is_query: bool) -> None:
+        specs, sent, hook = self._engine.specs, self.sent_by(holder, template), self.hooks.get(holder)
+        code, words = specs.mentions.code_reached_by(template), specs.mentions.table_words(template)
+        phase = hook and hook.phase
+        # Many projects create the same routines in every run, and need not take turns for that.
+        may_differ = phase not in (START, END) or _SETTING.search(code)
+        for reading in sent.readings:
+            found.inserted.update(self.in_datasets(reading.inserts))
+            found.rewritten.update(self.in_datasets(reading.writes - reading.inserts))
+            found.rewritten.update(self.in_datasets(reading.defines if may_differ else (), is_routine=True))
+        is_whole = sent.is_exact and not (phase == END and "results" in code)
+        is_unknown = may_write_any(sent.statements)
+        is_seen = is_whole and not is_unknown and any(each.writes - each.inserts for each in sent.readings)
+        # At the end, packages keep their own tables by computed names. `Watch` stops one that goes for any other.
+        own = specs.own_mentions.table_words(template) if phase == END else words
+        if words.rewrites_any and phase == END and not is_seen:
+            named = (specs.own_mentions.table_words(each.code) for each in self.hooks.values() if each.phase == END)
+            found.rewritten.update(Relation(name) for each in named for name in self.tables_called(each.read))
+        found.is_foreseen &= is_seen or not (own.rewrites_any or (is_unknown and not is_query))
+        found.is_whole &= is_whole
+        found.words |= set() if is_whole else _named_in(own)
+        self._add_unrehearsed(found, words)
+
+    def _add_unrehearsed(self, found: Writes, words: TableWords) -> None:
+        """The tables that the code names as targets. Of one that the project does not know, only a word is known."""
+        rehearsed = {name[-1].lower() for name in found.tables}
+        found.rewritten.update(map(Relation, self.tables_called(words.rewritten - rehearsed)))
+        found.is_foreseen &= words.rewritten <= rehearsed | self._by_word.keys()
+        for word in words.inserted - rehearsed:
+            found.inserted.update(map(Relation, self._by_word.get(word) or [(*self._engine.home, word)]))
 
     def _targets(self, statements: Iterable[Statement]) -> set[Name]:
         resolve = self._engine.warehouse.resolve
         return {resolve(name) for each in statements for action, name in each.writes if action in _OF_ROWS}
 
-    def _by_words(self, code: str) -> set[Name]:
-        """A name that Jinja holds in a variable may be any that the code has from `ref` or `source`."""
-        words = self._engine.specs.mentions.table_words(code)
-        held = (word for word in words.named if words.rewrites_any and word.startswith(("ref__", "source__")))
-        return {(word.rpartition("__")[2],) for word in (*words.written, *held)}
-
-    def for_flags(self, unique_id: str, code: str) -> Sent | None:
-        """What it sends, or may send, only because of a full refresh or a window."""
-        if not READS_ONE_OFF_FLAG.search(self._engine.specs.mentions.code_reached_by(code)):
+    def for_flags(self, holder: str, template: str) -> Change | None:
+        mentions = self._engine.specs.mentions
+        if not READS_ONE_OFF_FLAG.search(mentions.code_reached_by(template)):
             return None
-        usual, now = self._sent(unique_id, code, False), self._sent(unique_id, code, True)
+        usual, now = (self._in_this_run(holder, template, has_flags) for has_flags in (False, True))
         texts = {each.text for each in usual.statements}
         new = [each for each in now.statements if each.text not in texts]
         if usual.is_exact and now.is_exact:
-            return Sent(new, self._targets(new)) if texts != {each.text for each in now.statements} else None
-        return Sent(new, self._targets(new) | self._by_words(code), is_exact=False)
+            return Change(new, self._targets(new)) if texts != {each.text for each in now.statements} else None
+        return Change(new, self._targets(new) | _named_in(mentions.table_words(template)))
 
     def starts_empty(self, unique_id: str) -> bool:
         """A pre-hook takes out all of its rows, so it holds only those of its last run."""
-        sent = (self._sent(unique_id, code, False) for code in self._engine.templates(unique_id).pre_hooks)
+        sent = (self._sent(unique_id, hook, Scene()) for hook in self._engine.templates(unique_id).pre_hooks)
         clearing = [each for hook in sent for each in hook.statements if each.verb in ("delete", "truncate")]
         whole = (each for each in clearing if not _CONDITION.search(each.text))
         return self._engine.specs.tables[unique_id] in self._targets(whole)
 
+    def may_read(self, unique_id: str, tables: set[Name]) -> bool:
+        """By its code, or through a view outside the project at its last build."""
+        specs = self._engine.specs
+        built = self._ledger.last_build(specs[unique_id])
+        is_behind_view = built and not self.templates(unique_id).around and built.inputs.keys() & map(key_of, tables)
+        return bool(is_behind_view) or specs.may_read(unique_id, tables)
+
     def takes_rows_for_loaded(self, unique_id: str) -> bool:
-        """A hook may empty or mark a table above the node once the rows have passed, whether or not the node runs."""
-        engine, specs = self._engine, self._engine.specs
+        """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
+        specs, nodes = self._engine.specs, self._engine.project.nodes
 
         def passes_rows_on(node: str) -> bool:
             """An incremental model keeps them for later."""
             return node not in specs.tables or specs[node].shape != "incremental" or self.starts_empty(node)
 
-        lineage = reachable([unique_id], lambda each: filter(passes_rows_on, engine.project.nodes[each].parents))
-        above = lineage & specs.tables.keys()
-        hooks = [(hook.unique_id, hook.code) for hook in self.hooks if hook.phase in (END, AFTER)]
-        hooks += [(each, code) for each in above - {unique_id} for code in engine.templates(each).post_hooks]
-        written = {
-            name
-            for holder, code in hooks
-            if may_write(specs.mentions.code_reached_by(code))
-            for name in self._sent(holder, code, False).writes - {specs.tables.get(holder)}
-        }
-        return bool(written) and any(specs.may_read(each, written) for each in above)
+        others = [writes for holder, writes in self._writers.items() if holder != unique_id]
+        if not all(each.is_foreseen for each in others):
+            return True
+        written = {name for each in others for name in each.tables | each.words}
+        above = reachable([unique_id], lambda each: filter(passes_rows_on, nodes[each].parents)) & specs.tables.keys()
+        return bool(written) and any(self.may_read(each, written) for each in above)
+
+    @functools.cached_property
+    def _writers(self) -> dict[str, Writes]:
+        """The nodes, and what comes after them."""
+        holders = [*self._selected, *(key for key, hook in self.hooks.items() if hook.phase in (END, AFTER))]
+        return {holder: writes for holder in holders if (writes := self.writes_of(holder)) != Writes()}
+
+    def is_unforeseen_at_end(self, table: Name) -> bool:
+        """It is one of the project's own tables or sources, and no end hook was expected to rewrite it."""
+        found = [self.writes_of(key) for key, hook in self.hooks.items() if hook.phase == END]
+        is_expected = any(not each.is_foreseen or Relation(table) in each.rewritten for each in found)
+        return table in self._engine.specs.own_tables and not is_expected
+
+
+def _named_in(words: TableWords) -> set[Name]:
+    """A name that Jinja holds in a variable may be any that the code has from `ref` or `source`."""
+    held = (word for word in words.named if words.rewrites_any and word.startswith(("ref__", "source__")))
+    return {(word.rpartition("__")[2],) for word in (*words.written, *held)}

@@ -24,8 +24,7 @@ from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
 from runner.sql.templates import may_write
 from runner.worker.engine.base import Engine, Specs
-from runner.worker.foresight import Foresight, Sent, may_write_any
-from runner.worker.ledger import LedgerCache
+from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
@@ -45,7 +44,7 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
     raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
 
-def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache) -> None:
+def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
     """Added ancestors are built without a full refresh or a window. The others must not count on their having it."""
     if not engine.has_one_off_flags:
         return
@@ -58,17 +57,15 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: Ledger
     def feeds_a_reload(node: str) -> bool:
         return not reloaded.isdisjoint(reachable([node], children.__getitem__))
 
-    def by_hooks(node: str) -> list[Sent]:
+    def by_hooks(node: str) -> list[Change]:
         return list(filter(None, (foresight.for_flags(node, code) for code in engine.templates(node).around)))
 
-    def below(changes: Iterable[Sent]) -> set[str]:
+    def below(changes: Iterable[Change]) -> set[str]:
         """The tables that these write or whose rows come from one that they write."""
         written = {name for each in changes for name in each.writes}
-        keys = set(map(key_of, written))
-        builds = {node: ledger.last_build(specs[node]) for node in tables if written}
-        behind_views = (node for node, built in builds.items() if built and not keys.isdisjoint(built.inputs))
-        direct = [node for node in builds if specs[node].key in keys or specs.may_read(node, written)]
-        direct += (node for node in behind_views if not engine.templates(node).around)
+        direct = (
+            node for node in tables if written and (specs.tables[node] in written or foresight.may_read(node, written))
+        )
         return reachable(direct, children.__getitem__)
 
     def is_short(node: str) -> bool:
@@ -82,7 +79,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, ledger: Ledger
 
     short = [node for node in added - lasting if is_short(node)]
     refuse_to_spare(short + [node for node in added & lasting if foresight.starts_empty(node) and feeds_a_reload(node)])
-    changes = list(filter(None, (foresight.for_flags(hook.unique_id, hook.code) for hook in foresight.hooks)))
+    changes = list(filter(None, (foresight.for_flags(key, hook.code) for key, hook in foresight.hooks.items())))
     is_unknown = may_write_any(each for sent in changes for each in sent.statements)
     for node in set(tables) - added:
         # What they do to their own tables reaches an added model as it does under dbt.

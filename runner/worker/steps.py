@@ -91,8 +91,8 @@ class Steps:
         return self._read_by_plan if named is None else named
 
     @property
-    def hooks_to_come(self) -> list[Hook]:
-        return [hook for hook in self.hooks if hook.phase not in self._phases_done]
+    def done(self) -> list[str]:
+        return [hook.unique_id for hook in self.hooks if hook.phase in self._phases_done]
 
     @property
     def hooks(self) -> list[Hook]:

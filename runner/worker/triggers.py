@@ -12,24 +12,27 @@ from runner.records import ANNOUNCED, CALLERS
 from runner.reuse.appends import unserved
 from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.engine.base import Engine
+from runner.worker.foresight import Foresight
 
 
 class TriggerFlow:
-    def __init__(self, engine: Engine, order: BuildOrder, steps: list[Hook]) -> None:
+    def __init__(self, engine: Engine, order: BuildOrder, foresight: Foresight) -> None:
         self._engine = engine
         self._order = order
-        self._steps = steps
+        self._foresight = foresight
 
-    def _readers_among(self, hooks: list[Hook]) -> list[Hook]:
-        return [hook for hook in hooks if may_read_triggers(self._engine.specs.mentions.code_reached_by(hook.code))]
+    @cached_property
+    def _reading_hooks(self) -> list[Hook]:
+        hooks, mentions = self._foresight.hooks.values(), self._engine.specs.mentions
+        return [hook for hook in hooks if may_read_triggers(mentions.code_reached_by(hook.code))]
 
     @cached_property
     def _may_reach_any_table(self) -> bool:
         """A step or a start hook can carry the list anywhere. A hook that only logs it cannot."""
-        hooks = (hook for hook in self._readers_among(self._engine.hooks) if hook.phase == START)
-        rehearsals = (self._engine.rehearse(hook.unique_id, [hook.code]) for hook in hooks)
-        return any(step.phase == BEFORE for step in self._readers_among(self._steps)) or any(
-            not rehearsal.is_exact or "".join(rehearsal.statements).strip() for rehearsal in rehearsals
+        hooks = self._reading_hooks
+        sent = (self._foresight.sent_by(hook.unique_id, hook.code) for hook in hooks if hook.phase == START)
+        return any(hook.phase == BEFORE for hook in hooks) or any(
+            not each.is_exact or any(reading.text.strip() for reading in each.readings) for each in sent
         )
 
     def is_fed(self, unique_id: str) -> bool:
@@ -52,7 +55,7 @@ class TriggerFlow:
         direct = [node for node in plan.parents if self.is_fed(node) or self._engine.specs.may_read_triggers(node)]
         readers = reachable(direct, children_of(plan.parents).__getitem__)
         nodes = [replace(node, reads_triggers=node.unique_id in readers) for node in plan.nodes]
-        is_read = bool(readers or self._readers_among([*self._engine.hooks, *self._steps]))
+        is_read = bool(readers or self._reading_hooks)
         return replace(plan, nodes=nodes, reads_triggers=is_read)
 
     def to_serve_first(self, plan: Plan, keeper: Bookkeeper) -> list[str]:
@@ -89,7 +92,7 @@ class TriggerFlow:
             return served.keys() >= set(tokens) and engine.project.repeat_of(node.unique_id) is Repeat.UNSAFE
 
         for node in (node for node in plan.parents if node in specs.tables and has_served(specs[node])):
-            if keeper.takes_rows_for_loaded(node):
+            if self._foresight.takes_rows_for_loaded(node):
                 raise Refused(
                     f"{display_name(node)} has already appended for this request, and a hook would now clear or mark "
                     "rows that it has not taken. To append them, use another run key or upload the trigger. If there "

@@ -2,14 +2,16 @@
 
 import functools
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
-from runner.sql import Name
+from runner.sql import Action, Name
+from runner.sql.templates import code_of, writes_in
 from runner.worker.claims import Turns
+from runner.worker.engine.base import Failure
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped
@@ -34,6 +36,9 @@ class Watch:
         self.set_up = SetUp(observer)
         # The planned tables that a build replaces whole, whatever a hook has done to them.
         self.replaced: Collection[Name] = ()
+        # A node was not run though there may be new rows above it.
+        self.has_passed_over = False
+        self.is_unforeseen_at_end: Callable[[Name], bool] = lambda _: False
         self._read = functools.lru_cache(100)(observer.read)
 
     def before_lookup(self, holder: str, table: Name) -> None:
@@ -42,6 +47,8 @@ class Watch:
     def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
         is_around = is_around_build(holder)
         if is_around and holder.partition(".")[2].startswith((END, AFTER)):
+            if END in holder and (self.has_passed_over or not self._turns.is_exclusive):
+                self._stop_unforeseen(sql)
             return
         if is_around:
             self.set_up.note(sql, used)
@@ -57,6 +64,21 @@ class Watch:
             self._written[holder] = None if names is None or earlier is None else earlier | names
             self._note_loading(names, is_around)
         self.shaped.note_query(holder, reading, used)
+
+    def _stop_unforeseen(self, sql: str) -> None:
+        """The run has shared the warehouse or left rows unread, in trust that a package keeps to its own tables."""
+        if all(action is Action.ADDS for action, _ in writes_in(code_of(sql))):
+            return
+        sent = (each for each in self._read(sql).statements or () if each.verb != "alter")
+        for name in (
+            name for each in sent for action, name in each.writes if action in (Action.CLEARS, Action.CHANGES)
+        ):
+            if self.is_unforeseen_at_end(table := self._observer.warehouse.resolve(name)):
+                raise Failure(
+                    f"An on-run-end hook was about to rewrite {label_of(table)}, which could not be told before the "
+                    "build, and rows could be lost. Name the table with ref() or source() in one of the project's own "
+                    "on-run-end hooks, beside the call of that macro."
+                )
 
     def _is_sharing(self, holder: str) -> bool:
         """The project's hooks hold a lock that an earlier run may need, so they must not wait for that run."""

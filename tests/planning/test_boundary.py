@@ -178,21 +178,52 @@ def test_a_jobs_var_begins_no_history_beyond_its_boundary_through_a_hook(job):
 def test_an_end_hook_does_not_take_a_lagging_table_for_loaded(job):
     job.rows("create table loaded (name text)")
     hook = "{% for r in results if r.status == 'success' %}insert into loaded values ('{{ r.node.name }}');{% endfor %}"
-    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + f"\non-run-end: {json.dumps(hook)}"})
+    with_end_hook(job, hook)
     job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed")).run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     assert "quick" in reused(job.run().expect("succeeded", 0))
     assert counts(job, "loaded where name = 'quick'") == [1]
 
 
+KEEPS = f"{{{{ config({LAGS}, materialized='incremental', unique_key='id') }}}} from {source('feed')}"
+ASKED = """{% if execute %}delete from {{ run_query("select reverse('deef')").rows[0][0] }}{% endif %}"""
+
+
+def with_end_hook(job, hook):
+    settings = (job.project / "dbt_project.yml").read_text()
+    return job.write({"dbt_project.yml": f"{settings}\non-run-end: {json.dumps(hook)}"})
+
+
 @pytest.mark.thorough
-def test_no_table_lags_behind_rows_that_a_hook_clears(job):
-    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + "\non-run-end: delete from feed"})
-    quick = f"{{{{ config({LAGS}, materialized='incremental', unique_key='id') }}}} from feed"
-    job.write(models(quick=quick)).run().expect("succeeded", 0)
+@pytest.mark.parametrize(
+    ("end_hook", "post_hook"),
+    [("delete from feed", ""), (ASKED, ""), ("{% if results %}delete from feed{% endif %}", ""), ("", "from feed")],
+    ids=["at the end", "by a name from a query", "if there are results", "after a model below"],
+)
+def test_no_table_lags_behind_rows_that_a_hook_clears(job, end_hook, post_hook):
+    below = f"{{{{ config(post_hook='{post_hook and 'delete ' + post_hook}') }}}} from {ref('quick')}"
+    with_end_hook(job, end_hook).write(models(quick=KEEPS, below=below) | sources("feed")).env["DBT_SELECT"] = "below"
+    job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     job.run().expect("succeeded", 0)
-    assert counts(job, "quick") == [2]
+    assert counts(job, "quick", "feed") == [2, 0]
+
+
+@pytest.mark.thorough
+def test_a_packages_end_hook_may_keep_its_own_tables_but_not_clear_rows_that_were_passed_over(job):
+    macro = "{%% macro tidy() %%}%s{%% endmacro %%}"
+    own = ASKED.replace("deef", "sgol")
+    package = {"dbt_packages/watch/dbt_project.yml": "name: watch\non-run-end: '{{ watch.tidy() }}'"}
+    job.write(models(quick=KEEPS) | sources("feed") | package | {"dbt_packages/watch/macros/m.sql": macro % own})
+    job.rows("create table logs (id int)")
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert "quick" in reused(job.run().expect("succeeded", 0))
+
+    run = job.write({"dbt_packages/watch/macros/m.sql": macro % ASKED}).run().expect("failed", 1)
+    assert ("about to rewrite main.feed" in run.transcript, counts(job, "quick", "feed")) == (True, [1, 2])
+    with_end_hook(job, "-- {{ source('raw', 'feed') }}").run().expect("succeeded", 0)
+    assert counts(job, "quick", "feed") == [2, 0]
 
 
 @pytest.mark.thorough

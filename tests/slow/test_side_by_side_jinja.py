@@ -269,3 +269,30 @@ def test_a_source_that_a_hook_holds_in_a_variable_is_claimed(job, bigquery):
         "other.sql": f"select * from {AUDIT}",
     }
     assert overlap(job, bigquery, files, f"on-run-start: {json.dumps(hook)}", "seen", "other") == ["old", "us"]
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "{% set name = run_query(\"select reverse('skram')\").rows[0][0] %}"
+        "create or replace table {{ target.schema }}.{{ name }} as " + STAGE,
+        "{% set marks = source('raw', 'marks') %}{% for r in results if r.adapter_response %}"
+        "create or replace table {{ marks }} as " + STAGE + ";{% endfor %}",
+    ],
+    ids=["from a query", "for a real result"],
+)
+def test_a_later_reader_waits_for_an_end_hook_that_may_rewrite_any_table(job, bigquery, hook):
+    settings = "on-run-end: " + json.dumps(f"{{% if execute and var('region') == 'us' %}}{hook}{{% endif %}}")
+    files = {"seen.sql": f"select region from {AUDIT}", "raw.yml": MARKS}
+    assert overlap(job, bigquery, files, settings, "gate", "seen") == ["us"]
+
+
+def test_a_reader_of_a_wildcard_waits_for_the_hook_that_writes_a_shard(job, bigquery):
+    hook = json.dumps("create or replace table {{ target.schema }}.shard_1 as " + STAGE)
+    files = {
+        "raw.yml": MARKS.replace("{name: marks}", "{name: shards, identifier: 'shard_*'}"),
+        # The emulator cannot query a wildcard.
+        "seen.sql": "-- depends_on: {{ source('raw', 'shards') }}\n" + STAGE,
+    }
+    overlap(job, bigquery, files, f"  tiny: {{gate: {{+post-hook: {hook}}}}}", "gate", "seen")
+    assert "shard_*" in str(job._runs[-1].events("lock"))

@@ -1,7 +1,7 @@
 import pytest
 
 from runner.project.mentions import Mentions
-from runner.sql.templates import may_be_script, may_have_answer, may_write, words_in
+from runner.sql.templates import may_be_script, may_have_answer, may_write, python_may_write, words_in
 
 
 @pytest.mark.parametrize(
@@ -86,3 +86,17 @@ def test_what_words_tell_of_a_write(text, inserted, rewritten, rewrites_any):
 )
 def test_what_the_words_alone_allow(text, writes, answers, is_script):
     assert (may_write(text), may_have_answer(text), may_be_script(text)) == (writes, answers, is_script)
+
+
+@pytest.mark.parametrize(
+    ("code", "may"),
+    [
+        ("import pandas as pd, numpy\nfrom pyspark.ml import feature", False),
+        ("import pandas as pd, loaders", True),
+        ("def model(dbt, session):\n    from retail.io import save", True),
+        ("from google.cloud import storage", True),
+        ("frame.write.save('a.b')", True),
+    ],
+)
+def test_a_python_model_may_write_through_any_library_that_is_not_known(code, may):
+    assert python_may_write(code) == may

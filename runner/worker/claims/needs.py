@@ -3,83 +3,51 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from runner.project.node import BEFORE, END, START, Hook, Relation, Templates, covers, key_of
+from runner.project.node import AFTER, BEFORE, START, Relation, covers, key_of
 from runner.project.plan import Plan, is_test, reachable
-from runner.sql import Effects, Name, effects
-from runner.sql.templates import TableWords, called, may_write
+from runner.sql import Name
 from runner.warehouse.stamps import StampCache
 from runner.worker.claims.gate import Needs
-from runner.worker.engine.base import Engine, Scene
+from runner.worker.engine.base import Engine
+from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
-_SETTING = re.compile(
-    r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
-    r"|selected_resources)\b"
-)
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
-# The ways of Spark, BigFrames, pandas and Google's client to write a table, and to send any statement.
-_PYTHON_WRITE = re.compile(
-    r"\b(bigquery|bqclient|write(To|Stream)?|saveAsTable|insertInto|to_(gbq|sql|table)|sql|execute|query)\b\s*[.(]"
-    r"|\bimport\s.*\bbigquery\b|\bgoogle\.cloud\.bigquery\b"
-)
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
-@dataclass
-class _Writes:
-    """What some hooks, a header or Jinja's own queries write."""
-
-    rewritten: set[Relation] = field(default_factory=set)
-    inserted: set[Relation] = field(default_factory=set)
-    # False if it may rewrite a table that cannot be told in advance.
-    is_foreseen: bool = True
-    # False if a rehearsal may have missed a statement that writes, for want of an answer or of real results.
-    is_whole: bool = True
-
-    @property
-    def tables(self) -> set[Name]:
-        return {name for name, is_routine in self.rewritten | self.inserted if not is_routine}
-
-
 class NeedsFinder:
-    def __init__(self, engine: Engine, ledger: LedgerCache, steps: list[Hook], done: list[Hook]) -> None:
-        """`steps` are still to come. Those that are `done` ran while the run had the warehouse to itself."""
+    def __init__(self, engine: Engine, ledger: LedgerCache, foresight: Foresight, done: Collection[str]) -> None:
+        """The steps that are `done` ran while the run had the warehouse to itself."""
         specs = self._specs = engine.specs
         self._engine = engine
         self._nodes = engine.project.nodes
-        self._steps = steps
-        self._done = [hook.unique_id for hook in done]
-        self._hooks = {hook.unique_id: hook for hook in (*engine.hooks, *steps, *done)}
+        self._done = done
+        self._foresight = foresight
+        self._hooks, self._templates, self._written_by = foresight.hooks, foresight.templates, foresight.writes_of
         self._ledger = ledger
         self._owners = {name: node for node, name in specs.tables.items()}
         self._known = {*self._owners, *specs.sources.values()}
         self._wildcards = [name for name in specs.sources.values() if name[-1].endswith("*")]
-        self._by_word: defaultdict[str, list[Name]] = defaultdict(list)
-        for function, tables in (("ref", specs.tables), ("source", specs.sources)):
-            for node, name in tables.items():
-                self._by_word[name[-1].lower()].append(name)
-                self._by_word[called(function, self._nodes[node].name)].append(name)
+        # The tables that the run writes and the project does not know.
+        self._others: set[Name] = set()
         self._named_by = functools.cache(self._names_in)
         self._rendered_by = functools.cache(self._rendered_relations_in)
-        self._written_by = functools.cache(self._writes_of)
-        self._readings = functools.cache(self._rehearse)
-        self._effects = functools.cache(lambda sql: effects(sql, engine.warehouse.dialect))
         self._is_new = functools.cache(self._lacks_build)
-        self._outside = StampCache(engine.warehouse, (), self._effects, counts_rows=False)
+        self._outside = StampCache(engine.warehouse, (), foresight.effects, counts_rows=False)
         self.names = {key_of(name): name for name in self._known}
 
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if the run can share nothing with another: a hook or some Jinja may write a planned table, or any."""
         tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
-        self._this_run = Scene(has_flags=True, selected=list(plan.parents))
         for hook in self._hooks.values():
-            if hook.unique_id in plan.hooks or hook in self._steps:
+            if hook.unique_id in plan.hooks or (hook.phase in (BEFORE, AFTER) and hook.unique_id not in self._done):
                 phases[hook.phase].append(hook.unique_id)
         # An ephemeral model is compiled in its own turn, and its Jinja may query its inputs.
         holders = dict(phases) | {node: [node] for node in plan.parents if self._is_ephemeral(node)}
@@ -88,8 +56,7 @@ class NeedsFinder:
         written = {name for each in found for name in each.tables}
         if not (all(each.is_foreseen for each in found) and written.isdisjoint(map(tables.get, plan.parents))):
             return None
-        for name in written - self._known:
-            self._by_word[name[-1].lower()].append(name)
+        self._others = written - self._known
         new = (name for node in plan.parents if self._is_new(node) for name in self._named_by(node))
         self._outside.ask_for(filter(self._may_hide_tables, map(Relation, new)))
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
@@ -140,9 +107,6 @@ class NeedsFinder:
         tested = frozenset(map(key_of, node.declared) if is_test(unique_id) else ())
         return replace(needs, writes=writes, reads=reads - writes, tests=tested, must_write=not may_reuse)
 
-    def _templates(self, unique_id: str) -> Templates:
-        return Templates(self._hooks[unique_id].code) if unique_id in self._hooks else self._engine.templates(unique_id)
-
     def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
@@ -160,7 +124,7 @@ class NeedsFinder:
             if owner := self._owners.get(relation.name):
                 return relations_in(owner) if self._specs[owner].shape == "view" else []
             sql = self._outside.of(relation).sql if is_new and self._may_hide_tables(relation) else None
-            return self._outside.relations_in(self._effects(sql), relation.name) if sql else []
+            return self._outside.relations_in(self._foresight.effects(sql), relation.name) if sql else []
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)
 
@@ -187,10 +151,11 @@ class NeedsFinder:
         """The tables and routines that it reads by name, whether or not the project knows them."""
         code = self._specs.mentions.code_reached_by(" ".join(self._templates(unique_id).all))
         templates = self._templates(unique_id).all if _MAY_NAME_TABLE.search(_DECLARED.sub(" x ", code)) else []
-        readings = [each for template in templates for each in self._readings(unique_id, template)[0]]
-        named = self._in_datasets(name for each in readings for name in each.tables)
-        named += self._in_datasets((name for each in readings for name in each.routines), is_routine=True)
-        is_exact = all(self._readings(unique_id, template)[1] for template in templates)
+        sent = [self._foresight.sent_by(unique_id, template) for template in templates]
+        readings = [reading for each in sent for reading in each.readings]
+        named = self._foresight.in_datasets(name for each in readings for name in each.tables)
+        named += self._foresight.in_datasets((name for each in readings for name in each.routines), is_routine=True)
+        is_exact = all(each.is_exact for each in sent)
         is_customised = self._specs.mentions.reached_by(self._templates(unique_id).materialization)
         if unique_id in self._nodes and (is_customised or not is_exact):
             # It may compute a table's name, and dbt builds only its ancestors before it for sure.
@@ -199,25 +164,13 @@ class NeedsFinder:
         inlined = self._inlined_in(unique_id)
         return [*named, *(relation for parent in inlined for relation in self._rendered_by(parent))]
 
-    def _rehearse(self, unique_id: str, template: str) -> tuple[list[Effects], bool]:
-        """What a template and its Jinja's queries come to, and whether that is sure."""
-        rehearsals = [self._engine.rehearse(unique_id, [template])]
-        if unique_id in self._hooks:
-            # A hook may go through the run's nodes, and may stop at a result that lacks what a real one has.
-            rehearsals.append(self._engine.rehearse(unique_id, [template], self._this_run))
-        statements = dict.fromkeys(sql for each in rehearsals for sql in each.statements)
-        return list(map(self._effects, statements)), all(each.is_exact for each in rehearsals)
-
-    def _in_datasets(self, names: Iterable[Name], is_routine: bool = False) -> list[Relation]:
-        """A temporary table has no dataset, and BigQuery's own metadata is no one's to claim."""
-        resolved = map(self._engine.warehouse.resolve, names)
-        return [Relation(name, is_routine) for name in resolved if len(name) == 3 and name[1].upper() != "_SESSION"]
-
     def _names_in(self, unique_id: str) -> list[Name]:
         """What its code and its macros name, with those of the ephemeral models that become part of it."""
+        words = self._specs.mentions.table_words(" ".join(self._templates(unique_id).all)).read
         return [
             *(self._specs[unique_id].declared if unique_id in self._specs else ()),
-            *self._tables_called(self._specs.mentions.table_words(" ".join(self._templates(unique_id).all)).read),
+            *self._foresight.tables_called(words),
+            *(name for name in self._others if name[-1].lower() in words),
             *(name for parent in self._inlined_in(unique_id) for name in self._named_by(parent)),
         ]
 
@@ -226,39 +179,3 @@ class NeedsFinder:
 
     def _is_ephemeral(self, unique_id: str) -> bool:
         return self._nodes[unique_id].is_ephemeral
-
-    def _tables_called(self, words: Iterable[str]) -> list[Name]:
-        return [name for word in words for name in self._by_word.get(word, ())]
-
-    def _writes_of(self, unique_id: str) -> _Writes:
-        """Besides its own table."""
-        found, hook, mentions = _Writes(), self._hooks.get(unique_id), self._specs.mentions
-        templates, phase = self._templates(unique_id), hook and hook.phase
-        found.is_foreseen = not _PYTHON_WRITE.search(templates.python)
-        for template in (each for each in templates.all if may_write(mentions.code_reached_by(each))):
-            readings, is_exact = self._readings(unique_id, template)
-            # Many projects create the same routines in every run, and need not take turns for that.
-            may_differ = phase not in (START, END) or _SETTING.search(mentions.code_reached_by(template))
-            for reading in readings:
-                found.inserted.update(self._in_datasets(reading.inserts))
-                found.rewritten.update(self._in_datasets(reading.writes - reading.inserts))
-                found.rewritten.update(self._in_datasets(reading.defines if may_differ else (), is_routine=True))
-            # A rehearsal has no answers and no results, so it may not have come to every statement.
-            words = mentions.table_words(template)
-            is_unknown = any(each.statements and each.may_write_any for each in readings)
-            is_seen = is_exact and not is_unknown and any(each.writes - each.inserts for each in readings)
-            may_write_any = words.rewrites_any or (is_unknown and (hook or template != templates.sql))
-            found.is_whole &= is_exact and not (phase == END and "results" in mentions.code_reached_by(template))
-            found.is_foreseen &= is_seen or phase == END or not may_write_any
-            self._add_unrehearsed(found, words)
-        self._add_unrehearsed(found, mentions.table_words(templates.materialization))
-        own = {Relation(self._specs.tables.get(unique_id, ()))}
-        return replace(found, rewritten=found.rewritten - own, inserted=found.inserted - own)
-
-    def _add_unrehearsed(self, found: _Writes, words: TableWords) -> None:
-        """The tables that the code names as targets. Of one that the project does not know, only a word is known."""
-        rehearsed = {name[-1].lower() for name in found.tables}
-        found.rewritten.update(map(Relation, self._tables_called(words.rewritten - rehearsed)))
-        found.is_foreseen &= words.rewritten <= rehearsed | self._by_word.keys()
-        for word in words.inserted - rehearsed:
-            found.inserted.update(map(Relation, self._by_word.get(word) or [(*self._engine.home, word)]))

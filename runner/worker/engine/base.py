@@ -31,7 +31,7 @@ class Scene:
     is_another_run: bool = False
     has_flags: bool = False
     # In `results`, they have all succeeded.
-    selected: Collection[str] = ()
+    selected: tuple[str, ...] = ()
 
 
 ORDINARY = Scene()
@@ -80,7 +80,8 @@ class Witness(Protocol):
 class Listener(Protocol):
     """It is told what the project's own Jinja is about to do. `holder` is a node, a step or a phase of hooks."""
 
-    def before_query(self, holder: str, sql: str, used: Collection[str]) -> None: ...
+    def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
+        """A `Failure` keeps it from being sent."""
 
     def before_lookup(self, holder: str, table: Name) -> None: ...
 
@@ -143,6 +144,14 @@ class Specs(Protocol):
 
     @property
     def mentions(self) -> Mentions: ...
+
+    @property
+    def own_mentions(self) -> Mentions:
+        """Without the macros of packages."""
+
+    @property
+    def own_tables(self) -> Collection[Name]:
+        """Those that the project itself builds or declares as sources, and not a package."""
 
     def __getitem__(self, unique_id: str) -> NodeSpec: ...
 

@@ -20,6 +20,7 @@ from dbt.contracts.state import PreviousState
 from dbt.graph.selector_methods import StateSelectorMethod
 from dbt.node_types import NodeType
 from dbt.parser.manifest import ManifestLoader, write_semantic_manifest
+from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
 from runner.project.names import READS_ONE_OFF_FLAG, SECRET_PREFIX, TRIGGERS_VARIABLE
@@ -30,7 +31,7 @@ from runner.sql import Name
 from runner.warehouse import warehouse_behind
 from runner.warehouse.base import Warehouse
 from runner.worker.channel import Channel
-from runner.worker.engine.base import ORDINARY, Conductor, Engine, Execution, Listener, Rehearsal, Scene, Task
+from runner.worker.engine.base import ORDINARY, Conductor, Engine, Execution, Failure, Listener, Rehearsal, Scene, Task
 from runner.worker.engine.dbt_core.adapter import DbtConnection
 from runner.worker.engine.dbt_core.commands import DbtCommands, write_manifest
 from runner.worker.engine.dbt_core.errors import explain
@@ -166,7 +167,10 @@ class DbtEngine:
         self._listener, self.task.tracer = listener, Tracer(self.task.config, self)
 
     def before_query(self, holder: str, sql: str, used: Collection[str]) -> None:
-        self._listener.before_query(holder, sql, used)
+        try:
+            self._listener.before_query(holder, sql, used)
+        except Failure as failure:
+            raise DbtRuntimeError(str(failure)) from None
         self._relations.mend()
 
     def before_lookup(self, holder: str, table: Name) -> None:

@@ -352,6 +352,17 @@ class DbtSpecs:
         macros = ((macro.name, macro.macro_sql) for macro in self._own_macros)
         return Mentions(macros, ((name, value) for _, name, value in self._own_vars), self._given_vars)
 
+    @functools.cached_property
+    def own_mentions(self) -> Mentions:
+        macros = (macro for macro in self._own_macros if macro.package_name == self._config.project_name)
+        variables = ((name, value) for _, name, value in self._own_vars)
+        return Mentions(((macro.name, macro.macro_sql) for macro in macros), variables, self._given_vars)
+
+    @functools.cached_property
+    def own_tables(self) -> set[Name]:
+        names, resources = self.tables | self.sources, self._project.resources
+        return {name for node, name in names.items() if resources[node].package_name == self._config.project_name}
+
     def _never(self, kind: str, node: Any) -> Why | None:
         config = node.config
         if kind == "function":
