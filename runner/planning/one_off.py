@@ -17,6 +17,11 @@ _ANY = re.compile(
 _VARIABLE = re.compile(r"""\benv_var\s*\(\s*\\*['"]([^'"\\]+)""")
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
 _FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
+# In small letters it is also a config, and a value that loaders write.
+_REFRESH = re.compile(
+    r"(?s)FULL_REFRESH|should_full_refresh|\bflags\W{1,3}full_refresh"
+    r"|\A(?=.*\binvocation_args_dict\b).*full[_-]refresh"
+)
 
 
 def vars_read(code: str, names: Collection[str]) -> set[str]:
@@ -75,3 +80,7 @@ def _refuse(ancestors: Collection[str], harm: str) -> None:
 
 def reads_window(code: str) -> bool:
     return bool(_WINDOW.search(code := JINJA_COMMENT.sub("", code)) and _FLAGS.search(code))
+
+
+def reads_one_off_flag(code: str) -> bool:
+    return reads_window(code) or bool(_REFRESH.search(JINJA_COMMENT.sub("", code)))

@@ -7,6 +7,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.plan import reachable
@@ -17,49 +18,66 @@ _WORD = re.compile(r"\w+")
 STRING = re.compile(r"""['"]([\w.-]+)\\*(?=['"])""")
 # `var(name)` or `env_var('A_' ~ name)`, which could be any.
 COMPUTED = re.compile(r"""\b(var|env_var)\(\s*+(?!\\*['"][\w.-]+\\*['"]\s*[,)])""")
+# A name, and the package that defines it.
+_Definition = tuple[str, str]
+
+
+class Macro(NamedTuple):
+    name: str
+    text: str
+    # Empty for one that any code can call by its bare name, as the project's own are.
+    package: str = ""
 
 
 class Mentions:
     def __init__(
-        self,
-        macros: Iterable[tuple[str, str]],
-        variables: Iterable[tuple[str, str]],
-        given: Iterable[tuple[str, str]] = (),
+        self, macros: Iterable[Macro], variables: Iterable[tuple[str, str]], given: Iterable[tuple[str, str]] = ()
     ) -> None:
-        """Each is a name and its text. Several packages may define one name."""
+        """Each var is a name and its text. Several packages may define one name."""
         self.macros: defaultdict[str, list[str]] = defaultdict(list)
         self.vars: defaultdict[str, list[str]] = defaultdict(list)
-        for name, text in macros:
+        self._by_package: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for name, text, package in macros:
             # `bigquery__dateadd` is what a call of `dateadd` is dispatched to.
             for spelling in {name, name.partition("__")[2] or name}:
                 self.macros[spelling].append(text)
+                self._by_package[spelling][package].append(text)
         for name, text in variables:
             self.vars[name].append(text)
         self.own_vars = {name: list(texts) for name, texts in self.vars.items()}
         for name, text in given:
             self.vars[name].insert(0, text)
-        self._named_by = functools.cache(lambda name: self._names_in(self._text_of(name)))
-        self._beyond = functools.cache(lambda names: sorted(reachable(names, self._named_by)))
-        self._code_beyond = functools.cache(lambda names: " ".join(map(self._text_of, self._beyond(names))))
-        self._words_beyond = functools.cache(lambda names: words_in(self._code_beyond(names)))
+        self._named_by = functools.cache(self._named_by_definition)
+        self._beyond = functools.cache(lambda found: sorted(reachable(found, self._named_by)))
+        self._code_beyond = functools.cache(lambda found: " ".join(map(self._text_of, self._beyond(found))))
+        self._words_beyond = functools.cache(lambda found: words_in(self._code_beyond(found)))
 
     def reached_by(self, text: str) -> list[str]:
         """The names of macros, and those of vars after a `$`."""
-        return self._beyond(self._names_in(text))
+        return sorted({name for name, _ in self._beyond(self._named_in(text))})
 
     def code_reached_by(self, text: str) -> str:
         """The text itself, and that of every macro and var that it reaches."""
-        return f"{text} {self._code_beyond(self._names_in(text))}"
+        return f"{text} {self._code_beyond(self._named_in(text))}"
 
     def table_words(self, text: str) -> TableWords:
-        return words_in(text) | self._words_beyond(self._names_in(text))
+        return words_in(text) | self._words_beyond(self._named_in(text))
 
-    def _text_of(self, name: str) -> str:
-        return " ".join(self.vars[name[1:]] if name[0] == "$" else self.macros[name])
+    def _text_of(self, definition: _Definition) -> str:
+        name, package = definition
+        return " ".join(self.vars[name[1:]] if name[0] == "$" else self._by_package[name][package])
 
-    def _names_in(self, text: str) -> frozenset[str]:
+    def _named_by_definition(self, definition: _Definition) -> list[_Definition]:
+        """A package's macro can call another package's only by naming that package."""
+        text, package = self._text_of(definition), definition[1]
+        callable_ = {"", package, *_WORD.findall(text)}
+        return [each for each in self._named_in(text) if not package or each[1] in callable_]
+
+    def _named_in(self, text: str) -> frozenset[_Definition]:
         variables = self.vars.keys() if "var" in COMPUTED.findall(text) else self.vars.keys() & STRING.findall(text)
-        return frozenset({*(self.macros.keys() & _WORD.findall(text)), *(f"${name}" for name in variables)})
+        names = self.macros.keys() & _WORD.findall(text)
+        macros = ((name, package) for name in names for package in self._by_package[name])
+        return frozenset({*macros, *((f"${name}", "") for name in variables)})
 
 
 def may_read_triggers(code: str) -> bool:

@@ -5,7 +5,7 @@ import re
 SECRET_PREFIX = "DBT_ENV_SECRET"
 TRIGGERS_VARIABLE = "DBT_RUN_TRIGGERS"
 WINDOW_VARIABLES = tuple(f"DBT_{each}EVENT_TIME_{end}" for each in ("", "ENGINE_") for end in ("START", "END"))
-READS_ONE_OFF_FLAG = re.compile(r"(?i)full_refresh|event_time_(start|end)")
+ONE_OFF_VARIABLE = re.compile(r"DBT_(ENGINE_)?(FULL_REFRESH|EVENT_TIME_)")
 # These differ between attempts at one request.
 PER_RUN_VARIABLES = frozenset(
     {TRIGGERS_VARIABLE, "CLOUD_RUN_EXECUTION", "CLOUD_RUN_TASK_ATTEMPT", "CLOUD_RUN_TASK_INDEX", "HOSTNAME"}

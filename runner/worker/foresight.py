@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from runner.project.names import READS_ONE_OFF_FLAG
-from runner.project.node import AFTER, END, START, Hook, Relation, Templates, key_of
+from runner.planning.one_off import reads_one_off_flag
+from runner.project.names import ONE_OFF_VARIABLE
+from runner.project.node import AFTER, BEFORE, END, START, Hook, Relation, Templates, key_of
 from runner.project.plan import Plan, reachable
 from runner.sql import Action, Effects, Name, Statement, effects
 from runner.sql.templates import TableWords, called, may_write, python_may_write
@@ -15,6 +16,8 @@ from runner.worker.engine.base import Engine, Scene
 from runner.worker.ledger import LedgerCache
 
 _CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
+_EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
+_HOOKS_BY_FLAG = re.compile(r"(?is)(pre|post)[_-]hook.*\b(if|else)\b|\bif\b.*(pre|post)[_-]hook")
 _OF_ROWS = (Action.ADDS, Action.CLEARS, Action.CHANGES)
 _SETTING = re.compile(
     r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
@@ -39,9 +42,9 @@ class Sent:
 class Change:
     """What is sent, or may be, only because of a full refresh or a window."""
 
-    statements: list[Statement]
-    # Of a table that only the words of the code show, the name has only its last part.
-    writes: set[Name]
+    is_other_sql: bool
+    # None for any table. Of one that only the words of the code show, the name has only its last part.
+    writes: set[Name] | None
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Writes:
 
     rewritten: set[Relation] = field(default_factory=set)
     inserted: set[Relation] = field(default_factory=set)
-    # The last parts of the names that a rehearsal which stopped short may have missed.
+    # Those that a rehearsal which stopped short may have missed, some with only the last parts of their names.
     words: set[Name] = field(default_factory=set)
     # False if it may rewrite a table that cannot be told in advance.
     is_foreseen: bool = True
@@ -143,7 +146,7 @@ class Foresight:
             found.rewritten.update(Relation(name) for each in named for name in self.tables_called(each.read))
         found.is_foreseen &= is_seen or not (own.rewrites_any or (is_unknown and not is_query))
         found.is_whole &= is_whole
-        found.words |= set() if is_whole else _named_in(own)
+        found.words |= set() if is_whole else self._unseen(holder, template) or set()
         self._add_unrehearsed(found, words)
 
     def _add_unrehearsed(self, found: Writes, words: TableWords) -> None:
@@ -158,30 +161,70 @@ class Foresight:
         resolve = self._engine.warehouse.resolve
         return {resolve(name) for each in statements for action, name in each.writes if action in _OF_ROWS}
 
+    def _unseen(self, holder: str, template: str) -> set[Name] | None:
+        """What a rehearsal that stopped short may have missed, or None for any table.
+
+        A package's code is taken to write that package's tables, and those that the project names for it.
+        """
+        specs, package = self._engine.specs, holder.split(".")[1]
+        words, own = specs.mentions.table_words(template), specs.own_mentions.table_words(template)
+        if own.rewrites_any:
+            return None
+        held = (word for word in own.named if words.written and word.startswith(("ref__", "source__")))
+        found: set[Name] = {(word.rpartition("__")[2],) for word in (*own.written, *held)}
+        found.update(self.tables_called(own.read) if words.rewrites_any else ())
+        may_change = words.written or words.rewrites_any
+        return found.union(name for name, owner in self._of_packages.items() if may_change and owner == package)
+
     def for_flags(self, holder: str, template: str) -> Change | None:
-        mentions = self._engine.specs.mentions
-        if not READS_ONE_OFF_FLAG.search(mentions.code_reached_by(template)):
+        code = self._engine.specs.mentions.code_reached_by(template)
+        is_step = holder in self.hooks and self.hooks[holder].phase in (BEFORE, AFTER)
+        # A step is a command of its own, and gets only the variables.
+        if not (ONE_OFF_VARIABLE.search(code) if is_step else reads_one_off_flag(code)):
             return None
         usual, now = (self._in_this_run(holder, template, has_flags) for has_flags in (False, True))
-        texts = {each.text for each in usual.statements}
-        new = [each for each in now.statements if each.text not in texts]
-        if usual.is_exact and now.is_exact:
-            return Change(new, self._targets(new)) if texts != {each.text for each in now.statements} else None
-        return Change(new, self._targets(new) | _named_in(mentions.table_words(template)))
+        texts = {each.text for each in usual.statements} ^ {each.text for each in now.statements}
+        # One that the flag leaves out counts too, such as the delete of the days that are about to be added again.
+        changed = [each for each in (*usual.statements, *now.statements) if each.text in texts]
+        is_exact = usual.is_exact and now.is_exact
+        # Its `config()` may choose the hooks by the flag, which a rehearsal does not show.
+        may_choose = template == self.templates(holder).sql and bool(_HOOKS_BY_FLAG.search(template))
+        unseen = self._unseen(holder, template) if may_choose or not is_exact else set()
+        is_own = holder.split(".")[1] in ("step", self._engine.specs.project_name)
+        is_unknown = unseen is None or (is_own and may_write_any(changed))
+        return Change(bool(changed) or not is_exact, None if is_unknown else self._targets(changed).union(unseen or ()))
 
-    def starts_empty(self, unique_id: str) -> bool:
-        """A pre-hook takes out all of its rows, so it holds only those of its last run."""
-        sent = (self._sent(unique_id, hook, Scene()) for hook in self._engine.templates(unique_id).pre_hooks)
-        clearing = [each for hook in sent for each in hook.statements if each.verb in ("delete", "truncate")]
-        whole = (each for each in clearing if not _CONDITION.search(each.text))
-        return self._engine.specs.tables[unique_id] in self._targets(whole)
+    def is_emptied(self, unique_id: str) -> bool:
+        """A hook takes its rows out, so it holds only the latest. Deleting what is about to be added does not count."""
+        specs, nodes = self._engine.specs, self._engine.project.nodes
+        table, own = specs.tables[unique_id], self.templates(unique_id).around
+        own_hooks = [hook for hook in own if may_write(specs.mentions.code_reached_by(hook))]
+        for hook in own_hooks:
+            if not self.sent_by(unique_id, hook).is_exact and _EMPTIES.search(specs.mentions.code_reached_by(hook)):
+                return True
+        others = [key for key, writes in self._writers.items() if Relation(table) in writes.rewritten]
+        for holder in (unique_id, *others):
+            templates = own_hooks if holder == unique_id else self.templates(holder).all
+            sent = (each for template in templates for each in self.sent_by(holder, template).statements)
+            is_reader = holder != unique_id and holder in nodes and unique_id in nodes[holder].parents
+            clearing = (each for each in sent if each.verb in ("delete", "truncate"))
+            if table in self._targets(each for each in clearing if is_reader or not _CONDITION.search(each.text)):
+                return True
+        return False
 
     def may_read(self, unique_id: str, tables: set[Name]) -> bool:
         """By its code, or through a view outside the project at its last build."""
         specs = self._engine.specs
-        built = self._ledger.last_build(specs[unique_id])
-        is_behind_view = built and not self.templates(unique_id).around and built.inputs.keys() & map(key_of, tables)
-        return bool(is_behind_view) or specs.may_read(unique_id, tables)
+        built, apart = self._ledger.last_build(specs[unique_id]), tables - self.writes_of(unique_id).tables
+        if (built and built.inputs.keys() & map(key_of, apart)) or not tables.isdisjoint(specs[unique_id].declared):
+            return True
+        # A package's models have everyday words for names, and its readers `ref` them.
+        return specs.may_read(unique_id, {name for name in tables if name not in self._of_packages})
+
+    @functools.cached_property
+    def _of_packages(self) -> dict[Name, str]:
+        specs = self._engine.specs
+        return {name: node.split(".")[1] for node, name in specs.tables.items() if name not in specs.own_tables}
 
     def takes_rows_for_loaded(self, unique_id: str) -> bool:
         """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
@@ -189,14 +232,28 @@ class Foresight:
 
         def passes_rows_on(node: str) -> bool:
             """An incremental model keeps them for later."""
-            return node not in specs.tables or specs[node].shape != "incremental" or self.starts_empty(node)
+            return node not in specs.tables or specs[node].shape != "incremental" or self.is_emptied(node)
 
-        others = [writes for holder, writes in self._writers.items() if holder != unique_id]
+        above = reachable([unique_id], lambda each: filter(passes_rows_on, nodes[each].parents)) & specs.tables.keys()
+        self._ledger.fetch(specs[each].key for each in above)
+        # What lies beyond the boundary has run in its own job.
+        others = [self.writes_of(holder) for holder in above.union(self._writers) - {unique_id}]
         if not all(each.is_foreseen for each in others):
             return True
         written = {name for each in others for name in each.tables | each.words}
-        above = reachable([unique_id], lambda each: filter(passes_rows_on, nodes[each].parents)) & specs.tables.keys()
-        return bool(written) and any(self.may_read(each, written) for each in above)
+        return any(self._reads_back(each, unique_id) or (written and self.may_read(each, written)) for each in above)
+
+    def _reads_back(self, unique_id: str, apart: str) -> bool:
+        """It goes by a model that is built after it, as by a list of the ids that have been loaded."""
+        specs, nodes = self._engine.specs, self._engine.project.nodes
+        built = self._ledger.last_build(specs[unique_id])
+        read = (self._owners.get(key) for key in built.inputs) if built else ()
+        later = (node for node in read if node and node not in (unique_id, apart, *specs[unique_id].parents))
+        return any(unique_id in reachable([node], lambda each: nodes[each].parents) for node in later)
+
+    @functools.cached_property
+    def _owners(self) -> dict[str, str]:
+        return {key_of(name): node for node, name in self._engine.specs.tables.items()}
 
     @functools.cached_property
     def _writers(self) -> dict[str, Writes]:
@@ -209,9 +266,3 @@ class Foresight:
         found = [self.writes_of(key) for key, hook in self.hooks.items() if hook.phase == END]
         is_expected = any(not each.is_foreseen or Relation(table) in each.rewritten for each in found)
         return table in self._engine.specs.own_tables and not is_expected
-
-
-def _named_in(words: TableWords) -> set[Name]:
-    """A name that Jinja holds in a variable may be any that the code has from `ref` or `source`."""
-    held = (word for word in words.named if words.rewrites_any and word.startswith(("ref__", "source__")))
-    return {(word.rpartition("__")[2],) for word in (*words.written, *held)}

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from runner.outcome import Refused
 from runner.planning.one_off import (
     reached_by_values,
+    reads_one_off_flag,
     reads_window,
     refuse_to_begin,
     refuse_to_rewrite,
     refuse_to_spare,
     refuse_to_undo,
 )
-from runner.project.names import READS_ONE_OFF_FLAG, WINDOW_VARIABLES
-from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, key_of, label_of
+from runner.project.names import WINDOW_VARIABLES
+from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
 from runner.project.plan import Plan, children_of, is_around_build, kind_of, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
@@ -51,40 +52,47 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
     specs, children, nodes = engine.specs, children_of(plan.parents), engine.project.nodes
     tables = [node for node in plan.parents if node in specs.tables]
     added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(tables)
-    lasting = {node for node in tables if specs[node].shape == "incremental"}
+    custom = {node for node in tables if specs[node].never is Why.UNKNOWN_MATERIALIZATION}
+    lasting = {node for node in tables if specs[node].shape == "incremental"} | custom
     reloaded = lasting - added
 
     def feeds_a_reload(node: str) -> bool:
         return not reloaded.isdisjoint(reachable([node], children.__getitem__))
 
-    def by_hooks(node: str) -> list[Change]:
-        return list(filter(None, (foresight.for_flags(node, code) for code in engine.templates(node).around)))
+    def changes_of(holder: str, templates: Iterable[str]) -> list[Change]:
+        return list(filter(None, (foresight.for_flags(holder, each) for each in templates)))
 
-    def below(changes: Iterable[Change]) -> set[str]:
-        """The tables that these write or whose rows come from one that they write."""
-        written = {name for each in changes for name in each.writes}
-        direct = (
-            node for node in tables if written and (specs.tables[node] in written or foresight.may_read(node, written))
-        )
+    def below(changes: list[Change], own: Name | None = None) -> set[str]:
+        """The tables that these write or whose rows come from one that they write, apart from the writer's `own`."""
+        if any(each.writes is None for each in changes):
+            return set(tables)
+        if not (written := {name for each in changes for name in each.writes or ()} - {own}):
+            return set()
+        direct = (node for node in tables if specs.tables[node] in written or foresight.may_read(node, written))
         return reachable(direct, children.__getitem__)
 
     def is_short(node: str) -> bool:
         """A staging model may give all its rows only when the flag is there."""
+        templates = engine.templates(node)
         inlined = reachable([node], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral))
-        codes = {each: engine.templates(each).sql for each in inlined}
+        of_sql = [change for each in inlined for change in changes_of(each, [engine.templates(each).sql])]
         # A header is rendered only while the project is parsed.
-        has_header = engine.templates(node).header and READS_ONE_OFF_FLAG.search(specs.code_behind(node))
-        goes_by_flag = has_header or any(foresight.for_flags(each, code) for each, code in codes.items())
-        return feeds_a_reload(node) if goes_by_flag else not reloaded.isdisjoint(below(by_hooks(node)))
+        has_header = templates.header and reads_one_off_flag(specs.code_behind(node))
+        if (has_header or any(each.is_other_sql for each in of_sql)) and feeds_a_reload(node):
+            return True
+        return not reloaded.isdisjoint(below(of_sql + changes_of(node, templates.around)))
 
-    short = [node for node in added - lasting if is_short(node)]
-    refuse_to_spare(short + [node for node in added & lasting if foresight.starts_empty(node) and feeds_a_reload(node)])
-    changes = list(filter(None, (foresight.for_flags(key, hook.code) for key, hook in foresight.hooks.items())))
-    is_unknown = may_write_any(each for sent in changes for each in sent.statements)
+    short = [node for node in added - (lasting - custom) if is_short(node)]
+    refuse_to_spare(short + [node for node in added & lasting if feeds_a_reload(node) and foresight.is_emptied(node)])
+    if not (spared := added & lasting):
+        return
+    undone = below([change for key, hook in foresight.hooks.items() for change in changes_of(key, [hook.code])])
     for node in set(tables) - added:
         # What they do to their own tables reaches an added model as it does under dbt.
-        changes += [replace(each, writes=each.writes - {specs.tables[node]}) for each in by_hooks(node)]
-    refuse_to_undo(added & lasting if is_unknown else added & lasting & below(changes))
+        undone |= below(changes_of(node, engine.templates(node).all), specs.tables[node])
+    # One that goes by its hooks would take all that is reloaded above it for new rows.
+    refilled = spared.intersection(reachable(reloaded, children.__getitem__))
+    refuse_to_undo(spared & undone | {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE})
 
 
 def check_vars(

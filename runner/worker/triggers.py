@@ -94,7 +94,7 @@ class TriggerFlow:
         for node in (node for node in plan.parents if node in specs.tables and has_served(specs[node])):
             if self._foresight.takes_rows_for_loaded(node):
                 raise Refused(
-                    f"{display_name(node)} has already appended for this request, and a hook would now clear or mark "
+                    f"{display_name(node)} has already appended for this request, and the run may now clear or mark "
                     "rows that it has not taken. To append them, use another run key or upload the trigger. If there "
                     "are none, run `dbt-runner build --force`."
                 )

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.project.mentions import Mentions
+from runner.project.mentions import Macro, Mentions
 from runner.sql.templates import may_be_script, may_have_answer, may_write, python_may_write, words_in
 
 
@@ -35,7 +35,7 @@ def test_only_the_target_of_a_statement_is_written(text, written):
 
 
 def test_words_are_followed_through_macros_and_vars():
-    mentions = Mentions([("look", "{{ run_query(var('asked')) }}")], [("asked", "'select 1 from sales.rates'")])
+    mentions = Mentions([Macro("look", "{{ run_query(var('asked')) }}")], [("asked", "'select 1 from sales.rates'")])
     assert {"rates", "fees"} <= mentions.table_words("{{ look('fees') }}").read
 
 

@@ -136,6 +136,8 @@ class Conductor(Protocol):
 class Specs(Protocol):
     """One for each node that writes a table or is a test."""
 
+    project_name: str
+
     @property
     def tables(self) -> Mapping[str, Name]: ...
 

@@ -23,7 +23,8 @@ from dbt.parser.manifest import ManifestLoader, write_semantic_manifest
 from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
-from runner.project.names import READS_ONE_OFF_FLAG, SECRET_PREFIX, TRIGGERS_VARIABLE
+from runner.planning.one_off import reads_one_off_flag
+from runner.project.names import SECRET_PREFIX, TRIGGERS_VARIABLE
 from runner.project.node import END, START, Hook, Templates
 from runner.project.plan import NodeResult, Plan, kind_of
 from runner.protocol import Order, Secrets, SourceTable, Survey, Verdict
@@ -255,7 +256,7 @@ class DbtEngine:
         """A hook is rendered as it runs, and `full_refresh` is put right."""
         written = getattr(node, "unrendered_config", {}).items()
         templates = templates_in([value for key, value in written if not key.endswith(("hook", "full_refresh"))])
-        return any(READS_ONE_OFF_FLAG.search(each) and each in self.specs.project_settings for each in templates)
+        return any(reads_one_off_flag(each) and each in self.specs.project_settings for each in templates)
 
     def execute(
         self, plan: Plan, began: float, conductor: Conductor, run_node: Callable[[Task], NodeResult | None]

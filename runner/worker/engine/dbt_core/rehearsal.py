@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import uuid
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -11,7 +12,7 @@ from dbt.adapters.base import BaseAdapter
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.artifacts.schemas.run import RunResult
 from dbt.clients.jinja import get_rendered
-from dbt.context.providers import ModelContext, ParseDatabaseWrapper, RuntimeProvider
+from dbt.context.providers import ModelContext, ParseDatabaseWrapper, RuntimeProvider, RuntimeVar
 from dbt_common.exceptions import DbtBaseException
 
 from runner.project.node import Templates
@@ -22,17 +23,28 @@ from runner.worker.engine.dbt_core.scope import ONE_OFF_FLAGS, hiding
 
 # What Jinja can raise when a query's answer is empty.
 _RENDER_ERRORS = (DbtBaseException, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+# The adapter's methods that neither ask nor change anything.
+_PURE = re.compile(
+    r"quote|render_|convert_|escape_|parse_(partition_by|index)|standardize_|behavior|external_|is_(duck|moth)"
+)
 _NOTHING_RAN: dict[str, Any] = {"results": [], "schemas": [], "database_schemas": []}
 
 
 def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], scene: Scene = ORDINARY) -> Rehearsal:
     rehearsal = Rehearsal()
 
-    @overriding(of=BaseAdapter)
+    @overriding("add_query", of=BaseAdapter)
     class Adapter(ParseDatabaseWrapper):  # type: ignore[misc]
         def __getattr__(self, name: str) -> Any:
-            rehearsal.is_exact &= name not in require(self._adapter, "_parse_replacements_")
-            return super().__getattr__(name)
+            found = super().__getattr__(name)
+            if _PURE.match(name):
+                return found
+            rehearsal.is_exact = False
+            # dbt has no stand-in for some that send SQL or change its cache.
+            return found if name in require(self._adapter, "_parse_replacements_") else _say_nothing
+
+        def add_query(self, sql: str, *args: Any, **named: Any) -> Any:
+            return self.execute(sql)
 
         def execute(self, sql: str, *args: Any, **named: Any) -> Any:
             rehearsal.statements.append(sql)
@@ -49,6 +61,7 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], sc
     @overriding()
     class Provider(RuntimeProvider):  # type: ignore[misc]
         DatabaseWrapper = Adapter
+        Var = _CopiedVar
 
     # A template that needs a query's answer stops there, so it gets a second try in which it sends none.
     with hiding({} if scene.has_flags else ONE_OFF_FLAGS):
@@ -57,6 +70,7 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], sc
                 stand_in = copy.deepcopy(node)
                 context = ModelContext(stand_in, config, manifest, Provider(), None).to_dict()
                 context |= {"execute": execute, "log": _say_nothing, "print": _say_nothing, **_NOTHING_RAN}
+                context["graph"] = _Copy(manifest.flat_graph)
                 context |= _having_run(manifest, scene.selected) if scene.selected else {}
                 context |= _another_run(context["run_started_at"]) if scene.is_another_run else {}
                 context |= {} if execute else {"is_incremental": lambda: True}
@@ -67,6 +81,42 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], sc
             else:
                 rehearsal.statements.append("")
     return rehearsal
+
+
+@overriding()
+class _CopiedVar(RuntimeVar):  # type: ignore[misc]
+    def __call__(self, var_name: str, *args: Any, **named: Any) -> Any:
+        value = super().__call__(var_name, *args, **named)
+        return copy.deepcopy(value) if isinstance(value, dict | list) else value
+
+
+class _Copy(dict[Any, Any]):
+    """Macros keep their notes in `graph`, and the build must not find a rehearsal's. Each part is copied when read."""
+
+    def __getitem__(self, key: Any) -> Any:
+        value = self[key] = _copied(super().__getitem__(key))
+        return value
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        super().setdefault(key, default)
+        return self[key]
+
+    def values(self) -> Any:
+        return [self[key] for key in self]
+
+    def items(self) -> Any:
+        return [(key, self[key]) for key in self]
+
+
+class _CopiedList(list[Any]):
+    pass
+
+
+def _copied(value: Any) -> Any:
+    return _Copy(value) if type(value) is dict else _CopiedList(map(_copied, value)) if type(value) is list else value
 
 
 def _having_run(manifest: Any, selected: Iterable[str]) -> dict[str, object]:

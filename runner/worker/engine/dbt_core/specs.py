@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from runner.migrate.recipes import WordRecipes
 from runner.outcome import Refused
-from runner.project.mentions import STRING, Mentions, may_read_triggers
+from runner.project.mentions import STRING, Macro, Mentions, may_read_triggers
 from runner.project.names import PER_RUN_VARIABLES, TRIGGERS_VARIABLE
 from runner.project.node import NodeSpec, Shape
 from runner.project.plan import is_test, kind_of, reachable
@@ -59,6 +59,7 @@ class DbtSpecs:
         self._starts_from = starts_from or {}
         self._project = project
         self._manifest, self._config, self._args = task.manifest, task.config, task.args
+        self.project_name: str = task.config.project_name
         self._warehouse = warehouse
         self._made: dict[str, NodeSpec] = {}
         self._recipes: dict[str, Recipe] = {}
@@ -284,7 +285,8 @@ class DbtSpecs:
     def _by_words(self) -> WordRecipes:
         own = {macro.unique_id for macro in self._own_macros}
         internal = [macro.name for key, macro in self._manifest.macros.items() if key not in own]
-        return WordRecipes(self.mentions, internal, self._config.dispatch, self._sample, self._context, self._env)
+        mentions = self._mentions_among(Macro(each.name, each.macro_sql) for each in self._own_macros)
+        return WordRecipes(mentions, internal, self._config.dispatch, self._sample, self._context, self._env)
 
     @functools.cached_property
     def _env(self) -> dict[str, str]:
@@ -347,21 +349,27 @@ class DbtSpecs:
     def _given_vars(self) -> list[tuple[str, str]]:
         return [(str(name), repr(value)) for name, value in self._config.cli_vars.items()]
 
-    @functools.cached_property
-    def mentions(self) -> Mentions:
-        macros = ((macro.name, macro.macro_sql) for macro in self._own_macros)
+    def _mentions_among(self, macros: Iterable[Macro]) -> Mentions:
         return Mentions(macros, ((name, value) for _, name, value in self._own_vars), self._given_vars)
 
     @functools.cached_property
+    def mentions(self) -> Mentions:
+        # `dispatch` can send any call to these.
+        anyones = {self.project_name, *(name for each in self._config.dispatch for name in each["search_order"])}
+        return self._mentions_among(
+            Macro(each.name, each.macro_sql, "" if each.package_name in anyones else each.package_name)
+            for each in self._own_macros
+        )
+
+    @functools.cached_property
     def own_mentions(self) -> Mentions:
-        macros = (macro for macro in self._own_macros if macro.package_name == self._config.project_name)
-        variables = ((name, value) for _, name, value in self._own_vars)
-        return Mentions(((macro.name, macro.macro_sql) for macro in macros), variables, self._given_vars)
+        macros = (each for each in self._own_macros if each.package_name == self.project_name)
+        return self._mentions_among(Macro(each.name, each.macro_sql) for each in macros)
 
     @functools.cached_property
     def own_tables(self) -> set[Name]:
         names, resources = self.tables | self.sources, self._project.resources
-        return {name for node, name in names.items() if resources[node].package_name == self._config.project_name}
+        return {name for node, name in names.items() if resources[node].package_name == self.project_name}
 
     def _never(self, kind: str, node: Any) -> Why | None:
         config = node.config

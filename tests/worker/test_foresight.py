@@ -1,0 +1,86 @@
+"""The runner spares, keeps or skips a node only if nothing else in the run counts on that node's running."""
+
+import json
+
+import pytest
+
+from tests.worker.tables import APPEND, TABLES, counts, models, ref
+
+pytestmark = pytest.mark.thorough
+
+MARKED = (
+    "{{ config(materialized='incremental', post_hook='update mark set id = (select max(id) from {{ this }})') }}"
+    "select id from %s where id > (from mark)"
+)
+MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
+REWIND = """{% macro rewind(name) %}{% if execute and flags.FULL_REFRESH %}
+update {{ name }} set id = {{ run_query('select min(id) - 1 from feed').rows[0][0] }}
+{% endif %}{% endmacro %}
+{% macro empty() %}{% if is_incremental() %}{% do adapter.truncate_relation(this) %}{% endif %}{% endmacro %}
+{% macro prepare() %}{% if flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %}{% endmacro %}
+"""
+CHOSEN = "{{ config(pre_hook=['update mark set id = -1'] if flags.FULL_REFRESH else []) }} "
+RESET = "{% if execute and flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %} "
+
+
+@pytest.fixture
+def job(job):
+    job.rows("create table feed as select range as id from range(9); create table mark as select -1 as id")
+    return job
+
+
+def start_hook(code):
+    return f"{TABLES}on-run-start: {json.dumps(code)}"
+
+
+@pytest.mark.parametrize(
+    ("bodies", "settings", "select"),
+    [
+        ({"base": MARKED % "feed"}, start_hook("{{ rewind('mark') }}"), "top"),
+        (
+            {"base": MARKED % "feed"},
+            start_hook("{% if not flags.FULL_REFRESH %}update mark set id = id{% endif %}"),
+            "top",
+        ),
+        ({"first": RESET + "from feed", "base": MARKED % ref("first")}, TABLES, "first top"),
+        ({"first": MERGES + "from feed", "base": MARKED % ref("first")}, TABLES, "first top"),
+        ({"base": CHOSEN + "from feed, mark"}, TABLES, "top"),
+        ({"base": "{{ config(pre_hook='{{ empty() }}') }}" + MERGES + "from feed"}, TABLES, "top"),
+    ],
+    ids=["by an argument", "by leaving out", "by Jinja", "by a reload above", "by a config", "by the adapter"],
+)
+def test_a_full_refresh_that_would_spoil_a_spared_ancestor_is_refused(job, bodies, settings, select):
+    job.new_project(models(**bodies, top=MERGES + "from " + ref("base")) | {"macros/m.sql": REWIND}, settings)
+    run = job.run("build", "--full-refresh", DBT_SELECT=select).expect("refused", 2)
+    assert "--exclude base" in run.finished["message"]
+
+
+def test_a_step_and_a_value_named_like_the_flag_stop_no_full_refresh(job):
+    first = "{% do run_query('select 1') if execute %} from feed where 'full_refresh' != ''"
+    bodies = models(first=first, base=MARKED % ref("first"), top=MERGES + "from " + ref("base"))
+    job.new_project(bodies | {"macros/m.sql": REWIND}, TABLES).env["DBT_RUNNER_BEFORE"] = "run-operation prepare"
+    job.run("build", "--full-refresh", DBT_SELECT="top").expect("succeeded", 0)
+    assert counts(job, "base", "top") == [9, 9]
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        {
+            "fresh": "{{ config(post_hook='update mark set id = (select max(id) from feed)') }}"
+            "from feed where id > (from mark)"
+        },
+        {
+            "fresh": "from feed where id > (select max(id) from main.mark)",
+            "mark": MERGES + "from " + ref("fresh"),
+        },
+    ],
+    ids=["a hook", "a model"],
+)
+def test_a_completed_run_key_moves_no_watermark_past_an_append(job, bodies):
+    job.new_project(models(**bodies, events=APPEND + "from " + ref("fresh")), TABLES)
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("succeeded", 0)
+    job.rows("insert into feed values (9)")
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("refused", 2)
+    job.run(DBT_RUNNER_RUN_KEY="tuesday").expect("succeeded", 0)
+    assert counts(job, "events") == [10]
