@@ -133,6 +133,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     rows_affected: int | None = None
     # A digest of each post-hook that has finished.
     hooks: list[str] = []
+    # For each post-hook that reads vars or variables: a digest of their values.
+    hook_values: dict[str, str] = {}
 
 
 class Appends(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -67,7 +67,7 @@ def refuse_to_undo(ancestors: Collection[str]) -> None:
 
 
 def refuse_to_spare(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "{} would give other rows or have other parents, but is built without it")
+    _refuse(ancestors, "{} would give other rows or have other inputs, but is built without it")
 
 
 def _refuse(ancestors: Collection[str], harm: str) -> None:

@@ -154,9 +154,10 @@ class Compiled:
     replaces: bool = False
     # A digest of its config, less its hooks.
     config: str = ""
-    # The keys of its trace so far, and those of its SQL without its hooks.
+    # The keys of its trace so far, those of its SQL without its hooks, and those of each post-hook.
     used: frozenset[str] = frozenset()
     used_by_sql: frozenset[str] = frozenset()
+    used_by_hook: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def hooks(self) -> list[str]:

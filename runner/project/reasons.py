@@ -74,6 +74,10 @@ class Why(Enum):
         "inputs have changed since. The hook would now pass over new rows, and the model would add old ones again. "
         "Do the hook's work by hand for the rows that are in the table, and then run `dbt-runner build --force`."
     )
+    HOOK_VALUES = (
+        "This model's rows were added, but a post-hook did not finish, and the vars or variables that it reads have "
+        "changed since. Run the job with the earlier values, or with `dbt-runner build --force` to use these."
+    )
     STALE_RUN_VALUE = (
         "This model has appended for this request, with the id or the time of an earlier attempt, and {subject} "
         "looks for this attempt's. Delete those rows and upload the trigger again, or use another run key. To go on "

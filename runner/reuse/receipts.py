@@ -71,7 +71,7 @@ class ReceiptRule(Rule):
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
         self._seen, self._compiled, state = seen, compiled, self.state
         self.reads_triggers |= seen.has_read_triggers
-        decision = self._decision = self._by_receipts(self.judge(seen))
+        decision = self._decision = self._with_hooks_as_sent(self._by_receipts(self.judge(seen)))
         known = replace(self.known, reads_triggers=self.known.reads_triggers or self.reads_triggers)
         if decision.action is Action.FAIL:
             # Rows that come later must not clear the doubt. An open receipt keeps it by itself.
@@ -119,6 +119,24 @@ class ReceiptRule(Rule):
         moved = self._moved_since(latest)
         outdated = {key for key, hook in seen.post_hooks.items() if moved & hook.reads - hook.writes}
         return self._finishing(replace(latest, hooks=[hook for hook in latest.hooks if hook not in outdated]))
+
+    @property
+    def _hook_values(self) -> dict[str, str]:
+        used = self._compiled.used_by_hook
+        keys = {hook: {*Use.VAR.among(each), *Use.VARIABLE.among(each)} - PER_RUN for hook, each in used.items()}
+        return {hook: digest(self.definitions_of(each))[:12] for hook, each in keys.items() if each}
+
+    def _with_hooks_as_sent(self, decision: Decision) -> Decision:
+        """A hook that is owed to one day's rows would go by another day's vars."""
+        is_finishing = decision.action is Action.FINISH_HOOKS
+        owed = (self._owed if is_finishing else None) or self.known.latest
+        if not (owed and (is_finishing or decision.hooks_first)) or self.state.order.force:
+            return decision
+        hooks, now = self._unfinished(owed) if is_finishing else decision.hooks_first, self._hook_values
+        differs = any(hook in now and owed.hook_values.get(hook, now[hook]) != now[hook] for hook in hooks)
+        if differs and self._repeat is Repeat.SAFE:
+            return Decision(Action.BUILD, Explanation(Why.CODE_CHANGED))
+        return _failing(Why.HOOK_VALUES) if differs else decision
 
     def _is_as_sent(self, receipt: Receipt) -> bool:
         """Its rows have landed, and its statement would give no others."""
@@ -260,6 +278,7 @@ class ReceiptRule(Rule):
             inputs={key: now.stamp for key, now in seen.inputs.items()},
             used=used,
             values=digest(self.definitions_of(used)),
+            hook_values=self._hook_values,
             job=self.new_job() if is_sql else "",
         )
         if tokens and not order.pending and (variables := self._variables):

@@ -88,6 +88,7 @@ class TableWords:
     rewritten: frozenset[str] = frozenset()
     # It does more than add rows to a table whose name is computed, and is not `this`.
     rewrites_any: bool = False
+    adds_to_any: bool = False
 
     @property
     def read(self) -> frozenset[str]:
@@ -117,12 +118,16 @@ def words_in(text: str) -> TableWords:
     looks_up, quoted = bool(_LOOKUP.search(text)), frozenset(_QUOTED.findall(text))
     named, text = Counter(_NAMED.findall(text)), _JOINED.sub(_as_printed, text)
     written, inserted, rewritten, rewrites_any = set(), set[str](), set[str](), bool(_INDIRECT.search(text))
+    adds_to_any = False
     for action, found in writes_in(text):
         if action is Action.MAKES_TEMPORARY or _THIS.search(name := found["name"]):
             continue
         # A plain `create table` fails rather than replace anything.
         adds = action is Action.ADDS or (action is Action.CHANGES and found[1] == "create")
-        written.update(re.findall(r"\w+", name)[-1:])
+        # The name of a variable of Jinja's is no table's.
+        is_computed = name.rstrip('`"').endswith("}}") and not _LAST_PART.search(name)
+        written.update([] if is_computed else re.findall(r"\w+", name)[-1:])
+        adds_to_any |= adds and is_computed
         if last := _LAST_PART.search(name):
             (inserted if adds else rewritten).add(last[1] or last[2])
             named[last[1] or last[2]] -= adds
@@ -130,9 +135,8 @@ def words_in(text: str) -> TableWords:
             rewrites_any |= not adds
         elif adds:
             inserted.update(re.findall(r"\w+", name)[-1:])
-    return TableWords(
-        frozenset(+named), frozenset(written), quoted, looks_up, frozenset(inserted), frozenset(rewritten), rewrites_any
-    )
+    tables = frozenset(inserted), frozenset(rewritten)
+    return TableWords(frozenset(+named), frozenset(written), quoted, looks_up, *tables, rewrites_any, adds_to_any)
 
 
 def _as_printed(piece: re.Match[str]) -> str:

@@ -170,11 +170,11 @@ class Foresight:
         words, own = specs.mentions.table_words(template), specs.own_mentions.table_words(template)
         if own.rewrites_any:
             return None
-        held = (word for word in own.named if words.written and word.startswith(("ref__", "source__")))
-        found: set[Name] = {(word.rpartition("__")[2],) for word in (*own.written, *held)}
-        found.update(self.tables_called(own.read) if words.rewrites_any else ())
-        may_change = words.written or words.rewrites_any
-        return found.union(name for name, owner in self._of_packages.items() if may_change and owner == package)
+        found: set[Name] = {(word.rpartition("__")[2],) for word in own.written}
+        computes_name = words.rewrites_any or words.adds_to_any
+        found.update(self.tables_called(own.read) if computes_name else ())
+        owned = (name for name, owner in self._of_packages.items() if owner == package)
+        return found.union(owned if computes_name or words.written else ())
 
     def for_flags(self, holder: str, template: str) -> Change | None:
         code = self._engine.specs.mentions.code_reached_by(template)

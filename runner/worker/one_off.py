@@ -1,5 +1,6 @@
 """Keeps a run's one-off values, such as a backfill's vars and window, from the tables that nobody named."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
+_GRAPH = re.compile(r"\bgraph\b")
 _TARGET = Use.CONTEXT.key("target")
 
 
@@ -114,7 +116,15 @@ def check_vars(
             plan, engine.var_names, order.own_variables, lambda n: specs.code_behind(n) + set_up
         )
         refuse_to_begin({node: reached[node] for node in missing_among(others & reached.keys())})
-    reached = reached_by_values(plan, order.override.vars, order.override.variables, specs.code_behind)
+    # A start hook can leave a value in `graph` for the models.
+    own_code = (specs.own_mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
+    left = " ".join(filter(_GRAPH.search, own_code))
+
+    def code_of(node: str) -> str:
+        code = specs.code_behind(node)
+        return code + left if left and _GRAPH.search(code) else code
+
+    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
     free = missing_among(added & reached.keys() - lasting)
     refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
     return set(reached)

@@ -294,3 +294,15 @@ def test_a_retry_fills_again_the_scratch_table_that_a_later_node_reads(job):
     job.rows("update scratch set region = 'us'; create table gate as select 1")
     job.run(DBT_RUNNER_RUN_KEY="k").expect("succeeded", 0)
     assert values(job, "second") == ["eu"]
+
+
+@pytest.mark.thorough
+def test_a_hook_is_not_finished_with_another_days_vars(job):
+    job.rows("create table done (day int)")
+    note = """after_commit("insert into done values ({{ var('day') }})")"""
+    job.new_project(models(events=incremental(f"post_hook=[{GATE}, {note}]", "select 1 as id"))).drop_trigger()
+    job.run(DBT_VARS="day: 1").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    assert "with the earlier values" in job.run(DBT_VARS="day: 2").expect("failed", 1).transcript
+    job.run(DBT_VARS="day: 1").expect("succeeded", 0)
+    assert (counts(job, "events"), values(job, "done")) == ([1], [1])

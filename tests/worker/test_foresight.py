@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.worker.tables import APPEND, TABLES, counts, models, ref
+from tests.worker.tables import APPEND, TABLES, counts, models, ref, source
 
 pytestmark = pytest.mark.thorough
 
@@ -84,3 +84,18 @@ def test_a_completed_run_key_moves_no_watermark_past_an_append(job, bodies):
     job.run(DBT_RUNNER_RUN_KEY="monday").expect("refused", 2)
     job.run(DBT_RUNNER_RUN_KEY="tuesday").expect("succeeded", 0)
     assert counts(job, "events") == [10]
+
+
+def test_a_source_that_the_flag_chooses_reaches_no_spared_ancestor(job):
+    chosen = "{name: feed, identifier: \"{{ 'feed' if flags.FULL_REFRESH else 'mark' }}\"}"
+    files = models(base=MERGES + "from " + source("feed"), top="from " + ref("base"))
+    job.new_project(files | {"models/s.yml": f"sources: [{{name: raw, schema: main, tables: [{chosen}]}}]"}, TABLES)
+    assert "--exclude base" in job.run("build", "--full-refresh", DBT_SELECT="top").expect("refused", 2).transcript
+
+
+def test_a_var_that_a_start_hook_leaves_in_the_graph_cuts_no_ancestor(job):
+    bodies = models(base="from feed where id >= {{ graph.get('first', 0) }}", top="from " + ref("base"))
+    job.new_project(bodies, start_hook("{% do graph.update({'first': var('first', 0)}) %}")).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.run("build", "--vars", "first: 8").expect("refused", 2)
+    assert counts(job, "base") == [9]

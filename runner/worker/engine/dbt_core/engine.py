@@ -236,9 +236,14 @@ class DbtEngine:
         """A config such as `pre_hook='truncate ...' if flags.FULL_REFRESH` was decided while parsing."""
         task, volatile, spared = self.task, self._volatile_files, [self.project.resources[node] for node in nodes]
         is_general = not volatile <= task.manifest.files.keys()
-        doubtful = [
-            node for node in spared if is_general or {node.file_id, getattr(node, "patch_path", None)} & volatile
-        ]
+
+        def with_inputs(node: Any) -> list[Any]:
+            return [node, *filter(None, map(self.project.resources.get, node.depends_on_nodes))]
+
+        def files_of(node: Any) -> set[str | None]:
+            return {name for each in with_inputs(node) for name in (each.file_id, getattr(each, "patch_path", None))}
+
+        doubtful = [node for node in spared if is_general or files_of(node) & volatile]
         # dbt_project.yml is rendered once, so another parse would give the same.
         stuck = [node.unique_id for node in spared if self.has_one_off_flags and self._has_flag_from_folder(node)]
         if task.args.FULL_REFRESH and any(name.endswith("FULL_REFRESH") for name in task.config.project_env_vars):
@@ -246,10 +251,14 @@ class DbtEngine:
                 task.override_refresh(node, False)
         elif doubtful and self.has_one_off_flags:
             with hiding(ONE_OFF_FLAGS):
-                usual = ManifestLoader.get_full_manifest(task.config).nodes
+                manifest = ManifestLoader.get_full_manifest(task.config)
+            usual = {**manifest.nodes, **manifest.sources}
             for node in (node for node in doubtful if node.unique_id in usual):
                 node.config = usual[node.unique_id].config
-                stuck += [node.unique_id] * bool({*usual[node.unique_id].depends_on_nodes} - {*node.depends_on_nodes})
+                has_others = {*usual[node.unique_id].depends_on_nodes} - {*node.depends_on_nodes}
+                known = (each for each in with_inputs(node) if each.unique_id in usual)
+                is_moved = any(each.relation_name != usual[each.unique_id].relation_name for each in known)
+                stuck += [node.unique_id] * bool(has_others or is_moved)
         return stuck
 
     def _has_flag_from_folder(self, node: Any) -> bool:

@@ -204,14 +204,16 @@ class DbtTask:
             codes.append(node.compiled_code if node.language == "sql" else None)
         config, templates, code = node.config, templates_of(node), codes.pop()
         used_by_sql = frozenset(build.tracer.compiling(node).used)
-        first, *last = (
-            rehearse(build.config, build.manifest, node, hooks)
-            for hooks in (templates.pre_hooks, *([hook] for hook in templates.post_hooks))
-        )
+        first, last = rehearse(build.config, build.manifest, node, templates.pre_hooks), []
+        used_by_hook = {hook_key(hook): Notes() for hook in templates.post_hooks}
+        for hook in templates.post_hooks:
+            with build.tracer.tracing(self.unique_id, used_by_hook[hook_key(hook)]):
+                last.append(rehearse(build.config, build.manifest, node, [hook]))
         pieces = [piece for name in _EXPRESSIONS for piece in as_list(config.get(name))]
         pieces += [f"0 {config.get(name)}" for name in _CONDITIONS if config.get(name) not in (None, "!= 0")]
         expressions = [f"select {piece}" for piece in pieces if not piece.isidentifier() and piece != "count(*)"]
         notes = build.tracer.compiling(node)
+        notes.used.update(*(each.used for each in used_by_hook.values()))
         return Compiled(
             sql=with_header(templates.header, code or ""),
             pre_hooks=first.statements,
@@ -229,6 +231,7 @@ class DbtTask:
             config=digest({name: value for name, value in config.to_dict().items() if not name.endswith("hook")}),
             used=frozenset(notes.used),
             used_by_sql=used_by_sql,
+            used_by_hook={hook: frozenset(each.used) for hook, each in used_by_hook.items()},
         )
 
     def _replaces(self, node: Any) -> bool:
