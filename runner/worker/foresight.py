@@ -32,6 +32,7 @@ class Sent:
     readings: list[Effects]
     # False if it asked the warehouse something, so that a real run may render it otherwise.
     is_exact: bool
+    has_stopped: bool
 
     @property
     def statements(self) -> list[Statement]:
@@ -87,7 +88,7 @@ class Foresight:
 
     def _rehearse(self, holder: str, template: str, scene: Scene) -> Sent:
         rehearsal = self._engine.rehearse(holder, [template], scene)
-        return Sent(list(map(self.effects, rehearsal.statements)), rehearsal.is_exact)
+        return Sent(list(map(self.effects, rehearsal.statements)), rehearsal.is_exact, rehearsal.has_stopped)
 
     def _in_this_run(self, holder: str, template: str, has_flags: bool) -> Sent:
         selected = self._selected if holder in self.hooks else ()
@@ -97,7 +98,7 @@ class Foresight:
         """With the one-off flags or without. A hook may also stop at a result that lacks what a real one has."""
         both = self._sent(holder, template, Scene()), self._in_this_run(holder, template, has_flags=True)
         readings = {reading.text: reading for each in both for reading in each.readings}
-        return Sent(list(readings.values()), all(each.is_exact for each in both))
+        return Sent(list(readings.values()), all(each.is_exact for each in both), both[1].has_stopped)
 
     @functools.cached_property
     def _by_word(self) -> dict[str, list[Name]]:
@@ -145,6 +146,9 @@ class Foresight:
             named = (specs.own_mentions.table_words(each.code) for each in self.hooks.values() if each.phase == END)
             found.rewritten.update(Relation(name) for each in named for name in self.tables_called(each.read))
         found.is_foreseen &= is_seen or not (own.rewrites_any or (is_unknown and not is_query))
+        # The table may be a log that the models read, and not an audit log.
+        has_added = not sent.has_stopped and any(each.inserts for each in sent.readings)
+        found.is_foreseen &= sent.is_exact or has_added or not own.adds_to_any
         found.is_whole &= is_whole
         found.words |= set() if is_whole else self._unseen(holder, template) or set()
         self._add_unrehearsed(found, words)

@@ -169,8 +169,18 @@ AUDIT = "{{ source('raw', 'marks') }}"
         + "{% endfor %}",
         "{% set table = api.Relation.create(database=target.project, schema=target.schema, identifier='params') %}"
         "{% set sql %}" + STAGE + "{% endset %}{{ create_table_as(false, table, sql) }}",
+        "{% set name = 'params' %}create table if not exists {{ target.schema }}.{{ name }} (region string); "
+        "{% set one = run_query('select 1').rows[0][0] + 0 %}insert into {{ target.schema }}.{{ name }} " + STAGE,
     ],
-    ids=["replaced", "after a query", "added to", "in a branch", "in a loop over the nodes", "by a macro of dbt's"],
+    ids=[
+        "replaced",
+        "after a query",
+        "added to",
+        "in a branch",
+        "in a loop over the nodes",
+        "by a macro of dbt's",
+        "a log",
+    ],
 )
 def test_a_job_builds_with_the_parameters_that_its_own_hook_wrote(job, bigquery, hook):
     files = {"seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params"}
@@ -296,3 +306,13 @@ def test_a_reader_of_a_wildcard_waits_for_the_hook_that_writes_a_shard(job, bigq
     }
     overlap(job, bigquery, files, f"  tiny: {{gate: {{+post-hook: {hook}}}}}", "gate", "seen")
     assert "shard_*" in str(job._runs[-1].events("lock"))
+
+
+def test_a_log_of_results_by_a_computed_name_does_not_make_jobs_take_turns(job, bigquery):
+    hook = (
+        "{% set log = adapter.get_relation(target.project, target.schema, 'marks') %}{% for r in results if log %}"
+        "insert into {{ log }} (region) values ('{{ r.timing[1].completed_at.year }}');{% endfor %}"
+    )
+    files = {"seen.sql": "select 'done' as region from {{ ref('gate') }}"}
+    overlap(job, bigquery, files, f"on-run-end: {json.dumps(hook)}", "seen", "apart")
+    assert [run.events("lock") for run in job._runs] == [[], []]

@@ -43,6 +43,8 @@ class Rehearsal:
     statements: list[str] = field(default_factory=list)
     # False if a template asked the warehouse something, so that a real run may render it otherwise.
     is_exact: bool = True
+    # One of them could not go on without an answer.
+    has_stopped: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from dbt.adapters.base import BaseAdapter
-from dbt.artifacts.schemas.results import RunStatus
+from dbt.artifacts.schemas.results import RunStatus, TestStatus, TimingInfo
 from dbt.artifacts.schemas.run import RunResult
 from dbt.clients.jinja import get_rendered
 from dbt.context.providers import ModelContext, ParseDatabaseWrapper, RuntimeProvider, RuntimeVar
@@ -77,7 +77,7 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], sc
                 with contextlib.suppress(*_RENDER_ERRORS):
                     rehearsal.statements.append(get_rendered(template, context, stand_in))
                     break
-                rehearsal.is_exact = False
+                rehearsal.is_exact, rehearsal.has_stopped = False, True
             else:
                 rehearsal.statements.append("")
     return rehearsal
@@ -124,10 +124,18 @@ def _having_run(manifest: Any, selected: Iterable[str]) -> dict[str, object]:
     places = sorted({(node.database, node.schema) for node in nodes if node.is_relational})
     return {
         "selected_resources": [node.unique_id for node in nodes],
-        "results": [RunResult.from_node(node, RunStatus.Success, "") for node in nodes],
+        "results": list(map(_success_of, nodes)),
         "schemas": sorted({schema for _, schema in places}),
         "database_schemas": places,
     }
+
+
+def _success_of(node: Any) -> Any:
+    is_test, now = str(node.resource_type) in ("test", "unit_test"), datetime(2000, 1, 1)
+    result = RunResult.from_node(node, TestStatus.Pass if is_test else RunStatus.Success, "")
+    result.timing = [TimingInfo(name, now, now) for name in ("compile", "execute")]
+    result.adapter_response = {"rows_affected": 1}
+    return result
 
 
 def _another_run(began: datetime) -> dict[str, object]:
