@@ -245,6 +245,9 @@ class Foresight:
         if not all(each.is_foreseen for each in others):
             return True
         written = {name for each in others for name in each.tables | each.words}
+        # Its own hooks do not run, but it is compiled.
+        if may_write(specs.mentions.code_reached_by(sql := self.templates(unique_id).sql)):
+            written |= self._targets(self.sent_by(unique_id, sql).statements) - {specs.tables[unique_id]}
         return any(self._reads_back(each, unique_id) or (written and self.may_read(each, written)) for each in above)
 
     def _reads_back(self, unique_id: str, apart: str) -> bool:

@@ -306,3 +306,12 @@ def test_a_hook_is_not_finished_with_another_days_vars(job):
     assert "with the earlier values" in job.run(DBT_VARS="day: 2").expect("failed", 1).transcript
     job.run(DBT_VARS="day: 1").expect("succeeded", 0)
     assert (counts(job, "events"), values(job, "done")) == ([1], [1])
+
+
+@pytest.mark.thorough
+def test_the_jinja_of_a_batch_writes_once(job):
+    job.rows("create table feed as select now()::datetime as ts; create table log (day text)")
+    note = """{% do run_query("insert into log values ('" ~ model.batch.id ~ "')") if execute and model.batch %}"""
+    files = models(days=daily_batches(2) + note + "from " + source("feed"), top="from " + ref("days"))
+    job.new_project(files | sources("feed"), TABLES).run(DBT_SELECT="top").expect("succeeded", 0)
+    assert counts(job, "log", "top") == [3, 1]

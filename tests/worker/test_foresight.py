@@ -19,6 +19,7 @@ update {{ name }} set id = {{ run_query('select min(id) - 1 from feed').rows[0][
 {% macro empty() %}{% if is_incremental() %}{% do adapter.truncate_relation(this) %}{% endif %}{% endmacro %}
 {% macro prepare() %}{% if flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %}{% endmacro %}
 """
+MOVES = "{% do run_query('update mark set id = (select max(id) from feed)') if execute %} "
 CHOSEN = "{{ config(pre_hook=['update mark set id = -1'] if flags.FULL_REFRESH else []) }} "
 RESET = "{% if execute and flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %} "
 
@@ -70,15 +71,16 @@ def test_a_step_and_a_value_named_like_the_flag_stop_no_full_refresh(job):
             "fresh": "{{ config(post_hook='update mark set id = (select max(id) from feed)') }}"
             "from feed where id > (from mark)"
         },
+        {"fresh": "from feed where id > (from mark)", "events": APPEND + MOVES + "from " + ref("fresh")},
         {
             "fresh": "from feed where id > (select max(id) from main.mark)",
             "mark": MERGES + "from " + ref("fresh"),
         },
     ],
-    ids=["a hook", "a model"],
+    ids=["a hook", "its own Jinja", "a model"],
 )
 def test_a_completed_run_key_moves_no_watermark_past_an_append(job, bodies):
-    job.new_project(models(**bodies, events=APPEND + "from " + ref("fresh")), TABLES)
+    job.new_project(models(events=APPEND + "from " + ref("fresh")) | models(**bodies), TABLES)
     job.run(DBT_RUNNER_RUN_KEY="monday").expect("succeeded", 0)
     job.rows("insert into feed values (9)")
     job.run(DBT_RUNNER_RUN_KEY="monday").expect("refused", 2)

@@ -30,7 +30,7 @@ from runner.worker.engine.dbt_core.events import as_batch, as_failure
 from runner.worker.engine.dbt_core.patches import patch, require, wrap
 from runner.worker.engine.dbt_core.rehearsal import as_list, rehearse, templates_of, with_header
 from runner.worker.engine.dbt_core.scope import showing
-from runner.worker.engine.dbt_core.tracer import Notes, hook_key, untraced
+from runner.worker.engine.dbt_core.tracer import Notes, WouldWrite, hook_key, only_reading, untraced
 
 # Configs that dbt pastes into a statement.
 _EXPRESSIONS = ("incremental_predicates", "predicates", "partitions", "updated_at", "unique_key", "fail_calc")
@@ -161,7 +161,12 @@ class DbtTask:
     def preview(self) -> Compiled | None:
         probe = copy.copy(self._runner)
         node = probe.node = copy.deepcopy(self._node)
-        with contextlib.suppress(Failure), self._connected(), self._build.tracer.tracing(self.unique_id):
+        with (
+            contextlib.suppress(Failure),
+            self._connected(),
+            self._build.tracer.tracing(self.unique_id),
+            only_reading(),
+        ):
             return self._compiled(
                 probe, node if self.is_batched else type(probe).compile(probe, self._build.manifest_for(node))
             )
@@ -195,13 +200,11 @@ class DbtTask:
     def _compiled(self, runner: Any, node: Any) -> Compiled:
         """What it would execute, apart from the SQL that dbt's own materializations wrap around it."""
         build, window = self._build, list(runner.get_batches(node).values()) if self.is_batched else []
-        codes = [getattr(node, "compiled_code", None) if getattr(node, "language", None) == "sql" else None]
-        # dbt compiles a microbatch model only batch by batch.
-        for batch in window[-_MOST_BATCHES:]:
-            node = copy.deepcopy(runner.node)
-            single = MicrobatchBatchRunner(runner.config, runner.adapter, node, 0, 0, 0, {0: batch}, True, True)
-            node = single.compile(build.manifest_for(node))
-            codes.append(node.compiled_code if node.language == "sql" else None)
+        batches = self._compiled_batches(runner, window[-_MOST_BATCHES:])
+        codes = [_sql_of(each) for each in batches or [node]]
+        if window and not batches and node.language == "sql":
+            codes = [*rehearse(build.config, build.manifest, node, [node.raw_code]).statements]
+        node = batches[-1] if batches else node
         config, templates, code = node.config, templates_of(node), codes.pop()
         used_by_sql = frozenset(build.tracer.compiling(node).used)
         first, last = rehearse(build.config, build.manifest, node, templates.pre_hooks), []
@@ -226,7 +229,7 @@ class DbtTask:
             is_refresh=self.is_refresh,
             backfill=digest(self._backfill) if any(self._backfill) and (window or notes.used & FLAGS) else "",
             window=list(map(as_batch, window)),
-            is_whole=len(window) <= _MOST_BATCHES,
+            is_whole=len(window) == len(batches),
             replaces=config.get("materialized") in ("incremental", "snapshot") and self._replaces(node),
             config=digest({name: value for name, value in config.to_dict().items() if not name.endswith("hook")}),
             used=frozenset(notes.used),
@@ -234,10 +237,25 @@ class DbtTask:
             used_by_hook={hook: frozenset(each.used) for hook, each in used_by_hook.items()},
         )
 
+    def _compiled_batches(self, runner: Any, window: Sequence[Any]) -> list[Any]:
+        """dbt compiles a microbatch model batch by batch, and will do so again. So none, if its Jinja writes."""
+        nodes = []
+        with contextlib.suppress(WouldWrite), only_reading():
+            for batch in window:
+                node = copy.deepcopy(runner.node)
+                single = MicrobatchBatchRunner(runner.config, runner.adapter, node, 0, 0, 0, {0: batch}, True, True)
+                nodes.append(single.compile(self._build.manifest_for(node)))
+            return nodes
+        return []
+
     def _replaces(self, node: Any) -> bool:
         with untraced():
             earlier = self._runner.adapter.get_relation(node.database, node.schema, node.identifier)
         return self.is_refresh or not earlier or earlier.is_view
+
+
+def _sql_of(node: Any) -> str | None:
+    return getattr(node, "compiled_code", None) if getattr(node, "language", None) == "sql" else None
 
 
 def execution_of(result: Any) -> Execution:

@@ -12,11 +12,12 @@ from dbt.adapters.factory import get_adapter, get_adapter_package_names
 from dbt.compilation import Compiler
 from dbt.context.base import Var
 from dbt_common.clients.jinja import CallableMacroGenerator, MacroFuzzEnvironment
+from dbt_common.exceptions import DbtRuntimeError
 from jinja2.runtime import Context
 
 from runner.project.trace import WATCHED, Use
 from runner.records import digest
-from runner.sql.templates import may_write
+from runner.sql.templates import code_of, may_write
 from runner.worker.engine.base import Listener, Witness
 from runner.worker.engine.dbt_core.patches import overriding, patch, wrap
 from runner.worker.engine.dbt_core.scope import showing
@@ -44,6 +45,10 @@ class Notes:
     has_replied: bool = False
 
 
+class WouldWrite(DbtRuntimeError):  # type: ignore[misc]
+    """Jinja that is only being looked at was about to change the warehouse."""
+
+
 @dataclass(frozen=True)
 class _Place:
     """Where a thread is."""
@@ -63,6 +68,7 @@ class _Place:
 _place: ContextVar[_Place | None] = ContextVar("place", default=None)
 # The id for the job that this thread is about to start.
 job_id: ContextVar[str] = ContextVar("job_id", default="")
+_only_reads: ContextVar[bool] = ContextVar("only_reads", default=False)
 
 
 @contextlib.contextmanager
@@ -76,6 +82,10 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 def untraced() -> contextlib.AbstractContextManager[None]:
     return _setting(_place, None)
+
+
+def only_reading() -> contextlib.AbstractContextManager[None]:
+    return _setting(_only_reads, True)
 
 
 def hook_key(template: str) -> str:
@@ -140,6 +150,8 @@ class Tracer:
         return write(*args, **named)
 
     def _tell(self, place: _Place, sql: str) -> None:
+        if _only_reads.get() and may_write(code_of(sql)):
+            raise WouldWrite("It would write.")
         if place.notes.sql is None or not place.is_apart:
             place.notes.sent.append(sql)
         with untraced():
