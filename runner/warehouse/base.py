@@ -156,6 +156,10 @@ class Warehouse(ABC):
         """Whether the statement with such an id has changed a row of the table. None if that cannot be told."""
         return None
 
+    def row_digest(self, name: Name) -> str:
+        """It differs whenever the table's rows do, and if it can, only then. It may cost a scan."""
+        return self.table(name, count_rows=True).content
+
     def hidden_functions(self) -> frozenset[str]:
         """The names of built-in functions in whose place a routine of the user's may be called."""
         return frozenset()

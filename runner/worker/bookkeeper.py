@@ -4,7 +4,7 @@ import functools
 import statistics
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as amend
 
@@ -15,8 +15,6 @@ from runner.project.node import Compiled, NodeSpec, Relation, Repeat, key_of, la
 from runner.project.plan import (
     NodeResult,
     Plan,
-    children_of,
-    display_name,
     is_failure,
     is_good,
     kind_of,
@@ -29,13 +27,13 @@ from runner.records import Appends, Batch, Built, Trace, digest
 from runner.reuse.appends import settle
 from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
-from runner.reuse.receipts import Above, ReceiptRule
+from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
-from runner.sql import Name
 from runner.warehouse.base import Description
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
+from runner.worker.lineage import Lineage
 from runner.worker.observe import Observer
 from runner.worker.one_off import OneOffGuard
 from runner.worker.run_values import RunValues
@@ -117,7 +115,7 @@ class Bookkeeper:
         self._left: set[str] = set()
         # By key: the build of each table that this run is done with.
         self._finished: dict[str, Built] = {}
-        self._children = children_of(self.plan.parents)
+        self._lineage = Lineage(self.plan, self.project, self.specs, self.ledger, self.run_values, order.request)
         self._guard = OneOffGuard(
             order=order, specs=self.specs, shaped=self.watch.shaped, lacks_real_table=self._lacks_real_table
         )
@@ -210,7 +208,7 @@ class Bookkeeper:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         reads_one_off_vars = node.unique_id in self.with_one_off_vars
-        tests = (each for each in self._children[node.unique_id] if planned.is_stop and kind_of(each) == "test")
+        tests = (each for each in self._lineage.children[node.unique_id] if planned.is_stop and kind_of(each) == "test")
         return NodeState(
             node=node,
             order=self.order,
@@ -233,8 +231,8 @@ class Bookkeeper:
             describe=lambda: observer.own(node),
             look=lambda: observer.look_at(node),
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
-            reader_of_run_value=functools.partial(self._reader_of_run_value, node.unique_id),
-            reader_by_name=functools.partial(self._reader_by_name, node.unique_id),
+            reader_of_run_value=functools.partial(self._lineage.reader_of_run_value, node.unique_id),
+            reader_by_name=functools.partial(self._lineage.reader_by_name, node.unique_id),
             keep=functools.partial(self.ledger.save, node.key),
         )
 
@@ -253,7 +251,7 @@ class Bookkeeper:
             new_job=self.observer.warehouse.new_job,
             repeat_of=functools.partial(self.project.repeat_of, node.unique_id),
             suspects=self.watch.suspects,
-            above=functools.cache(functools.partial(self._above, node)),
+            above=functools.cache(functools.partial(self._lineage.above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
         )
@@ -282,43 +280,11 @@ class Bookkeeper:
             following=task.batches_following,
         )
 
-    def _above(self, node: NodeSpec) -> Above:
-        lineage = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
-        above = [self.specs[each] for each in lineage if each in self.specs]
-        planned = (each for each in above if each.unique_id in self._planned)
-        builds = {each.unique_id: built for each in planned if (built := self.ledger.last_build(each))}
-        read = (built.inputs for each, built in builds.items() if each != node.unique_id)
-        tables = {key_of(name) for each in above for name in each.declared}.union(*read)
-        keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
-        return Above(tables, keys.union(*(built.trace.keys for built in builds.values() if built.trace)))
-
-    def _below(self, unique_id: str) -> set[str]:
-        return reachable(self._children[unique_id], self._children.__getitem__)
-
-    def _still_to_run(self, nodes: Iterable[str]) -> list[str]:
-        builds = {node: self.ledger.built(self.specs[node]) for node in nodes if node in self.specs}
-        return [node for node, built in builds.items() if not (built and built.request == self.order.request)]
-
-    def _reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
-        below = self._below(unique_id)
-        # A node below may join it with another that holds this attempt's value.
-        feeding = below if to_choose_rows else reachable(below, lambda node: self._planned[node].parents) - {unique_id}
-        to_run = self._still_to_run(feeding)
-        if (reader := self.run_values.reader_of(unique_id, to_run, to_choose_rows)) or to_choose_rows:
-            return reader
-        # A finished table that picks rows by the value may need another build, when this node has already been kept.
-        finished = [node for node in below if node in self.specs and self.specs[node].shape in ("table", "view")]
-        return self.run_values.reader_of(unique_id, finished, True)
-
-    def _reader_by_name(self, unique_id: str, tables: Collection[Name]) -> str | None:
-        to_run = self._still_to_run(sorted(self._below(unique_id)))
-        return next((display_name(node) for node in to_run if self.specs.may_read(node, tables)), None)
-
     def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
         """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
-        appends = (each for each in self._below(node.unique_id) if self._planned[each].appends)
+        appends = (each for each in self._lineage.below(node.unique_id) if self._planned[each].appends)
         return not (
-            self.watch.set_up.has_written(self._above(node).tables.union(seen.inputs))
+            self.watch.set_up.has_written(self._lineage.above(node).tables.union(seen.inputs))
             or self.takes_rows_for_loaded(node.unique_id)
             or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
         )

@@ -32,7 +32,7 @@ class Watch:
         self.sources: Collection[Name] = ()
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
-        self._before_loading: dict[Name, str] = {}
+        self._before_loading: dict[tuple[Name, Callable[[Name], str]], str] = {}
         self.set_up = SetUp(observer)
         # The planned tables that a build replaces whole, whatever a hook has done to them.
         self.replaced: Collection[Name] = ()
@@ -56,13 +56,13 @@ class Watch:
                 return
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
+        rewritten = list(map(self._observer.warehouse.resolve, reading.writes - reading.inserts))
         if self._is_sharing(holder):
-            rewritten = map(self._observer.warehouse.resolve, reading.writes - reading.inserts)
             self._await(holder, [*self._observer.read_by(reading), *map(Relation, rewritten)])
         if names is None or names or reading.defines:
             earlier = self._written.get(holder, frozenset())
             self._written[holder] = None if names is None or earlier is None else earlier | names
-            self._note_loading(names, is_around)
+            self._note_loading(names, rewritten, is_around)
         self.shaped.note_query(holder, reading, used)
 
     def _stop_unforeseen(self, sql: str) -> None:
@@ -92,20 +92,31 @@ class Watch:
         written, stamps = self._written.get(holder, ()), self._observer.stamps
         stamps.forget_all() if written is None else stamps.forget(written)
 
-    def _note_loading(self, names: Collection[Name] | None, is_around: bool) -> None:
+    def _note_loading(self, names: Collection[Name] | None, rewritten: Collection[Name], is_around: bool) -> None:
         """What a retry itself writes, a slow run would not have met."""
         if self._attempt > 1:
+            warehouse = self._observer.warehouse
             self.suspect([SOME_TABLE, *([ANY_SOURCE] if names is None else map(key_of, names))])
             sources = {each for each in self.sources if names is None or any(covers(each, name) for name in names)}
-            for name in sources.union(names or ()).difference(self._before_loading, self.replaced) if is_around else ():
-                self._before_loading[name] = self._observer.warehouse.table(name, count_rows=True).content
+            for name in sources.union(names or ()).difference(self.replaced) if is_around else ():
+                # Equal counts show equal rows only after an insert. Only a table that is named is worth a scan.
+                look = self._stamp if names is None else warehouse.row_digest if name in rewritten else self._content
+                if (name, look) not in self._before_loading:
+                    self._before_loading[name, look] = look(name)
+
+    def _stamp(self, name: Name) -> str:
+        return self._observer.warehouse.table(name, count_rows=True).stamp
+
+    def _content(self, name: Name) -> str:
+        return self._observer.warehouse.table(name, count_rows=True).content
 
     def after_loading(self) -> None:
         """A model that is not safe to repeat cannot simply be built again, so it must know whether rows are new."""
-        stamps, before = self._observer.stamps, self._before_loading
-        stamps.forget_all()
-        self.suspect([loaded(key_of(name)) for name in before if stamps.of(Relation(name)).content != before[name]])
-        before.clear()
+        self._observer.stamps.forget_all()
+        self.suspect(
+            [loaded(key_of(name)) for (name, look), then in self._before_loading.items() if look(name) != then]
+        )
+        self._before_loading.clear()
 
     def suspect(self, keys: Iterable[str]) -> None:
         with self._mutex:

@@ -315,3 +315,23 @@ def test_the_jinja_of_a_batch_writes_once(job):
     files = models(days=daily_batches(2) + note + "from " + source("feed"), top="from " + ref("days"))
     job.new_project(files | sources("feed"), TABLES).run(DBT_SELECT="top").expect("succeeded", 0)
     assert counts(job, "log", "top") == [3, 1]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("then", "ending"), [(1, ("succeeded", 0)), (2, ("failed", 1))], ids=["the same", "others"])
+def test_a_retry_on_bigquery_tells_reloaded_rows_of_the_same_size_apart(job, bigquery, then, ending):
+    load = "create or replace table {{ target.schema }}.landing as select id from {{ target.schema }}.inbox"
+    bodies = models(
+        events=APPEND + "select id from {{ target.schema }}.landing",
+        top=f"select id from {ref('events')}, {{{{ target.schema }}}}.gate",
+    )
+    job.new_project(bodies, f'{TABLES}on-run-start: "{load}"').drop_trigger()
+    job.env["DBT_TARGET"] = "cloud"
+    bigquery.rows("create schema {dataset}")
+    bigquery.rows("create table {dataset}.inbox as select 1 as id")
+    job.run().expect("failed", 1)
+    bigquery.rows(f"create or replace table {{dataset}}.inbox as select {then} as id")
+    bigquery.rows("create table {dataset}.gate as select 1 as one")
+    run = job.run().expect(*ending)
+    assert ("loaded other rows" in run.transcript) == (then == 2)
+    assert bigquery.rows("select id from {dataset}.events") == [("1",)]

@@ -1,5 +1,6 @@
 """Stamps on BigQuery, from its metadata. Only a table that others write costs a query."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -36,6 +37,8 @@ _ROUTINE_PARTS = ("routineType", "language", "arguments", "returnType", "returnT
 # Each costs a call, and BigQuery allows 100 a second.
 MOST_SHARDS = 4000
 _AT_ONCE = 16
+# Their hashes must fit in one string.
+_MOST_HASHED_ROWS = 1_000_000
 _ROW_POLICIES = "has row access policies"
 
 
@@ -131,6 +134,14 @@ class BigQueryWarehouse(Warehouse):
         )
         columns = digest(sorted({each.columns for each in found.values()}))
         return Description("table", stamp, columns, content, doubt=doubt or self._doubt_of_dataset(*name[:2]))
+
+    def row_digest(self, name: Name) -> str:
+        found = self.table(name, count_rows=True)
+        if found.kind == "table" and not found.doubt and 0 < (found.rows or 0) <= _MOST_HASHED_ROWS:
+            hashes = f"select to_hex(md5(to_json_string(dbt_runner_row))) as h from {quoted(name)} as dbt_runner_row"
+            with contextlib.suppress(Doubt):
+                return str(self._query(f"select to_hex(md5(string_agg(h, '' order by h))) from ({hashes})")[0])
+        return found.content if found.rows == 0 else found.stamp
 
     def new_job(self) -> str:
         # A run whose jobs go to another project would not find it, and must not take it for never sent.

@@ -10,6 +10,7 @@ import msgspec
 
 from runner.outcome import Refused
 from runner.phrases import count, some
+from runner.planning.one_off import refuse_to_spare
 from runner.planning.planner import in_order, make_plan
 from runner.planning.selection import stateful_methods
 from runner.project.node import key_of
@@ -118,9 +119,8 @@ class Check(Building):
             )
 
     def plan(self) -> Plan:
-        self._engine.spare_from_one_off_flags(
-            [node.unique_id for node in self._plan.nodes if node.reason == "upstream"]
-        )
+        added = [node.unique_id for node in self._plan.nodes if node.reason == "upstream"]
+        refuse_to_spare(self._engine.spare_from_one_off_flags(added))
         return self._plan
 
     def _execute(self, keeper: Bookkeeper) -> dict[str, Execution]:
