@@ -1,5 +1,6 @@
 """A node, as reuse sees it: what the project says of it, and what it rendered to in this run."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -53,6 +54,12 @@ class Templates:
     @property
     def around(self) -> list[str]:
         return [each for each in (*self.pre_hooks, *self.post_hooks, self.header) if each]
+
+    @property
+    def for_rows(self) -> str:
+        """Its code, less the hooks that its `config()` holds."""
+        hooks = filter(None, (*self.pre_hooks, *self.post_hooks))
+        return functools.reduce(lambda code, hook: code.replace(hook, ""), hooks, self.sql or self.python)
 
     @property
     def all(self) -> list[str]:

@@ -1,8 +1,9 @@
 """From the settings to what a worker is told."""
 
 import itertools
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE, WINDOW_VARIABLES
 from runner.protocol import BuildOrder, Command, Order
-from runner.reporting.history import listing, read_entries
+from runner.reporting.history import HistoryEntry, listing, read_entries
 from runner.reporting.status import run_file
 from runner.run.services import Services
 from runner.run.worker_process import Worker
@@ -21,6 +22,9 @@ from runner.store import Store
 from runner.store.location import Location
 
 _MOST_RUNS = 1000
+_MOST_PASSED_OVER = 30
+_MANIFEST = ARTIFACTS[0]
+_MASKED_SCHEMA, _MASKED_DATABASE = (re.compile(rb'"%s": "[^"]*\*{5}' % key) for key in (b"schema", b"database"))
 
 
 def order_for(command: Command, settings: Settings, build: BuildOrder | None, more_args: list[str]) -> Order:
@@ -60,21 +64,38 @@ def state_arguments(settings: Settings, services: Services, worker: Worker, mask
     """
     arguments = []
     for flag, location in settings.stored_states.items():
-        files = _latest_artifacts(services.store(location), flag, location)
-        for name, data in files.items():
-            path = worker.give_file(f"{flag.lstrip('-')}/{name}", mask.restore_json(data))
+        files = _latest_artifacts(services.store(location), flag, location, settings)
+        restored = {name: mask.restore_json(data) for name, data in files.items()}
+        # A developer has production's value for the project, but may well have their own for the dataset.
+        if settings.defers and (
+            _MASKED_SCHEMA.search(files[_MANIFEST]) or _MASKED_DATABASE.search(restored[_MANIFEST])
+        ):
+            raise Refused(
+                f"{flag} names {location}, where a secret is masked in the name of a dataset or a project, so this run "
+                "cannot defer to it. Give a folder with production's manifest.json, or keep the secret out of the name."
+            )
+        for name, data in restored.items():
+            path = worker.give_file(f"{flag.lstrip('-')}/{name}", data)
         arguments += [flag, str(Path(path).parent)]
     return arguments
 
 
-def _latest_artifacts(store: Store, flag: str, location: Location) -> dict[str, bytes]:
-    for entry in itertools.islice(listing(store), _MOST_RUNS):
-        run = read_entries(store, [entry.name]).get(entry.name)
-        # A run with another target has its tables elsewhere.
-        if run and run.outcome == "succeeded" and run.report and ONE_OFF not in (run.work or "").split(", "):
-            found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
-            if found[ARTIFACTS[0]]:
-                return {name: stored.data for name, stored in found.items() if stored}
+def _latest_artifacts(store: Store, flag: str, location: Location, settings: Settings) -> dict[str, bytes]:
+    def has_own_target(run: HistoryEntry) -> bool:
+        targets = [part for part in (run.work or "").split(", ") if part.startswith("target ")]
+        return targets == ([f"target {settings.target}"] if settings.target else [])
+
+    entries = (read_entries(store, [each.name]).get(each.name) for each in itertools.islice(listing(store), _MOST_RUNS))
+    good = (run for run in entries if run and run.outcome == "succeeded" and run.report)
+    # A run with another target than its job's has its tables elsewhere.
+    runs: Iterator[HistoryEntry] = (run for run in good if ONE_OFF not in (run.work or "").split(", "))
+    if settings.defers:
+        # A developer's own runs may be in the same store.
+        runs = itertools.chain(sorted(itertools.islice(runs, _MOST_PASSED_OVER), key=has_own_target), runs)
+    for run in runs:
+        found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
+        if found[_MANIFEST]:
+            return {name: stored.data for name, stored in found.items() if stored}
     raise Refused(
         f"{flag} names {location}, which has no successful run on record. Give the DBT_RUNNER_STORE of a job that "
         "has run, or a folder with a manifest.json."

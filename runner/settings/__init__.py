@@ -51,6 +51,7 @@ class Settings:
     production_store: Location | None = None
     # By dbt's flag, such as --state: the stores that stand in place of a folder.
     stored_states: Mapping[str, Location] = field(default_factory=dict)
+    defers: bool = False
     max_attempts: int = 3
     lock_ttl: float = 60
     lock_wait: float = 3600
@@ -70,6 +71,7 @@ def load_for_project(raw: RawSettings) -> Settings:
         **_given(raw, "vars", "target", "full_refresh"),
         env=raw.env,
         stored_states=raw.stored_states(),
+        defers=raw.defers,
         pull_request=raw.pull_request,
         production_store=raw.get("production_store") if raw.pull_request else None,
     )

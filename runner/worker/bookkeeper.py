@@ -76,6 +76,12 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     return bool(table.kind == "missing" or is_sample or is_own or is_unfinished)
 
 
+def _accumulates(node: NodeSpec) -> bool:
+    """It may never look again at the rows that one of its runs has passed."""
+    is_custom = node.never is Why.UNKNOWN_MATERIALIZATION
+    return kind_of(node.unique_id) == "model" and (node.shape == "incremental" or is_custom)
+
+
 @dataclass(kw_only=True)
 class Bookkeeper:
     order: BuildOrder
@@ -282,11 +288,16 @@ class Bookkeeper:
 
     def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
         """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
-        appends = (each for each in self._lineage.below(node.unique_id) if self._planned[each].appends)
+        lineage, built = self._lineage, self.ledger.last_build(node)
+        appends = (each for each in lineage.below(node.unique_id) if self._planned[each].appends)
+        # It may take only the last day's or hour's rows. A clock that only fills a column chooses none.
+        goes_by_clock = not seen.audit_candidates and seen.day and (seen.impurity or not built or built.day != seen.day)
         return not (
-            self.watch.set_up.has_written(self._lineage.above(node).tables.union(seen.inputs))
+            (goes_by_clock and _accumulates(node) and not self.project.nodes[node.unique_id].is_batched)
+            or self.watch.set_up.has_written(lineage.above(node).tables.union(seen.inputs))
             or self.takes_rows_for_loaded(node.unique_id)
             or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
+            or any(_accumulates(self.specs[each]) for each in lineage.moving_without(node.unique_id))
         )
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
@@ -302,7 +313,7 @@ class Bookkeeper:
                 break
         is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.set_up.from_triggers.isdisjoint(seen.row_inputs)
         is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
-        is_fed |= bool(is_staged and seen.has_read_triggers)
+        is_fed |= bool(is_staged and seen.has_read_triggers) or specs.has_triggers_in_yaml(node.unique_id)
         may_lag = seen.stands_for and self._may_lag(node, seen)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)

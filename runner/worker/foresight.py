@@ -121,9 +121,12 @@ class Foresight:
     def _writes_of(self, holder: str) -> Writes:
         specs, templates = self._engine.specs, self.templates(holder)
         found = Writes(is_foreseen=not python_may_write(templates.python))
-        for template in (each for each in templates.all if may_write(specs.mentions.code_reached_by(each))):
+        writing = [each for each in templates.all if may_write(specs.mentions.code_reached_by(each))]
+        for template in writing:
             self._add_writes(found, holder, template, is_query=template == templates.sql and holder not in self.hooks)
-        self._add_unrehearsed(found, specs.mentions.table_words(templates.materialization))
+        # Only now, since `config()` holds the words of the hooks too.
+        for template in (*writing, templates.materialization):
+            self._add_unrehearsed(found, specs.mentions.table_words(template))
         own = {Relation(specs.tables.get(holder, ()))}
         return replace(found, rewritten=found.rewritten - own, inserted=found.inserted - own)
 
@@ -151,7 +154,6 @@ class Foresight:
         found.is_foreseen &= sent.is_exact or has_added or not own.adds_to_any
         found.is_whole &= is_whole
         found.words |= set() if is_whole else self._unseen(holder, template) or set()
-        self._add_unrehearsed(found, words)
 
     def _add_unrehearsed(self, found: Writes, words: TableWords) -> None:
         """The tables that the code names as targets. Of one that the project does not know, only a word is known."""

@@ -1,4 +1,4 @@
-"""What lies above and below a planned node, as its rule needs to know in a retry."""
+"""What lies above and below a planned node, as its rule needs to know."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from runner.project.graph import Project
 from runner.project.node import NodeSpec, key_of
 from runner.project.plan import Plan, children_of, display_name, reachable
+from runner.project.trace import PER_RUN, Use
 from runner.reuse.receipts import Above
 from runner.sql import Name
 from runner.worker.engine.base import Specs
@@ -38,6 +39,20 @@ class Lineage:
 
     def below(self, unique_id: str) -> set[str]:
         return reachable(self.children[unique_id], self.children.__getitem__)
+
+    def moving_without(self, unique_id: str) -> list[str]:
+        """The tables below it that can change while it stands still: by another input, the clock or a var."""
+        below, still, moving = self.below(unique_id), {self.specs[unique_id].key}, []
+        for node in (self.specs[each] for each in self._parents if each in below and each in self.specs.tables):
+            built = self.ledger.last_build(node)
+            keys = built.trace.compiling if built and built.trace else PER_RUN
+            has_values = Use.VAR.among(keys) or Use.VARIABLE.among(keys) or keys & PER_RUN
+            is_timed = node.is_opaque or self.project.nodes[node.unique_id].is_batched
+            if built and not (has_values or is_timed or built.day) and still.issuperset(built.inputs):
+                still.add(node.key)
+            else:
+                moving.append(node.unique_id)
+        return moving
 
     def _still_to_run(self, nodes: Iterable[str]) -> list[str]:
         builds = {node: self.ledger.built(self.specs[node]) for node in nodes if node in self.specs}

@@ -30,8 +30,9 @@ from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
+_HAS_TWO_BRANCHES = re.compile(r"(?i)is_incremental|full_refresh|(get|load|load_cached)_relation|microbatch")
 _GRAPH = re.compile(r"\bgraph\b")
-_TARGET = Use.CONTEXT.key("target")
+_TARGET, _OF_GRAPH = map(Use.CONTEXT.key, ("target", "graph"))
 
 
 def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
@@ -84,8 +85,13 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
             return True
         return not reloaded.isdisjoint(below(of_sql + changes_of(node, templates.around)))
 
+    def holds_only_latest(node: str) -> bool:
+        """One that fills itself again whole loses nothing by being emptied."""
+        code = specs.mentions.code_reached_by(engine.templates(node).for_rows)
+        return feeds_a_reload(node) and foresight.is_emptied(node) and bool(_HAS_TWO_BRANCHES.search(code))
+
     short = [node for node in added - (lasting - custom) if is_short(node)]
-    refuse_to_spare(short + [node for node in added & lasting if feeds_a_reload(node) and foresight.is_emptied(node)])
+    refuse_to_spare(short + list(filter(holds_only_latest, added & lasting)))
     if not (spared := added & lasting):
         return
     undone = below([change for key, hook in foresight.hooks.items() for change in changes_of(key, [hook.code])])
@@ -210,10 +216,13 @@ class OneOffGuard:
             return is_other_target or (then.body == now.body and any(name in code for name in names))
 
         settings, parents = self.specs.project_settings, map(self.specs.code_behind, state.node.parents)
+        has_other_sql = built.sql != seen.sql and (then.values != now.values or not (seen.may_vary or built.is_anew))
         routes = {
             "another target": is_other_target and _TARGET in used,
             "other inputs": then.relation != now.relation and may_set(" ".join([settings, *parents])),
             "another config": then.configs != now.configs and may_set(settings),
+            # The values may enable other nodes, or give them other settings.
+            "other SQL from `graph`": _OF_GRAPH in seen.used and then.body == now.body and has_other_sql,
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 

@@ -118,3 +118,14 @@ def test_a_secret_in_a_column_a_node_or_a_trigger_is_nowhere_in_the_store_the_lo
     (copies,) = job.store.glob("runs/*/triggers/*.json")
     (copy,) = json.loads(copies.read_bytes())["triggers"]
     assert (copy["uri"], base64.b64decode(copy["content"])) == (f"{folder}/*****.done", b"for *****")
+
+
+@pytest.mark.thorough
+def test_a_store_whose_schema_is_a_secret_is_not_taken_for_the_deferring_runs_own(job):
+    job.new_project({"models/a.sql": "select 1 as id"})
+    profiles = (job.project / "profiles.yml").read_text()
+    schema = "threads: 2, schema: \"{{ env_var('DBT_ENV_SECRET_SCHEMA') }}\"}"
+    job.write({"profiles.yml": profiles.replace("threads: 2}", schema)})
+    job.run(DBT_ENV_SECRET_SCHEMA="production").expect("succeeded", 0)
+    run = job.run("build", "--defer", "--state", str(job.store), DBT_ENV_SECRET_SCHEMA="a_sandbox")
+    assert "a secret is masked in the name" in run.expect("refused", 2).finished["message"]

@@ -233,3 +233,32 @@ def test_no_table_lags_above_a_blind_append(job):
         job.run(DBT_SELECT="log").expect("succeeded", 0)
         job.rows("update feed set id = id + 1")
     assert job.rows("select id from log order by 1") == [(1,), (2,)]
+
+
+MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
+NEW = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("below", "lags"),
+    [("where true", True), ("join other using (id) where true", False), ("where id <= {{ var('most', 9) }}", False)],
+    ids=["by it alone", "with another table", "by a var"],
+)
+def test_no_table_lags_above_an_incremental_model_that_could_pass_its_late_rows(job, below, lags):
+    job.rows("create table other as select range as id from range(9)")
+    fact = f"{MERGES}select id from {ref('quick')} {below} {NEW}"
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", fact=fact)).env["DBT_SELECT"] = "fact"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert ("quick" in reused(job.run().expect("succeeded", 0)), counts(job, "fact")) == (lags, [1 if lags else 2])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("sql", "lags"), [("select id, now() as at_time from feed", True), ("from feed where now() > '2000-01-01'", False)]
+)
+def test_no_incremental_model_lags_that_picks_its_rows_by_the_clock(job, sql, lags):
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}}{MERGES}{sql}")).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags

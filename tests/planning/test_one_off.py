@@ -15,6 +15,7 @@ SNAPSHOT = "{% snapshot base %}{{ config(unique_key='id', strategy='check', chec
 SNAPSHOT += LIMITED + "{% endsnapshot %}"
 LAGS = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} "
 WITH_VARIABLE = {"MOST": 90, "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "variables": {"MOST": "90"}})}
+DEV = "    dev: {type: duckdb, schema: dev, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
 ONE_OFF = "build", "--vars", "most: 2"
 
 
@@ -287,8 +288,7 @@ BY_WINDOW = "{{ 2 if invocation_args_dict.get('event_time_start') else 90 }}"
 def test_no_other_route_lets_a_one_off_run_rewrite_an_ancestor(job, files, settings, args, env):
     top = models(top="from " + ref("base")) | {"macros/m.sql": SET_UP + SAME_SCHEMA}
     job.new_project(files | top, "models:\n  +materialized: table\n" + settings)
-    dev = "    dev: {type: duckdb, schema: dev, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
-    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + dev})
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
     job.env["DBT_RUNNER_BEFORE"] = "run-operation set_up --args 'most: 90'"
     job.run().expect("succeeded", 0)
     run = job.run("build", *args, **env).expect("failed", 1)
@@ -464,3 +464,49 @@ def test_a_table_that_a_hook_only_loads_from_the_triggers_needs_none(job):
     job.run().expect("succeeded", 0)
     job.run("build", "--select", "other").expect("succeeded", 0)
     assert counts(job, "other") == [2]
+
+
+@pytest.mark.thorough
+def test_a_var_that_disables_a_model_rewrites_no_ancestor_that_goes_by_the_graph(job):
+    nodes = "graph.get('nodes', {}).values()"
+    base = f"select 0 {{% for node in {nodes} if 'feed' in node.tags %}} union all select 1 {{% endfor %}}"
+    extra = "{{ config(tags='feed', enabled=var('most', 9) > 2) }} select 1"
+    job.new_project(models(extra=extra, base=base, top="from " + ref("base")), TABLES).run().expect("succeeded", 0)
+    assert "other SQL from `graph`" in job.run(*ONE_OFF).expect("failed", 1).transcript
+    assert counts(job, "base") == [2]
+
+
+@pytest.mark.thorough
+def test_a_run_with_no_triggers_empties_no_ancestor_that_has_their_list_in_its_yaml(job):
+    listed = {"name": "files", "config": {"meta": {"list": "{{ env_var('DBT_RUN_TRIGGERS') }}"}}}
+    files = "select unnest({{ fromjson(model.config.meta.list) if execute }}::text[])"
+    project = models(files=files, top="from " + ref("files")) | {"models/s.yml": json.dumps({"models": [listed]})}
+    job.new_project(project, TABLES).env["DBT_RUNNER_DEPLOYED"] = ""
+    job.drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.run(DBT_RUNNER_TRIGGER="").expect("failed", 1)
+    assert counts(job, "files") == [1]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("deferring", [("--defer",), ()], ids=["by its flag", "by the older variable"])
+def test_a_developer_defers_to_production_and_not_to_their_own_run_in_the_same_store(job, deferring):
+    job.new_project(models(base="select '{{ target.name }}'", top="from " + ref("base")), TABLES)
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
+    del job.env["DBT_RUNNER_DEPLOYED"], job.env["DBT_SELECT"]
+    job.run().expect("succeeded", 0)
+    job.run("build", "-t", "dev").expect("succeeded", 0)
+    state = "--favor-state", "--state", str(job.store)
+    variable = {} if deferring else {"DBT_DEFER_TO_STATE": "true"}
+    job.run("build", "-t", "dev", "-s", "top", *deferring, *state, **variable).expect("succeeded", 0)
+    assert job.rows("from dev.top") == [("local",)]
+
+
+@pytest.mark.thorough
+def test_a_step_of_a_run_that_defers_leaves_production_alone(job):
+    trim = "{% macro trim_base() %}{% do run_query('delete from ' ~ ref('base')) %}{% endmacro %}"
+    job.new_project(models(base="from feed", top="from " + ref("base")) | {"macros/m.sql": trim}, TABLES)
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV}).run().expect("succeeded", 0)
+    deferring = "build", "-t", "dev", "--defer", "--state", str(job.store)
+    job.run(*deferring, DBT_RUNNER_AFTER="run-operation trim_base").expect("failed", 1)
+    assert counts(job, "base", "dev.top") == [90, 90]

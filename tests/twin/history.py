@@ -146,6 +146,8 @@ class _History:
             # After a kill some triggers may be left, or none.
             if attempt.is_green and not world.pending:
                 break
+            if self._is_refused_for_caution(request, attempt):
+                break
             failed, was_broken = _failed(attempt), fault or events.is_anything_broken
             self._expect_green(attempt, fault)
             stuck = [self._project.nodes[name] for name in _stuck(attempt) if not was_broken]
@@ -164,6 +166,13 @@ class _History:
         world.withdraw_triggers()
         world.landings.in_doubt &= {node.name for node in self._project.of_kind("kept")}
         return attempt.is_green
+
+    def _is_refused_for_caution(self, request, attempt):
+        """A completed key comes again, and a model fills a table that it reads, which might be a watermark."""
+        above = self._project.lineage(node.name for node in self._project.of_kind("adds"))
+        loads = (node for node in self._project.nodes.values() if {"jinja_load", "hook_load"} & {*node.uses})
+        is_repeat = attempt.outcome == "refused" and "has already appended for this request" in attempt.transcript
+        return is_repeat and request.by != "trigger" and any(node.name in above for node in loads)
 
     def _expect_green(self, attempt, fault=None):
         is_excused = (

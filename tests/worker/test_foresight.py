@@ -20,6 +20,7 @@ update {{ name }} set id = {{ run_query('select min(id) - 1 from feed').rows[0][
 {% macro prepare() %}{% if flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %}{% endmacro %}
 """
 MOVES = "{% do run_query('update mark set id = (select max(id) from feed)') if execute %} "
+LATEST = "from feed {{ 'where id > (select max(id) from main.top)' if is_incremental() }}"
 CHOSEN = "{{ config(pre_hook=['update mark set id = -1'] if flags.FULL_REFRESH else []) }} "
 RESET = "{% if execute and flags.FULL_REFRESH %}{% do run_query('update mark set id = -1') %}{% endif %} "
 
@@ -46,7 +47,7 @@ def start_hook(code):
         ({"first": RESET + "from feed", "base": MARKED % ref("first")}, TABLES, "first top"),
         ({"first": MERGES + "from feed", "base": MARKED % ref("first")}, TABLES, "first top"),
         ({"base": CHOSEN + "from feed, mark"}, TABLES, "top"),
-        ({"base": "{{ config(pre_hook='{{ empty() }}') }}" + MERGES + "from feed"}, TABLES, "top"),
+        ({"base": "{{ config(pre_hook='{{ empty() }}') }}" + MERGES + LATEST}, TABLES, "top"),
     ],
     ids=["by an argument", "by leaving out", "by Jinja", "by a reload above", "by a config", "by the adapter"],
 )

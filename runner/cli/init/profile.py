@@ -114,7 +114,9 @@ def _target_name(repository: Repository, production: str | None) -> str:
     kinds = ("macro", "model", "snapshot", "test", "seed")
     paths = [folder / "dbt_project.yml", *(path for kind in kinds for path in source_files(folder, f"{kind}-paths"))]
     code = "\n".join(path.read_text(errors="replace") for path in paths if path.suffix != ".csv" and path.is_file())
-    if not _TESTS_THE_NAME.search(code):
+    # A package may test it too, and need not be installed yet.
+    has_packages = any((folder / name).is_file() for name in ("packages.yml", "dependencies.yml"))
+    if not (_TESTS_THE_NAME.search(code) or has_packages):
         return OWN_TARGET
     compared = re.findall(r"""['"]([\w-]+)['"]""", " ".join(_COMPARED_WITH.findall(code)))
     compared += ["prod"] * ("generate_schema_name_for_env" in code)

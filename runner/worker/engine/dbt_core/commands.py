@@ -52,7 +52,11 @@ class DbtCommands:
 
         package, _, macro = step.macro.rpartition(".")
         args, adapter = parse_cli_vars(step.args), self._adapter
-        with self._as("run-operation", macro=step.macro, args=args), adapter.connection_named(f"macro_{macro}"):
+        # As under dbt, its `ref` never stands for production's table.
+        with (
+            self._as("run-operation", macro=step.macro, args=args, defer=False),
+            adapter.connection_named(f"macro_{macro}"),
+        ):
             adapter.clear_transaction()
             adapter.execute_macro(macro, project=package or None, kwargs=args, macro_resolver=self._manifest)
 

@@ -263,8 +263,7 @@ class DbtEngine:
 
     def _has_flag_from_folder(self, node: Any) -> bool:
         """A hook is rendered as it runs, and `full_refresh` is put right."""
-        written = getattr(node, "unrendered_config", {}).items()
-        templates = templates_in([value for key, value in written if not key.endswith(("hook", "full_refresh"))])
+        templates = templates_in(getattr(node, "unrendered_config", {}), but=("hook", "full_refresh"))
         return any(reads_one_off_flag(each) and each in self.specs.project_settings for each in templates)
 
     def execute(

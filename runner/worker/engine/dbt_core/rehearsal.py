@@ -159,10 +159,12 @@ def templates_of(node: Any) -> Templates:
     )
 
 
-def templates_in(value: object) -> list[str]:
-    """The strings with Jinja in a config, at any depth."""
-    if isinstance(value, dict | list | tuple):
-        return [text for each in (value.values() if isinstance(value, dict) else value) for text in templates_in(each)]
+def templates_in(value: object, but: tuple[str, ...] = ()) -> list[str]:
+    """The strings with Jinja in a config, at any depth, `but` not under the keys that end so."""
+    if isinstance(value, dict):
+        value = [each for key, each in value.items() if not str(key).endswith(but)]
+    if isinstance(value, list | tuple):
+        return [text for each in value for text in templates_in(each, but)]
     return [value] if isinstance(value, str) and ("{{" in value or "{%" in value) else []
 
 

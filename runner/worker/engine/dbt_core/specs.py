@@ -154,7 +154,7 @@ class DbtSpecs:
 
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
         templates = [templates_of(self._project.resources[each]) for each in self._inlined_in(unique_id)]
-        rows = " ".join(text for each in templates for text in (each.sql, each.python, each.header))
+        rows = " ".join(text for each in templates for text in (each.for_rows, each.header))
         hooks = " ".join(hook for each in templates for hook in each.pre_hooks)
         # Many write a log in every pre-hook, and `config()` may hold the hook too.
         logs = self.mentions.table_words(hooks).inserted - self.mentions.table_words(rows).named
@@ -185,6 +185,15 @@ class DbtSpecs:
         written = repr([self._yaml_of(node) for node in (project.resources[unique_id], *sources)])
         rendered = self.mentions.code_reached_by(self._code(unique_id).text) + repr(sources)
         return TRIGGERS_VARIABLE in written or bool(first and first in rendered)
+
+    def has_triggers_in_yaml(self, unique_id: str) -> bool:
+        project = self._project
+        parents = (each for node in self._inlined_in(unique_id) for each in project.nodes[node].parents)
+        nodes = [
+            project.resources[each] for each in (unique_id, *parents) if each == unique_id or kind_of(each) == "source"
+        ]
+        written = [*(getattr(node, "unrendered_config", {}) for node in nodes), *map(self._yaml_of, nodes)]
+        return any(TRIGGERS_VARIABLE in each for each in templates_in(written, but=("hook",)))
 
     def spelled_table(self, unique_id: str) -> str:
         return str(self._project.resources[unique_id].relation_name)
