@@ -313,7 +313,8 @@ class Bookkeeper:
                 break
         is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.set_up.from_triggers.isdisjoint(seen.row_inputs)
         is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
-        is_fed |= bool(is_staged and seen.has_read_triggers) or specs.has_triggers_in_yaml(node.unique_id)
+        is_fed |= bool(is_staged and seen.has_read_triggers)
+        is_fed |= not node.is_test and specs.has_triggers_in_yaml(node.unique_id)
         may_lag = seen.stands_for and self._may_lag(node, seen)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)

@@ -54,6 +54,9 @@ class Specs(dict):
     def untraced_variables(self, node):
         return []
 
+    def has_triggers_in_yaml(self, node):
+        return False
+
 
 class AtOnce:
     """In place of a pool of real threads."""
