@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.logs.masking import Mask
 from runner.outcome import Refused
+from runner.phrases import some
 from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE, WINDOW_VARIABLES
 from runner.protocol import BuildOrder, Command, Order
 from runner.reporting.history import HistoryEntry, listing, read_entries
@@ -81,17 +82,19 @@ def state_arguments(settings: Settings, services: Services, worker: Worker, mask
 
 
 def _latest_artifacts(store: Store, flag: str, location: Location, settings: Settings) -> dict[str, bytes]:
-    def has_own_target(run: HistoryEntry) -> bool:
-        targets = [part for part in (run.work or "").split(", ") if part.startswith("target ")]
-        return targets == ([f"target {settings.target}"] if settings.target else [])
-
     entries = (read_entries(store, [each.name]).get(each.name) for each in itertools.islice(listing(store), _MOST_RUNS))
     good = (run for run in entries if run and run.outcome == "succeeded" and run.report)
     # A run with another target than its job's has its tables elsewhere.
     runs: Iterator[HistoryEntry] = (run for run in good if ONE_OFF not in (run.work or "").split(", "))
     if settings.defers:
         # A developer's own runs may be in the same store.
-        runs = itertools.chain(sorted(itertools.islice(runs, _MOST_PASSED_OVER), key=has_own_target), runs)
+        latest = sorted(itertools.islice(runs, _MOST_PASSED_OVER), key=lambda run: _target_of(run) == settings.target)
+        if len(others := sorted(filter(None, {*map(_target_of, latest)} - {settings.target}))) > 1:
+            raise Refused(
+                f"{flag} names {location}, which has runs of the targets {some(others)}. Give a folder with the "
+                "manifest.json of the one to defer to. The store has it under runs/."
+            )
+        runs = itertools.chain(latest, runs)
     for run in runs:
         found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
         if found[_MANIFEST]:
@@ -100,3 +103,8 @@ def _latest_artifacts(store: Store, flag: str, location: Location, settings: Set
         f"{flag} names {location}, which has no successful run on record. Give the DBT_RUNNER_STORE of a job that "
         "has run, or a folder with a manifest.json."
     )
+
+
+def _target_of(run: HistoryEntry) -> str | None:
+    clauses = (run.work or "").split(", ")
+    return next((each.removeprefix("target ") for each in clauses if each.startswith("target ")), None)

@@ -160,10 +160,11 @@ class Requests:
     def tokens_to_announce(self, triggers: list[Entry]) -> list[str]:
         """They are the same however often a request is announced, all along a chain of jobs."""
         tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})
-        # The default target adds nothing, since stores hold tokens that were made without it.
-        job = self._origin, self.setup.selection, self.setup.vars, *filter(None, [self._settings.target])
-        recorded = {**self._settings.places, **self._settings.own_variables}
-        job += tuple(f"{name}={value}" for name, value in sorted(recorded.items()) if value)
+        settings = self._settings
+        recorded = {name: value for name, value in {**settings.places, **settings.own_variables}.items() if value}
+        # Two projects, each with its store, may announce one run key by one marker.
+        loads = str(settings.store), [(step.name, step.args) for step in settings.before]
+        job = self._origin, self.setup.selection, self.setup.vars, settings.target, recorded, loads
         passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
         others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
         heard = (token for entry in triggers for token in self._announcements.get(self.triggers.token(entry), ()))

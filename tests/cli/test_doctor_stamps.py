@@ -77,3 +77,11 @@ def test_each_source_that_prevents_reuse_is_named_with_its_cause_through_views(j
         "keyed": "it has a primary key, so change data capture may write it",
         "days_*": "it matches no table",
     }
+
+
+def test_a_missing_source_that_the_project_builds_is_no_problem(job, bigquery):
+    sources = "sources: [{name: raw, schema: '{{ target.schema }}', tables: [{name: rates}]}]"
+    files = {"seeds/rates.csv": "id\n1", "models/s.yml": sources, "models/a.sql": "from {{ source('raw', 'rates') }}"}
+    bigquery.rows("create schema {dataset}")
+    said = job.new_project(files).run("doctor", DBT_TARGET="cloud").transcript
+    assert "rates does not exist yet, and the project builds it" in " ".join(said.split())

@@ -510,3 +510,13 @@ def test_a_step_of_a_run_that_defers_leaves_production_alone(job):
     deferring = "build", "-t", "dev", "--defer", "--state", str(job.store)
     job.run(*deferring, DBT_RUNNER_AFTER="run-operation trim_base").expect("failed", 1)
     assert counts(job, "base", "dev.top") == [90, 90]
+
+
+@pytest.mark.thorough
+def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job):
+    job.new_project(models(top="select 1 as id"))
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV + DEV.replace("dev", "staging")})
+    for target in ("local", "staging"):
+        job.run(DBT_TARGET=target, DBT_RUNNER_DEPLOYED="").expect("succeeded", 0)
+    run = job.run("build", "-t", "dev", "--defer", "--state", str(job.store)).expect("refused", 2)
+    assert "runs of the targets local" in run.finished["message"]

@@ -171,5 +171,5 @@ def _check_project(raw: RawSettings, console: Console) -> Iterator[Finding]:
         for project, dataset in facts.datasets:
             yield from checks.dataset(project, dataset)
         for source in facts.sources:
-            yield from checks.source(source)
+            yield from checks.source(source, facts.tables)
         yield from checks.stamps(facts, raw.get("audit_columns", ()))

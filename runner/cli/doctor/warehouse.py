@@ -128,7 +128,7 @@ class WarehouseChecks:
         advice = "With Terraform, add it to extra_datasets."
         return problem("dataset", f"{name} does not exist, and dbt may not create it. {advice}", *make)
 
-    def source(self, source: SourceTable) -> Iterator[Finding]:
+    def source(self, source: SourceTable, built: Sequence[Sequence[str]]) -> Iterator[Finding]:
         project, dataset, table = source["project"], source["dataset"], source["table"]
         name, path = f"{project}.{dataset}.{table}", f"projects/{quote(project)}/datasets/{quote(dataset)}"
         found, error = ({}, None) if "*" in table else self._ask("GET", f"{path}/tables/{quote(table, safe='')}")
@@ -139,6 +139,8 @@ class WarehouseChecks:
             yield Finding("source", f"{name} " + ("can be read." if self._can_query else "is there."))
         elif error.status == 404 and source["files"]:
             yield Finding("source", f"{name} is an external table that does not exist yet.")
+        elif error.status == 404 and (project, dataset, table) in map(tuple, built):
+            yield Finding("source", f"{name} does not exist yet, and the project builds it.")
         elif error.status == 404:
             yield problem("source", f"{name} is missing, or in another location. Correct {source['file']}: {error}")
         else:

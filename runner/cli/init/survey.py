@@ -20,8 +20,8 @@ from runner.project.plan import Plan, Selection
 from runner.settings import load_for_project
 from runner.settings.options import RawSettings
 
-# It passes as a name and as a number, and shows which names depend on a value that init does not have.
-STAND_IN = "907906905"
+# It passes as a name and as a small number, and shows which names depend on a value that init does not have.
+STAND_IN = "9_0_7"
 _SET_BY_THE_DEPLOYMENT = ("DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET", "DBT_LAKEHOUSE_", "CLOUD_RUN_")
 _KEY = re.compile(r"""(\w+)['"]?\s*:""")
 _VAR = re.compile(r"""\bvar\(\s*['"](\w+)['"]\s*(\))?""")
