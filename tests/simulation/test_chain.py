@@ -312,11 +312,13 @@ def test_a_completed_run_key_writes_the_marker_again_only_for_a_table_that_it_re
     assert ORDERS in pending(cloud)
 
 
-def test_two_targets_under_one_run_key_are_two_requests_to_the_next_job(cloud):
+@pytest.mark.parametrize(("name", "value"), [("DBT_TARGET", "%s"), ("DBT_RUNNER_BEFORE", "run-operation load_%s")])
+def test_two_loads_under_one_run_key_are_two_requests_to_the_next_job(cloud, name, value):
     cloud.run(None, DBT_SELECT="log")
     appended = []
-    for target in ("eu", "us", "us"):
-        cloud.run(**CHAINED | {"DBT_SELECT": "other", "trigger": None}, DBT_TARGET=target, DBT_RUNNER_RUN_KEY="monday")
+    for place in ("eu", "us", "us"):
+        job = {"DBT_SELECT": "other", "trigger": None, name: value % place}
+        cloud.run(**CHAINED | job, DBT_RUNNER_RUN_KEY="monday")
         appended.append(appended_by_next_job(cloud))
     assert appended == [1, 1, 0]
 
