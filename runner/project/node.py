@@ -125,6 +125,11 @@ class NodeSpec:
         return self.shape in ("test", "unit_test")
 
     @property
+    def accumulates(self) -> bool:
+        """Its table may keep rows from earlier builds."""
+        return self.shape == "incremental" or (self.never is Why.UNKNOWN_MATERIALIZATION and not self.is_test)
+
+    @property
     def relation(self) -> Relation:
         return Relation(self.table, self.shape == "routine")
 

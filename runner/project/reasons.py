@@ -26,6 +26,7 @@ class Why(Enum):
     NO_TRACE = "its record does not say what its last build used"
     FIRST_INCREMENT = "its last build made it from nothing, and it has yet to run incrementally"
     SCRATCH_NEEDED = "{subject} reads a table that its hooks fill, and another run may have filled it since"
+    HOOKS_UNDONE = "a start hook or a step may have undone what its hooks wrote"
     RUN_VALUE_NEEDED = "it holds the id or the time of an earlier attempt, and {subject} reads this attempt's"
     NOTHING_TO_COMPARE = "its last build left too little to compare with"
     UNSETTLED = "it reads itself, and its last run still changed its rows"
@@ -64,6 +65,15 @@ class Why(Enum):
         "This model has appended for this request, but a step or a hook has since loaded other rows into a "
         "source above it. To append them, run with a new trigger or run key and a blank DBT_RUNNER_BEFORE. If the "
         "table needs nothing more, run `dbt-runner build --force`."
+    )
+    UNDONE_AT_START = (
+        "This model has appended for this request, but a start hook or a step has since rewritten {subject}, which "
+        "its own hooks had written. Do their work by hand, and then run `dbt-runner build --force`."
+    )
+    MARKED_AT_END = (
+        "This model has appended for this request, but its inputs have changed since, and a hook at the end of the "
+        "run would pass over the new rows. To append again, upload the trigger or use another run key. If the table "
+        "needs nothing more, run `dbt-runner build --force`."
     )
     OTHER_VARS = (
         "This model has already appended for this run key with other vars or variables. To append again, use "

@@ -67,6 +67,9 @@ class BatchRule(Rule):
         if decision.reuses and (not owed or decision.reason.why is Why.MAY_LAG):
             return self._renewing(decision, seen)
         begun, window = table.built, set(compiled.window)
+        if compiled.replaces and window and known.latest and not compiled.backfill:
+            # Its request may be older than the batches that other runs have loaded since.
+            window.update(self.within((max(window)[1], known.latest[1])))
         is_same_work = begun and known.window and (begun.request, begun.mode) == (request.id, seen.mode)
         if is_same_work:
             window.update(known.window)
@@ -87,7 +90,7 @@ class BatchRule(Rule):
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
         self.record = replace(
-            self._marked(), built=self._begun, batches=known, is_damaged=False, is_sample=self.state.leaves_sample
+            self._marked(seen), built=self._begun, batches=known, is_damaged=False, is_sample=self.state.leaves_sample
         )
         return Decision(Action.BUILD, reason, self.record, batches=sorted(due), keeps_rows=self._is_partial)
 

@@ -39,6 +39,7 @@ class ReceiptRule(Rule):
     suspects: Mapping[str, int]
     reads_triggers: bool
     is_refresh: bool
+    is_marked_at_end: Callable[[], bool]
 
     def __post_init__(self) -> None:
         order, table = self.state.order, self.state.table
@@ -89,7 +90,7 @@ class ReceiptRule(Rule):
             known = appends.taken_as_served(known, served)
         if decision.action is not Action.BUILD and known.latest and self._owed is known.latest:
             known = replace(known, latest=replace(known.latest, state="landed"))
-        self.record = replace(self._marked() if decision.executes else state.table, appends=known, is_damaged=False)
+        self.record = replace(self._marked(seen) if decision.executes else state.table, appends=known, is_damaged=False)
         # Otherwise the receipt is the first thing that it writes.
         is_early = compiled.pre_hooks or decision.action is not Action.BUILD
         return amend(decision, mark=self.record if is_early and self.record != state.table else None)
@@ -147,12 +148,15 @@ class ReceiptRule(Rule):
             receipt.state == "landed"
             and (is_same_code or receipt.sql == digest([seen.sql, seen.day]))
             and receipt.values == digest(self.definitions_of(receipt.used))
-            and self._moved_since(receipt).isdisjoint(seen.row_inputs)
+            and not self._has_new_rows(receipt)
         )
 
     def _moved_since(self, receipt: Receipt) -> set[str]:
         """A first build may not have read them all."""
         return {key for key, now in self._seen.inputs.items() if receipt.inputs.get(key, now.stamp) != now.stamp}
+
+    def _has_new_rows(self, receipt: Receipt) -> bool:
+        return not self._moved_since(receipt).isdisjoint(self._seen.row_inputs)
 
     def _unfinished(self, receipt: Receipt) -> dict[str, HookEffects]:
         return {key: hook for key, hook in self._seen.post_hooks.items() if key not in receipt.hooks}
@@ -227,6 +231,11 @@ class ReceiptRule(Rule):
             return _failing(Why.ROWS_IN_DOUBT)
         if None not in states and not order.force and self._is_reloaded:
             return _failing(Why.RELOADED)
+        is_retry = latest and latest.request == order.request and None not in states and not order.force
+        if is_retry and latest and self._has_new_rows(latest) and self.is_marked_at_end():
+            return _failing(Why.MARKED_AT_END)
+        if is_retry and not self._owed and (table := state.rewritten_at_start(self._seen.writes or ())):
+            return Decision(Action.FAIL, Explanation(Why.UNDONE_AT_START, table))
         if not order.pending and states[0] and (None in states or self._has_other_variables):
             return _failing(Why.OTHER_VARS)
         if self._sees_served and self.reads_triggers and not order.force:

@@ -52,6 +52,8 @@ class NodeState:
     reader_of_run_value: Callable[[bool], str | None]
     # One that is still to run, and may read one of these tables.
     reader_by_name: Callable[[Collection[Name]], str | None]
+    # One of these that this attempt's start hooks or steps have rewritten. Empty if they may have rewritten any.
+    rewritten_at_start: Callable[[Collection[Name]], str | None]
     # Saves its record, and waits for the store if told to.
     keep: Callable[[TableRecord, bool], None]
 
@@ -88,6 +90,8 @@ class Rule:
             return Decision(Action.BUILD, Explanation(Why.RUN_VALUE_NEEDED, reader))
         if is_kept and seen.scratch and (reader := state.reader_by_name(seen.scratch)):
             return Decision(Action.BUILD, Explanation(Why.SCRATCH_NEEDED, reader))
+        if is_kept and seen.writes and state.rewritten_at_start(seen.writes) is not None:
+            return Decision(Action.BUILD, Explanation(Why.HOOKS_UNDONE))
         return decision
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
@@ -95,15 +99,20 @@ class Rule:
         if decision.reuses:
             return self._renewing(decision, seen)
         # A record that is missing or dirty already says to build.
-        is_needed = state.leaves_sample or state.is_stand_in or (state.earlier and not state.node.is_test)
-        self.record = self._marked() if is_needed else state.table
+        is_needed = state.leaves_sample or self._is_stand_in(seen) or (state.earlier and not state.node.is_test)
+        self.record = self._marked(seen) if is_needed else state.table
         return amend(decision, mark=self.record if is_needed else None)
 
-    def _marked(self) -> TableRecord:
+    def _is_stand_in(self, seen: Observation) -> bool:
+        state = self.state
+        is_unasked = not (state.is_named or state.node.is_test) and (state.is_one_off or seen.is_reached)
+        return state.is_stand_in or is_unasked
+
+    def _marked(self, seen: Observation) -> TableRecord:
         """Until a sample is whole, no one may take it for a table that its own job has built."""
         state = self.state
         table = TableRecord(is_sample=True) if state.leaves_sample else state.table
-        return replace(table, is_dirty=True, is_stand_in=state.is_stand_in)
+        return replace(table, is_dirty=True, is_stand_in=self._is_stand_in(seen))
 
     def _renewing(self, decision: Decision, seen: Observation) -> Decision:
         """A table can be current under a new recipe, and must then no longer count as modified."""

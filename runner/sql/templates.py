@@ -36,6 +36,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 _ANY_VERB = "|".join(verbs for verbs, _, _ in _VERBS)
 _PHRASES = [(_pattern(rf"({verbs}) {between}{NAME}"), action) for verbs, between, action in _VERBS]
 _VERB = _pattern(rf"\b({_ANY_VERB}) ")
+_READ = _pattern(rf"\b(from|join) {NAME}")
 _UPSERT = _pattern(r"\bon (conflict|duplicate)\b")
 # These run SQL that is not in the text, as some of dbt's macros do. Jinja's own `{% call` does not.
 _INDIRECT = _pattern(
@@ -89,6 +90,7 @@ class TableWords:
     # It does more than add rows to a table whose name is computed, and is not `this`.
     rewrites_any: bool = False
     adds_to_any: bool = False
+    reads_any: bool = False
 
     @property
     def read(self) -> frozenset[str]:
@@ -124,8 +126,7 @@ def words_in(text: str) -> TableWords:
             continue
         # A plain `create table` fails rather than replace anything.
         adds = action is Action.ADDS or (action is Action.CHANGES and found[1] == "create")
-        # The name of a variable of Jinja's is no table's.
-        is_computed = name.rstrip('`"').endswith("}}") and not _LAST_PART.search(name)
+        is_computed = _is_computed(name)
         written.update([] if is_computed else re.findall(r"\w+", name)[-1:])
         adds_to_any |= adds and is_computed
         if last := _LAST_PART.search(name):
@@ -136,7 +137,13 @@ def words_in(text: str) -> TableWords:
         elif adds:
             inserted.update(re.findall(r"\w+", name)[-1:])
     tables = frozenset(inserted), frozenset(rewritten)
-    return TableWords(frozenset(+named), frozenset(written), quoted, looks_up, *tables, rewrites_any, adds_to_any)
+    computed = rewrites_any, adds_to_any, any(_is_computed(found["name"]) for found in _READ.finditer(text))
+    return TableWords(frozenset(+named), frozenset(written), quoted, looks_up, *tables, *computed)
+
+
+def _is_computed(name: str) -> bool:
+    """It ends in a variable of Jinja's, whose own name is no table's."""
+    return name.rstrip('`"').endswith("}}") and not (_LAST_PART.search(name) or _THIS.search(name))
 
 
 def _as_printed(piece: re.Match[str]) -> str:

@@ -73,13 +73,11 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     is_own = built and built.request == order.request and not order.was_complete
     is_unfit = built and (built.is_one_off or ledger.has_failed(node.key) or ledger.is_untested(node.key))
     is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit)
-    return bool(table.kind == "missing" or is_sample or is_own or is_unfinished)
-
-
-def _accumulates(node: NodeSpec) -> bool:
-    """It may never look again at the rows that one of its runs has passed."""
-    is_custom = node.never is Why.UNKNOWN_MATERIALIZATION
-    return kind_of(node.unique_id) == "model" and (node.shape == "incremental" or is_custom)
+    # A pre-hook has changed it, and the statement that was to fill it again did not follow.
+    latest = record.appends and record.appends.latest
+    is_unsent = record.is_dirty and record.appends and not (latest and latest.state in ("committed", "landed"))
+    is_half_built = is_unsent and record.built and record.built.stamp not in ("", table.stamp)
+    return bool(table.kind == "missing" or is_sample or is_own or is_unfinished or is_half_built)
 
 
 @dataclass(kw_only=True)
@@ -97,6 +95,7 @@ class Bookkeeper:
     is_fed_triggers: Callable[[str], bool]
     # A hook counts on a node's having taken all the rows above it.
     takes_rows_for_loaded: Callable[[str], bool] = lambda _: False
+    is_marked_at_end: Callable[[str, bool], bool] = lambda *_: False
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
@@ -129,6 +128,11 @@ class Bookkeeper:
     def after_start_hooks(self) -> None:
         """They may have written any table. The sources take longest to stamp, so all are asked for at once."""
         self.watch.after_loading()
+        if self.order.attempt > 1:
+            # The end of this attempt would pass over the rows that have come since an earlier one built these.
+            tables = (self.specs[node] for node in self._planned if node in self.specs.tables)
+            marked = (node for node in tables if node.accumulates and self.is_marked_at_end(node.unique_id, True))
+            self.watch.suspect({key for node in marked for key in self._lineage.inputs_of(node)} - {*self._writers})
         declared = (name for node in self._planned if node in self.specs for name in self.specs[node].declared)
         self.observer.stamps.ask_for(Relation(name) for name in declared if key_of(name) not in self._writers)
 
@@ -239,6 +243,7 @@ class Bookkeeper:
             recipe_by=functools.partial(self.specs.recipe, node.unique_id),
             reader_of_run_value=functools.partial(self._lineage.reader_of_run_value, node.unique_id),
             reader_by_name=functools.partial(self._lineage.reader_by_name, node.unique_id),
+            rewritten_at_start=self.watch.set_up.has_rewritten,
             keep=functools.partial(self.ledger.save, node.key),
         )
 
@@ -260,6 +265,7 @@ class Bookkeeper:
             above=functools.cache(functools.partial(self._lineage.above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
+            is_marked_at_end=functools.partial(self.is_marked_at_end, node.unique_id, False),
         )
 
     def receipts_of(self, node: NodeSpec) -> Appends:
@@ -288,16 +294,19 @@ class Bookkeeper:
 
     def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
         """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
-        lineage, built = self._lineage, self.ledger.last_build(node)
+        lineage, specs, nodes, built = self._lineage, self.specs, self.project.nodes, self.ledger.last_build(node)
         appends = (each for each in lineage.below(node.unique_id) if self._planned[each].appends)
+        # These may never look again at the rows that one of their runs has passed.
+        keepers = {each for each in lineage.below(node.unique_id) if each in specs.tables and specs[each].accumulates}
+        is_keeper = node.accumulates and kind_of(node.unique_id) == "model" and not nodes[node.unique_id].is_batched
         # It may take only the last day's or hour's rows. A clock that only fills a column chooses none.
         goes_by_clock = not seen.audit_candidates and seen.day and (seen.impurity or not built or built.day != seen.day)
         return not (
-            (goes_by_clock and _accumulates(node) and not self.project.nodes[node.unique_id].is_batched)
+            ((keepers or is_keeper) and (goes_by_clock or lineage.has_clock_above(node.unique_id)))
+            or not keepers.isdisjoint(lineage.moving_without(node.unique_id))
+            or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
             or self.watch.set_up.has_written(lineage.above(node).tables.union(seen.inputs))
             or self.takes_rows_for_loaded(node.unique_id)
-            or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
-            or any(_accumulates(self.specs[each]) for each in lineage.moving_without(node.unique_id))
         )
 
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:

@@ -246,6 +246,7 @@ class Building:
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
             takes_rows_for_loaded=foresight.takes_rows_for_loaded,
+            is_marked_at_end=foresight.is_marked_at_end,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,

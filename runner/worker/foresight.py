@@ -232,16 +232,27 @@ class Foresight:
         specs = self._engine.specs
         return {name: node.split(".")[1] for node, name in specs.tables.items() if name not in specs.own_tables}
 
-    def takes_rows_for_loaded(self, unique_id: str) -> bool:
-        """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
+    def _feeding(self, unique_id: str) -> set[str]:
+        """The node, and the tables above it that do not keep their rows for later."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
 
         def passes_rows_on(node: str) -> bool:
-            """An incremental model keeps them for later."""
             return node not in specs.tables or specs[node].shape != "incremental" or self.is_emptied(node)
 
         above = reachable([unique_id], lambda each: filter(passes_rows_on, nodes[each].parents)) & specs.tables.keys()
         self._ledger.fetch(specs[each].key for each in above)
+        return above
+
+    def is_marked_at_end(self, unique_id: str, if_unknown: bool) -> bool:
+        """An end hook or a step after the build empties or marks a table that its rows come from."""
+        found = [self.writes_of(key) for key, hook in self.hooks.items() if hook.phase in (END, AFTER)]
+        written = {name for each in found for name in each.tables | each.words}
+        is_known = bool(written) and any(self.may_read(each, written) for each in self._feeding(unique_id))
+        return is_known or (if_unknown and not all(each.is_foreseen for each in found))
+
+    def takes_rows_for_loaded(self, unique_id: str) -> bool:
+        """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
+        specs, above = self._engine.specs, self._feeding(unique_id)
         # What lies beyond the boundary has run in its own job.
         others = [self.writes_of(holder) for holder in above.union(self._writers) - {unique_id}]
         if not all(each.is_foreseen for each in others):

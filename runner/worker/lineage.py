@@ -37,6 +37,11 @@ class Lineage:
         keys = set().union(*(self.specs.untraced_variables(each.unique_id) for each in above))
         return Above(tables, keys.union(*(built.trace.keys for built in builds.values() if built.trace)))
 
+    def inputs_of(self, node: NodeSpec) -> set[str]:
+        """The keys of the tables above it, and of those that its own last build read."""
+        built = self.ledger.last_build(node)
+        return self.above(node).tables.union(built.inputs if built else ())
+
     def below(self, unique_id: str) -> set[str]:
         return reachable(self.children[unique_id], self.children.__getitem__)
 
@@ -53,6 +58,13 @@ class Lineage:
             else:
                 moving.append(node.unique_id)
         return moving
+
+    def has_clock_above(self, unique_id: str) -> bool:
+        """In a planned table, which may then hold only the rows of a day."""
+        above = reachable(self._parents[unique_id], self._parents.__getitem__)
+        tables = (self.specs[each] for each in above if each in self.specs.tables)
+        builds = (self.ledger.last_build(node) for node in tables if not node.accumulates)
+        return any(built and built.day for built in builds)
 
     def _still_to_run(self, nodes: Iterable[str]) -> list[str]:
         builds = {node: self.ledger.built(self.specs[node]) for node in nodes if node in self.specs}

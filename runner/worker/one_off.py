@@ -56,7 +56,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
     tables = [node for node in plan.parents if node in specs.tables]
     added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(tables)
     custom = {node for node in tables if specs[node].never is Why.UNKNOWN_MATERIALIZATION}
-    lasting = {node for node in tables if specs[node].shape == "incremental"} | custom
+    lasting = {node for node in tables if specs[node].accumulates}
     reloaded = lasting - added
 
     def feeds_a_reload(node: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import cached_property
 
-from runner.project.node import key_of
+from runner.project.node import key_of, label_of
 from runner.project.trace import TRIGGERS
 from runner.sql import Action, Effects, Name, Statement
 from runner.worker.observe import Observer
@@ -38,6 +38,13 @@ class SetUp:
             or any(self._key(name, True) in keys for name in each.defines)
             for each, _ in self._readings
         )
+
+    def has_rewritten(self, tables: Collection[Name]) -> str | None:
+        """The label of one of them. It is empty if a statement may have rewritten any."""
+        resolve = self._observer.warehouse.resolve
+        rewritten = {resolve(name) for each, _ in self._readings for name in each.writes - each.inserts}
+        is_unknown = bool(tables) and any(each.may_write_any for each, _ in self._readings)
+        return min(map(label_of, rewritten.intersection(tables)), default="" if is_unknown else None)
 
     @cached_property
     def from_triggers(self) -> set[str]:

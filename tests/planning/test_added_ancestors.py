@@ -124,7 +124,7 @@ BY_FLAG = "{{ 'table' if flags.FULL_REFRESH else 'incremental' }}"
     [
         (models(base=RECENT), ""),
         (
-            models(base=KEYED + "from feed"),
+            models(base=KEYED + "from feed {{ 'where id > 87' if is_incremental() }}"),
             "  tiny: {base: {+pre-hook: \"{{ 'truncate ' ~ this if is_incremental() }}\"}}",
         ),
         (models(base="from " + ref("a"), a="{{ config(materialized='ephemeral') }}" + RECENT), ""),

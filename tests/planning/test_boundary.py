@@ -262,3 +262,36 @@ def test_no_incremental_model_lags_that_picks_its_rows_by_the_clock(job, sql, la
     job.write(models(quick=f"{{{{ config({LAGS}) }}}}{MERGES}{sql}")).run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags
+
+
+@pytest.mark.thorough
+def test_no_incremental_model_lags_below_a_table_of_one_days_rows(job):
+    quick = f"{{{{ config({LAGS}) }}}}{MERGES}from {ref('today')}"
+    job.write(models(today="from feed where current_date > '2000-01-01'", quick=quick)).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job):
+    hook = """pre_hook=before_begin("{{ 'truncate ' ~ this if is_incremental() }}")"""
+    job.write(models(mart=f"{DAILY}{MERGES}{{{{ config({hook}) }}}} select id, v from feed, gate"))
+    job.rows("create table gate as select 1")
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    assert counts(job, "mart") == [0]
+    job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
+    assert counts(job, "hourly") == [1]
+
+
+@pytest.mark.thorough
+def test_a_table_that_a_backfill_began_unasked_is_no_stop(job):
+    hook = "{{ config(post_hook=after_commit('select * from gate')) }}"
+    job.write(models(mart=DAILY + hook + "from feed where id < {{ var('most', 9) }}"))
+    job.run("build", "--vars", "most: 0", "--upstream-stop", "quick").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
+    assert counts(job, "hourly") == [1]

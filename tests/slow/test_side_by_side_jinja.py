@@ -316,3 +316,17 @@ def test_a_log_of_results_by_a_computed_name_does_not_make_jobs_take_turns(job, 
     files = {"seen.sql": "select 'done' as region from {{ ref('gate') }}"}
     overlap(job, bigquery, files, f"on-run-end: {json.dumps(hook)}", "seen", "apart")
     assert [run.events("lock") for run in job._runs] == [[], []]
+
+
+def test_an_end_hook_keeps_the_runs_tables_if_it_reads_one_by_a_name_from_a_query(job, bigquery):
+    hook = (
+        "{% if execute and var('region') == 'us' %}{% set name = run_query(\"select reverse('egats')\").rows[0][0] %}"
+        "insert into {{ target.schema }}.seen select region from {{ target.schema }}.{{ name }}{% endif %}"
+    )
+    files = {"stage.sql": STAGE, "gate.sql": "-- depends_on: {{ ref('apart') }}\nselect 'is gate' as name"}
+
+    def with_log():
+        bigquery.rows("create table {dataset}.seen (region string)")
+
+    settings = f"on-run-end: {json.dumps(hook)}"
+    assert overlap(job, bigquery, files, settings, "stage gate", "stage", set_up=with_log) == ["us"]

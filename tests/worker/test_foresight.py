@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.worker.tables import APPEND, TABLES, counts, models, ref, source
+from tests.worker.tables import APPEND, TABLES, counts, models, ref, source, values
 
 pytestmark = pytest.mark.thorough
 
@@ -102,3 +102,26 @@ def test_a_var_that_a_start_hook_leaves_in_the_graph_cuts_no_ancestor(job):
     job.run().expect("succeeded", 0)
     job.run("build", "--vars", "first: 8").expect("refused", 2)
     assert counts(job, "base") == [9]
+
+
+@pytest.mark.parametrize(("config", "code", "rows"), [(MERGES, 0, 10), (APPEND, 1, 9)], ids=["merged", "appended"])
+def test_the_end_of_a_retry_passes_over_no_rows_that_came_after_the_first_attempt(job, config, code, rows):
+    hook = "{% if 'error' not in results | map(attribute='status') %}update mark set id = (select max(id) from feed)"
+    bodies = models(events=config + "from feed where id > (from mark)", other="from gate")
+    job.new_project(bodies, f"{TABLES}on-run-end: {json.dumps(hook + '{% endif %}')}").drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("insert into feed values (9); create table gate as select 1")
+    assert (job.run().code, counts(job, "events")) == (code, [rows])
+    assert values(job, "mark") == [-1 if code else 9]
+
+
+@pytest.mark.parametrize(("config", "code"), [("", 0), (APPEND, 1)], ids=["a table", "an append"])
+def test_a_retry_keeps_no_node_whose_hooks_its_start_hook_has_undone(job, config, code):
+    job.rows("create table listed (id int)")
+    bodies = models(
+        first="{{ config(post_hook='insert into listed values (1)') }}" + config + "from feed", other="from gate"
+    )
+    job.new_project(bodies, start_hook("delete from listed")).drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    assert (job.run().code, counts(job, "first", "listed")) == (code, [9, 1 - code])

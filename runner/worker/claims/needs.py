@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from runner.project.node import AFTER, BEFORE, START, Relation, covers, key_of
+from runner.project.node import AFTER, BEFORE, END, START, Relation, covers, key_of
 from runner.project.plan import Plan, is_test, reachable
 from runner.sql import Name
 from runner.warehouse.stamps import StampCache
@@ -46,6 +46,7 @@ class NeedsFinder:
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if the run can share nothing with another: a hook or some Jinja may write a planned table, or any."""
         tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
+        self._planned = [tables[node] for node in plan.parents if node in tables]
         for hook in self._hooks.values():
             if hook.unique_id in plan.hooks or (hook.phase in (BEFORE, AFTER) and hook.unique_id not in self._done):
                 phases[hook.phase].append(hook.unique_id)
@@ -54,7 +55,7 @@ class NeedsFinder:
         holders |= {node: [node] for node in plan.parents if node in self._specs}
         found = [self._written_by(node) for nodes in holders.values() for node in nodes]
         written = {name for each in found for name in each.tables}
-        if not (all(each.is_foreseen for each in found) and written.isdisjoint(map(tables.get, plan.parents))):
+        if not (all(each.is_foreseen for each in found) and written.isdisjoint(self._planned)):
             return None
         self._others = written - self._known
         new = (name for node in plan.parents if self._is_new(node) for name in self._named_by(node))
@@ -161,6 +162,11 @@ class NeedsFinder:
             # It may compute a table's name, and dbt builds only its ancestors before it for sure.
             above = reachable(self._nodes[unique_id].parents, lambda node: self._nodes[node].parents)
             named += [Relation(self._specs.tables[node]) for node in above if node in self._specs.tables]
+        hook = self._hooks.get(unique_id)
+        if hook and hook.phase in (END, AFTER) and not is_exact:
+            # It may take the name of any table of this run from a query.
+            reads_any = self._specs.own_mentions.table_words(hook.code).reads_any
+            named += [Relation(name) for name in self._planned if reads_any]
         inlined = self._inlined_in(unique_id)
         return [*named, *(relation for parent in inlined for relation in self._rendered_by(parent))]
 
