@@ -11,7 +11,7 @@ from runner.phrases import count
 from runner.project.node import Compiled
 from runner.project.reasons import Explanation, Why
 from runner.records import Batch, Batches, Built, TableRecord
-from runner.reuse.currency import Action, Decision, Observation, retry_obstacle
+from runner.reuse.currency import Action, Decision, Observation, loaded, retry_obstacle
 from runner.reuse.rules import Rule
 
 _MOST_SPANS = 50
@@ -74,7 +74,9 @@ class BatchRule(Rule):
         if is_same_work:
             window.update(known.window)
         due = window if compiled.replaces else window | owed
-        if begun and is_same_work and owed and not retry_obstacle(begun, seen, request):
+        # A step may clear the whole window before each attempt.
+        is_cleared = begun and request.suspects.get(loaded(self.state.node.key), 0) > begun.attempt
+        if begun and is_same_work and owed and not (is_cleared or retry_obstacle(begun, seen, request)):
             due = due if self.state.describe().kind == "missing" else owed
         reason = decision.reason
         if owed and (owed == due or owed - set(compiled.window)):

@@ -3,6 +3,7 @@
 import functools
 import gc
 import shutil
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -234,6 +235,7 @@ class Building:
         specs = self._engine.specs
         self._watch.sources, self._watch.is_unforeseen_at_end = self._steps.sources, foresight.is_unforeseen_at_end
         self._watch.replaced = {specs[n].table for n in plan.parents if n in specs and specs[n].shape == "table"}
+        self._watch.batched = [specs[node].table for node in self._batched(plan)]
         return Bookkeeper(
             order=self._build,
             plan=plan,
@@ -253,6 +255,9 @@ class Building:
             job=self._job,
         )
 
+    def _batched(self, plan: Plan) -> list[str]:
+        return [node for node in plan.parents if self._engine.project.nodes[node].is_batched]
+
     def _run_nodes(self, keeper: Bookkeeper) -> bool:
         executions, plan = self._execute(keeper), keeper.plan
         # dbt gives no result for an ephemeral model that compiles.
@@ -262,9 +267,11 @@ class Building:
         )
 
     def _execute(self, keeper: Bookkeeper) -> dict[str, Execution]:
-        return self._engine.execute(
-            keeper.plan, self._build.first_attempt_at, keeper, functools.partial(run_node, keeper)
-        )
+        build, batched = self._build, map(self._engine.specs.__getitem__, self._batched(keeper.plan))
+        # The window of an earlier attempt holds only for the tables that it began, and those may be another target's.
+        has_begun = any(each and each.request == build.request for each in map(self._ledger.last_build, batched))
+        began = build.first_attempt_at if has_begun or build.attempt == 1 else time.time()
+        return self._engine.execute(keeper.plan, began, keeper, functools.partial(run_node, keeper))
 
     def _finish(self) -> Verdict:
         folder, for_supervisor = self._engine.write_artifacts(), self._scratch / "target"

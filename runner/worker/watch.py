@@ -30,6 +30,8 @@ class Watch:
         self.suspects = dict(order.suspects)
         # The sources above the plan.
         self.sources: Collection[Name] = ()
+        # The planned microbatch tables, of which a retry keeps a part.
+        self.batched: Collection[Name] = ()
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[tuple[Name, Callable[[Name], str]], str] = {}
@@ -98,7 +100,9 @@ class Watch:
             warehouse = self._observer.warehouse
             self.suspect([SOME_TABLE, *([ANY_SOURCE] if names is None else map(key_of, names))])
             sources = {each for each in self.sources if names is None or any(covers(each, name) for name in names)}
-            for name in sources.union(names or ()).difference(self.replaced) if is_around else ():
+            for name in (
+                sources.union(self.batched if names is None else names).difference(self.replaced) if is_around else ()
+            ):
                 # Equal counts show equal rows only after an insert. Only a table that is named is worth a scan.
                 look = self._stamp if names is None else warehouse.row_digest if name in rewritten else self._content
                 if (name, look) not in self._before_loading:

@@ -1,5 +1,7 @@
 """Rows that landed for a request are never sent again, and rows that did not are never taken as landed."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.rig.processes import wait_for
@@ -335,3 +337,40 @@ def test_a_retry_on_bigquery_tells_reloaded_rows_of_the_same_size_apart(job, big
     run = job.run().expect(*ending)
     assert ("loaded other rows" in run.transcript) == (then == 2)
     assert bigquery.rows("select id from {dataset}.events") == [("1",)]
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+@pytest.mark.parametrize("args", [(), ("--full-refresh",)], ids=["that began no batch", "by a full refresh"])
+def test_the_retry_of_an_old_request_leaves_out_no_later_batch(job, args):
+    earlier = job.folder / "earlier"
+    earlier.mkdir()
+    (earlier / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() - 3 * 3600")
+    job.rows("create table events as select now() at time zone 'UTC' - to_hours(i::int) as ts from range(5) r(i)")
+    hours = (
+        daily_batches(0)
+        .replace("'day'", "'hour'")
+        .replace(day(0), f"{datetime.now(UTC) - timedelta(hours=5):%F %H:00}")
+    )
+    bodies = models(first="select 1" if args else "from gate", top=f"from {ref('hours')}, gate")
+    bodies |= models(hours=f"{hours}select ts from {source('events')}, {ref('first')}")
+    job.new_project(bodies | sources("events"), TABLES).drop_trigger()
+    job.run(PYTHONPATH=earlier).expect("failed", 1)
+    job.rows("create table gate as select 1")
+    if args:
+        job.run(DBT_RUNNER_TRIGGER=None, DBT_SELECT="hours").expect("succeeded", 0)
+    job.run("build", *args).expect("succeeded", 0)
+    assert counts(job, "hours") == [5]
+
+
+@pytest.mark.thorough
+def test_a_retry_whose_hook_clears_the_window_runs_every_batch_again(job):
+    job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(3) r(i)")
+    gate = f"{{{{ ', gate' if model.batch and model.batch.id == '{day(0).replace('-', '')}' }}}}"
+    hook = "{% if adapter.get_relation(target.database, 'main', 'days') %}delete from days{% endif %}"
+    files = models(days=f"{daily_batches(2)}select ts from {source('events')} {gate}") | sources("events")
+    job.new_project(files, f'on-run-start: "{hook}"').drop_trigger()
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "days") == [3]
