@@ -74,8 +74,9 @@ class BatchRule(Rule):
         if is_same_work:
             window.update(known.window)
         due = window if compiled.replaces else window | owed
-        # A step may clear the whole window before each attempt.
-        is_cleared = begun and request.suspects.get(loaded(self.state.node.key), 0) > begun.attempt
+        # A hook or a step may clear the whole window before each attempt.
+        was_written = begun and request.suspects.get(loaded(self.state.node.key), 0) > begun.attempt
+        is_cleared = was_written or seen.clears_itself
         if begun and is_same_work and owed and not (is_cleared or retry_obstacle(begun, seen, request)):
             due = due if self.state.describe().kind == "missing" else owed
         reason = decision.reason

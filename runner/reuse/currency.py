@@ -73,6 +73,8 @@ class Observation:
     audit_candidates: Sequence[str] = ()
     # Its pre-hooks do more than prepare the session.
     prepares_tables: bool = False
+    # They may take rows out of its own table.
+    clears_itself: bool = False
     post_hooks: Mapping[str, HookEffects] = field(default_factory=dict)
     # The list of triggers shapes its rows: by its own SQL, or by a table that a start hook or a step made from it.
     is_from_triggers: bool = False

@@ -100,7 +100,9 @@ class Observer:
         ]
         is_incremental = node.shape == "incremental" and not node.starts_afresh
         reads_itself = is_incremental and (is_read or node.table in writes or compiled.reads_itself)
-        preparing = {each.action for sql in compiled.pre_hooks for each in hooks[sql].statements or ()}
+        first = [each for sql in compiled.pre_hooks for each in hooks[sql].statements or ()]
+        preparing = {each.action for each in first}
+        emptied = (self.warehouse.resolve(each.target) for each in first if each.action is Action.CLEARS)
         return Observation(
             recipe=recipe,
             sql=digest([compiled.config, [reading.text for reading in (body, *expressions)]]),
@@ -108,6 +110,7 @@ class Observer:
             used=compiled.used,
             may_vary=bool(queries or compiled.window) or not PER_RUN.isdisjoint(compiled.used),
             prepares_tables=not (compiled.are_hooks_known and preparing.issubset(_FOR_THE_SESSION)),
+            clears_itself=node.table in emptied or bool(compiled.pre_hooks and hooks_are_opaque),
             is_anew=compiled.replaces,
             statement=digest([node.setting, [reading.text for reading in readings], dates, compiled.window]),
             inputs=inputs,

@@ -214,6 +214,7 @@ def test_a_packages_end_hook_may_keep_its_own_tables_but_not_clear_rows_that_wer
     macro = "{%% macro tidy() %%}%s{%% endmacro %%}"
     own = ASKED.replace("deef", "sgol")
     package = {"dbt_packages/watch/dbt_project.yml": "name: watch\non-run-end: '{{ watch.tidy() }}'"}
+    package["packages.yml"] = "packages: [{local: dbt_packages/watch}]"
     job.write(models(quick=KEEPS) | sources("feed") | package | {"dbt_packages/watch/macros/m.sql": macro % own})
     job.rows("create table logs (id int)")
     job.run().expect("succeeded", 0)

@@ -364,12 +364,13 @@ def test_the_retry_of_an_old_request_leaves_out_no_later_batch(job, args):
 
 
 @pytest.mark.thorough
-def test_a_retry_whose_hook_clears_the_window_runs_every_batch_again(job):
+@pytest.mark.parametrize("setting", ["on-run-start: %s", "models: {+pre-hook: %s}"], ids=["at the start", "its own"])
+def test_a_retry_whose_hook_clears_the_window_runs_every_batch_again(job, setting):
     job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(3) r(i)")
     gate = f"{{{{ ', gate' if model.batch and model.batch.id == '{day(0).replace('-', '')}' }}}}"
     hook = "{% if adapter.get_relation(target.database, 'main', 'days') %}delete from days{% endif %}"
     files = models(days=f"{daily_batches(2)}select ts from {source('events')} {gate}") | sources("events")
-    job.new_project(files, f'on-run-start: "{hook}"').drop_trigger()
+    job.new_project(files, setting % f'"{hook}"').drop_trigger()
     job.run().expect("failed", 1)
     job.rows("create table gate as select 1")
     job.run().expect("succeeded", 0)

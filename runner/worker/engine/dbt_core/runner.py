@@ -25,7 +25,7 @@ from runner.project.trace import FLAGS
 from runner.records import Batch, digest
 from runner.reuse.currency import Action, Decision
 from runner.worker.claims import GivenUp
-from runner.worker.engine.base import Execution, Failure, Witness
+from runner.worker.engine.base import Execution, Failure, Scene, Witness
 from runner.worker.engine.dbt_core.events import as_batch, as_failure
 from runner.worker.engine.dbt_core.patches import patch, require, wrap
 from runner.worker.engine.dbt_core.rehearsal import as_list, rehearse, templates_of, with_header
@@ -207,11 +207,12 @@ class DbtTask:
         node = batches[-1] if batches else node
         config, templates, code = node.config, templates_of(node), codes.pop()
         used_by_sql = frozenset(build.tracer.compiling(node).used)
-        first, last = rehearse(build.config, build.manifest, node, templates.pre_hooks), []
+        scene = Scene(has_flags=self.unique_id not in build.added)
+        first, last = rehearse(build.config, build.manifest, node, templates.pre_hooks, scene), []
         used_by_hook = {hook_key(hook): Notes() for hook in templates.post_hooks}
         for hook in templates.post_hooks:
             with build.tracer.tracing(self.unique_id, used_by_hook[hook_key(hook)]):
-                last.append(rehearse(build.config, build.manifest, node, [hook]))
+                last.append(rehearse(build.config, build.manifest, node, [hook], scene))
         pieces = [piece for name in _EXPRESSIONS for piece in as_list(config.get(name))]
         pieces += [f"0 {config.get(name)}" for name in _CONDITIONS if config.get(name) not in (None, "!= 0")]
         expressions = [f"select {piece}" for piece in pieces if not piece.isidentifier() and piece != "count(*)"]
