@@ -82,7 +82,8 @@ class BatchRule(Rule):
         reason = decision.reason
         if owed and (owed == due or owed - set(compiled.window)):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
-        self._is_partial, self._fills = not due >= window, bool(compiled.backfill) and not self.state.is_sampled
+        is_reload = bool(compiled.backfill) or (compiled.replaces and self._is_apart)
+        self._is_partial, self._fills = not due >= window, is_reload and not self.state.is_sampled
         overdue = (owed | self._passed_over(compiled.window)) & due
         if self.state.is_sampled:
             self._kept = known.owed

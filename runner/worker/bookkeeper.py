@@ -95,7 +95,7 @@ class Bookkeeper:
     is_fed_triggers: Callable[[str], bool]
     # A hook counts on a node's having taken all the rows above it.
     takes_rows_for_loaded: Callable[[str], bool] = lambda _: False
-    is_marked_at_end: Callable[[str, bool], bool] = lambda *_: False
+    marking_at_end: Callable[[str, bool], Collection[str]] = lambda *_: ()
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
@@ -131,7 +131,7 @@ class Bookkeeper:
         if self.order.attempt > 1:
             # The end of this attempt would pass over the rows that have come since an earlier one built these.
             tables = (self.specs[node] for node in self._planned if node in self.specs.tables)
-            marked = (node for node in tables if node.accumulates and self.is_marked_at_end(node.unique_id, True))
+            marked = (node for node in tables if node.accumulates and self.marking_at_end(node.unique_id, True))
             self.watch.suspect({key for node in marked for key in self._lineage.inputs_of(node)} - {*self._writers})
         declared = (name for node in self._planned if node in self.specs for name in self.specs[node].declared)
         self.observer.stamps.ask_for(Relation(name) for name in declared if key_of(name) not in self._writers)
@@ -265,7 +265,7 @@ class Bookkeeper:
             above=functools.cache(functools.partial(self._lineage.above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
-            is_marked_at_end=functools.partial(self.is_marked_at_end, node.unique_id, False),
+            is_marked_at_end=lambda: bool(self.marking_at_end(node.unique_id, False)),
         )
 
     def receipts_of(self, node: NodeSpec) -> Appends:

@@ -107,6 +107,8 @@ class Building:
         plan = triggers.with_readers(plan)
         self._claim(plan, foresight)
         check_flags(engine, plan, foresight)
+        if put_off := triggers.hooks_to_put_off(plan):
+            plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         keeper = self._keeper(plan, triggers, foresight)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -248,7 +250,7 @@ class Building:
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
             takes_rows_for_loaded=foresight.takes_rows_for_loaded,
-            is_marked_at_end=foresight.is_marked_at_end,
+            marking_at_end=foresight.marking_at_end,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,

@@ -243,12 +243,23 @@ class Foresight:
         self._ledger.fetch(specs[each].key for each in above)
         return above
 
-    def is_marked_at_end(self, unique_id: str, if_unknown: bool) -> bool:
-        """An end hook or a step after the build empties or marks a table that its rows come from."""
-        found = [self.writes_of(key) for key, hook in self.hooks.items() if hook.phase in (END, AFTER)]
-        written = {name for each in found for name in each.tables | each.words}
-        is_known = bool(written) and any(self.may_read(each, written) for each in self._feeding(unique_id))
-        return is_known or (if_unknown and not all(each.is_foreseen for each in found))
+    def is_drained_by_node(self, unique_id: str) -> bool:
+        """Another node's post-hook takes all the rows out of a table that its rows come from."""
+        others = (holder for holder in self._writers if holder != unique_id and holder not in self.hooks)
+        sent = (self.sent_by(holder, hook) for holder in others for hook in self.templates(holder).post_hooks)
+        clearing = (each for hook in sent for each in hook.statements if each.verb in ("delete", "truncate"))
+        emptied = self._targets(each for each in clearing if not _CONDITION.search(each.text))
+        return bool(emptied) and any(self.may_read(each, emptied) for each in self._feeding(unique_id))
+
+    def marking_at_end(self, unique_id: str, if_unknown: bool) -> list[str]:
+        """The end hooks and the steps after the build that empty or mark a table that its rows come from."""
+
+        def marks(writes: Writes) -> bool:
+            written = writes.tables | writes.words
+            is_known = bool(written) and any(self.may_read(each, written) for each in self._feeding(unique_id))
+            return is_known or (if_unknown and not writes.is_foreseen)
+
+        return [key for key, hook in self.hooks.items() if hook.phase in (END, AFTER) and marks(self.writes_of(key))]
 
     def takes_rows_for_loaded(self, unique_id: str) -> bool:
         """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""

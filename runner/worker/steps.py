@@ -90,6 +90,13 @@ class Steps:
             return named & self._read_by_plan
         return self._read_by_plan if named is None else named
 
+    def drop(self, hooks: Collection[str]) -> list[str]:
+        """Of those after the build. Give the ids of all that are left."""
+        self._phases[AFTER] = {
+            key: step for key, step in self._phases[AFTER].items() if f"operation.{key}" not in hooks
+        }
+        return [*self._phases[BEFORE], *self._phases[AFTER]]
+
     @property
     def done(self) -> list[str]:
         return [hook.unique_id for hook in self.hooks if hook.phase in self._phases_done]

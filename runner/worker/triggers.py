@@ -74,8 +74,25 @@ class TriggerFlow:
             left = set(unserved(triggers, served))
             is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
             if (is_fed or table.is_dirty or table.appends.unfinished) and 0 < len(left) < len(triggers):
-                return [uri for uri in triggers if uri not in left]
+                if not self._foresight.is_drained_by_node(node.unique_id):
+                    return [uri for uri in triggers if uri not in left]
+                if not self._order.force:
+                    raise Refused(
+                        f"{display_name(node.unique_id)} has served some of these triggers, and a build for those "
+                        "would clear the rows of the others. If the served rows are gone from its input, run "
+                        "`dbt-runner build --force`, which serves them all at once."
+                    )
         return []
+
+    def hooks_to_put_off(self, plan: Plan) -> set[str]:
+        """While some triggers are set aside, a hook that does not go by the list would clear their rows too."""
+        order, specs = self._order, self._engine.specs
+        listed = {token for tokens in order.triggers.values() for token in tokens}
+        if listed.issuperset(order.pending.get(order.origin, ())):
+            return set()
+        readers = (node.unique_id for node in plan.nodes if node.reads_triggers and node.unique_id in specs.tables)
+        marking = {hook for node in readers for hook in self._foresight.marking_at_end(node, if_unknown=False)}
+        return marking - {hook.unique_id for hook in self._reading_hooks}
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A request that was complete comes again. A hook must not clear new rows that an append will not take."""

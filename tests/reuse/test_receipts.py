@@ -375,3 +375,15 @@ def test_a_retry_whose_hook_clears_the_window_runs_every_batch_again(job, settin
     job.rows("create table gate as select 1")
     job.run().expect("succeeded", 0)
     assert counts(job, "days") == [3]
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+def test_an_outage_that_an_override_has_reloaded_is_not_owed(job, past):
+    days = daily_batches(6) + "select ts from " + source("events") + " where {{ var('is_kept', 'false') }}"
+    job.new_project(models(days=days) | sources("events")).env["DBT_SELECT"] = "days"
+    job.run(PYTHONPATH=past).expect("succeeded", 0)
+    job.run("build", "--full-refresh", "--vars", "is_kept: 'true'").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    # Only the two days of its usual window are run again.
+    assert counts(job, "days") == [5]

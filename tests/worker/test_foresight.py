@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.worker.tables import APPEND, TABLES, counts, models, ref, source, values
+from tests.worker.tables import APPEND, FILES, TABLES, counts, models, ref, source, upload, values
 
 pytestmark = pytest.mark.thorough
 
@@ -125,3 +125,40 @@ def test_a_retry_keeps_no_node_whose_hooks_its_start_hook_has_undone(job, config
     job.run().expect("failed", 1)
     job.rows("create table gate as select 1")
     assert (job.run().code, counts(job, "first", "listed")) == (code, [9, 1 - code])
+
+
+@pytest.mark.parametrize("is_step", [True, False], ids=["a step", "a hook"])
+def test_the_build_for_the_earlier_triggers_clears_no_rows_of_the_later_ones(job, is_step):
+    job.rows("create table landing as select 'a.done' as name")
+    bodies = models(
+        listed=f"select name from landing where name in (select parse_filename(file) from ({FILES}))",
+        loaded=APPEND + "from " + ref("listed"),
+        top=f"from {ref('loaded')}, gate",
+    )
+    clear = {"macros/m.sql": "{% macro clear() %}{% do run_query('delete from landing') %}{% endmacro %}"}
+    hook = "on-run-end: \"{{ 'delete from landing' if 'error' not in results | map(attribute='status') }}\""
+    job.new_project(bodies | clear, TABLES + hook * (not is_step))
+    job.env["DBT_RUNNER_AFTER"] = "run-operation clear" * is_step
+    upload(job, "a")
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into landing values ('b.done')")
+    upload(job, "b")
+    job.run().expect("succeeded", 0)
+    assert (job.rows("from loaded order by 1"), counts(job, "landing")) == ([("a.done",), ("b.done",)], [0])
+
+
+def test_no_build_for_the_earlier_triggers_lets_a_parent_clear_the_rows_of_the_later_ones(job):
+    job.rows("create table landing as select 'a.done' as name")
+    listed = f"select name from landing where name in (select parse_filename(file) from ({FILES}))"
+    bodies = models(
+        listed="{{ config(post_hook='delete from landing') }}" + listed,
+        loaded=APPEND + "from " + ref("listed"),
+        top=f"from {ref('loaded')}, gate",
+    )
+    upload(job.new_project(bodies, TABLES), "a")
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into landing values ('b.done')")
+    upload(job, "b")
+    job.run().expect("refused", 2)
+    job.run("build", "--force").expect("succeeded", 0)
+    assert job.rows("from loaded order by 1") == [("a.done",), ("b.done",)]

@@ -89,6 +89,7 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self._overridden: list[tuple[Any, bool | None]] = []
         self._may_build = True
+        self._put_off: set[str] = set()
         self._tasks: dict[str, DbtTask] = {}
 
     def override_refresh(self, node: Any, refreshes: bool) -> None:
@@ -108,6 +109,7 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         self.events, self.relations, self.conductor, self.run_node = events, relations, conductor, run_node
         self.turns = conductor.turns
         self.turns.is_ending = lambda: require(self, "_raise_next_tick") is not None
+        self._put_off = set(project.hooks) - set(plan.hooks)
         self.nodes, self.writer_behind = set(plan.parents), project.writer_behind
         self.lineage = reachable(self.nodes, lambda node: project.nodes[node].parents)
         self.added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}
@@ -169,6 +171,9 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
         self._manifest_for_spared = with_own_ephemerals(self.manifest) if needs_twin else self.manifest
         self.conductor.after_start_hooks()
         return super().execute_nodes()
+
+    def get_hooks_by_type(self, phase: Any) -> list[Any]:
+        return [hook for hook in super().get_hooks_by_type(phase) if hook.unique_id not in self._put_off]
 
     def get_hook_sql(self, adapter: Any, hook: Any, *rest: Any) -> Any:
         try:
