@@ -24,6 +24,7 @@ class BatchRule(Rule):
     # Its batches within a span, and those that the runs after the one with a given last batch would have had.
     within: Callable[[Batch], Sequence[Batch]]
     following: Callable[[Batch], Sequence[Batch]]
+    empty_batch_erases: bool
 
     @property
     def _is_apart(self) -> bool:
@@ -96,7 +97,17 @@ class BatchRule(Rule):
         self.record = replace(
             self._marked(seen), built=self._begun, batches=known, is_damaged=False, is_sample=self.state.leaves_sample
         )
-        return Decision(Action.BUILD, reason, self.record, batches=sorted(due), keeps_rows=self._is_partial)
+        # An earlier run has loaded these in part, and their source may have let its rows go since.
+        latest = table.batches and table.batches.latest
+        loaded_before = [each for each in due - set(compiled.window) if latest and each <= latest]
+        return Decision(
+            Action.BUILD,
+            reason,
+            self.record,
+            batches=sorted(due),
+            keeps_rows=self._is_partial,
+            overdue=loaded_before if self.empty_batch_erases and not compiled.replaces else (),
+        )
 
     def after_batch(self, batch: Batch) -> None:
         known = self.record.batches

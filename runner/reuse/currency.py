@@ -119,6 +119,8 @@ class Decision:
     # For a microbatch model: the batches to run, and whether its table already holds others that it must keep.
     batches: Sequence[Batch] = ()
     keeps_rows: bool = False
+    # Those of the batches that dbt itself would not run, and that are to be run only if they still give rows.
+    overdue: Sequence[Batch] = ()
     finished_hooks: Sequence[str] = ()
     runs_pre_hooks: bool = False
     # The post-hooks that an earlier statement is owed, and that must run before this one.

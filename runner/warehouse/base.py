@@ -138,6 +138,8 @@ class Warehouse(ABC):
     # Runs may use it side by side, each with claims on its own tables.
     is_shared = False
     hashes_rows = False
+    # A microbatch batch that gives no rows takes out those that the table had for it.
+    empty_batch_erases = True
     # Set if its queries can outlive dbt, so that the supervisor can end them.
     jobs_target: BigQueryTarget | None = None
     sandbox: Sandbox | None = None

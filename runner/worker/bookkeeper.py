@@ -290,6 +290,7 @@ class Bookkeeper:
             late_above={key: span for batches in paid for key, span in batches.late.items()},
             within=task.batches_within,
             following=task.batches_following,
+            empty_batch_erases=self.observer.warehouse.empty_batch_erases,
         )
 
     def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:

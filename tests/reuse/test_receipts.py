@@ -387,3 +387,13 @@ def test_an_outage_that_an_override_has_reloaded_is_not_owed(job, past):
     job.run().expect("succeeded", 0)
     # Only the two days of its usual window are run again.
     assert counts(job, "days") == [5]
+
+
+@pytest.mark.thorough
+@pytest.mark.cold
+def test_an_owed_batch_whose_source_has_expired_erases_nothing(job, past):
+    job.new_project(models(days=daily_batches(6) + "from " + source("events")) | sources("events"))
+    job.run(PYTHONPATH=past).expect("succeeded", 0)
+    job.rows(f"delete from events where ts < '{day(3)}'")
+    job.run().expect("succeeded", 0)
+    assert job.rows(f"select '{day(0)}'::date - ts::date from days order by ts") == [(n,) for n in (6, 5, 3, 2, 1, 0)]

@@ -45,6 +45,7 @@ _ROW_POLICIES = "has row access policies"
 class BigQueryWarehouse(Warehouse):
     dialect = "bigquery"
     is_shared = True
+    empty_batch_erases = False
     _connection: Connection
 
     def __init__(self, target: BigQueryTarget, api: GoogleMetadata, query: Query) -> None:

@@ -141,7 +141,8 @@ class DbtTask:
         if self._drops:
             self._drop_table()
         if self.is_batched:
-            due = [tuple(map(datetime.fromisoformat, batch)) for batch in decision.batches]
+            wanted = [each for each in decision.batches if each not in decision.overdue or self._gives_rows(each)]
+            due = list(map(_as_times, wanted or self.usual_window()[-1:]))
             patch(self._runner, "get_batches", lambda model: dict(enumerate(due)))
         if decision.keeps_rows:
             # dbt's first batch would otherwise replace the table, and the earlier batches with it.
@@ -152,6 +153,15 @@ class DbtTask:
             node.config.pre_hook = [*owed, *node.config.pre_hook]
         self.notes.skips_statement = decision.action is Action.FINISH_HOOKS
         return run(_with_no_rows(node, decision) if self.notes.skips_statement else node)
+
+    def _gives_rows(self, batch: Batch) -> bool:
+        """Or may do so."""
+        with contextlib.suppress(DbtRuntimeError):
+            for sql in filter(None, map(_sql_of, self._compiled_batches(self._runner, [_as_times(batch)]))):
+                probe = f"select 1 from (\n{sql}\n) as batch limit 1"
+                with untraced():
+                    return bool(self._runner.adapter.execute(probe, fetch=True)[1].rows)
+        return True
 
     def batch_finished(self, result: Any) -> None:
         with self._paying:
@@ -253,6 +263,10 @@ class DbtTask:
         with untraced():
             earlier = self._runner.adapter.get_relation(node.database, node.schema, node.identifier)
         return self.is_refresh or not earlier or earlier.is_view
+
+
+def _as_times(batch: Batch) -> tuple[datetime, ...]:
+    return tuple(map(datetime.fromisoformat, batch))
 
 
 def _sql_of(node: Any) -> str | None:
