@@ -70,7 +70,7 @@ _IMPORT = re.compile(r"(?m)(?:^|;)\s*(?:from\s+([\w.]+)\s+import\b|import\s+([^#
 # These write tables only by the calls above. Any other library may do so behind a name of its own.
 _PLAIN_LIBRARY = re.compile(
     r"\s*(bigframes|calendar|collections|dataclasses|datetime|decimal|functools|hashlib|itertools|json|math|numpy"
-    r"|operator|pandas|pyarrow|pyspark|random|re|scipy|sklearn|statistics|statsmodels|string|time"
+    r"|operator|pandas|pathlib|pyarrow|pyspark|random|re|scipy|sklearn|statistics|statsmodels|string|time"
     r"|typing|uuid|zoneinfo)\b"
 )
 

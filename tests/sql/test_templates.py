@@ -92,6 +92,7 @@ def test_what_the_words_alone_allow(text, writes, answers, is_script):
     ("code", "may"),
     [
         ("import pandas as pd, numpy\nfrom pyspark.ml import feature", False),
+        ("import pathlib, time", False),
         ("import pandas as pd, loaders", True),
         ("def model(dbt, session):\n    from retail.io import save", True),
         ("from google.cloud import storage", True),

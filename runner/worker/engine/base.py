@@ -116,7 +116,7 @@ class Task(Protocol):
         """Turn what it has run into a failure."""
 
     def preview(self) -> Compiled | None:
-        """Compile it on the side. None if that fails, or would write."""
+        """Compile it on the side. None if that fails."""
 
     def replace_table(self, statement: str | None) -> None:
         """Drop its table, and make it again with the statement, if there is one."""

@@ -171,12 +171,7 @@ class DbtTask:
     def preview(self) -> Compiled | None:
         probe = copy.copy(self._runner)
         node = probe.node = copy.deepcopy(self._node)
-        with (
-            contextlib.suppress(Failure),
-            self._connected(),
-            self._build.tracer.tracing(self.unique_id),
-            only_reading(),
-        ):
+        with contextlib.suppress(Failure), self._connected(), self._build.tracer.tracing(self.unique_id):
             return self._compiled(
                 probe, node if self.is_batched else type(probe).compile(probe, self._build.manifest_for(node))
             )
