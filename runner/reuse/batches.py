@@ -106,7 +106,7 @@ class BatchRule(Rule):
             self.record,
             batches=sorted(due),
             keeps_rows=self._is_partial,
-            overdue=loaded_before if self.empty_batch_erases and not compiled.replaces else (),
+            loaded_before=loaded_before if self.empty_batch_erases and not compiled.replaces else (),
         )
 
     def after_batch(self, batch: Batch) -> None:

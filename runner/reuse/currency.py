@@ -120,7 +120,7 @@ class Decision:
     batches: Sequence[Batch] = ()
     keeps_rows: bool = False
     # Those of the batches that dbt itself would not run, and that are to be run only if they still give rows.
-    overdue: Sequence[Batch] = ()
+    loaded_before: Sequence[Batch] = ()
     finished_hooks: Sequence[str] = ()
     runs_pre_hooks: bool = False
     # The post-hooks that an earlier statement is owed, and that must run before this one.

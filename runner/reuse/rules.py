@@ -99,20 +99,22 @@ class Rule:
         if decision.reuses:
             return self._renewing(decision, seen)
         # A record that is missing or dirty already says to build.
-        is_needed = state.leaves_sample or self._is_stand_in(seen) or (state.earlier and not state.node.is_test)
+        is_needed = (
+            state.leaves_sample or self._is_stand_in(seen.is_reached) or (state.earlier and not state.node.is_test)
+        )
         self.record = self._marked(seen) if is_needed else state.table
         return amend(decision, mark=self.record if is_needed else None)
 
-    def _is_stand_in(self, seen: Observation) -> bool:
+    def _is_stand_in(self, is_reached: bool) -> bool:
         state = self.state
-        is_unasked = not (state.is_named or state.node.is_test) and (state.is_one_off or seen.is_reached)
+        is_unasked = not (state.is_named or state.node.is_test) and (state.is_one_off or is_reached)
         return state.is_stand_in or is_unasked
 
     def _marked(self, seen: Observation) -> TableRecord:
         """Until a sample is whole, no one may take it for a table that its own job has built."""
         state = self.state
         table = TableRecord(is_sample=True) if state.leaves_sample else state.table
-        return replace(table, is_dirty=True, is_stand_in=self._is_stand_in(seen))
+        return replace(table, is_dirty=True, is_stand_in=self._is_stand_in(seen.is_reached))
 
     def _renewing(self, decision: Decision, seen: Observation) -> Decision:
         """A table can be current under a new recipe, and must then no longer count as modified."""
@@ -183,5 +185,5 @@ class Rule:
 
     def completed(self, built: Built) -> TableRecord:
         state = self.state
-        is_stand_in = state.is_stand_in or (built.is_one_off and not state.is_named)
+        is_stand_in = self._is_stand_in(built.is_one_off)
         return TableRecord(built, is_sample=state.leaves_sample, is_stand_in=is_stand_in, tests_due=state.tests_due)

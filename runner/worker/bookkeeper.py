@@ -296,15 +296,16 @@ class Bookkeeper:
     def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
         """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
         lineage, specs, nodes, built = self._lineage, self.specs, self.project.nodes, self.ledger.last_build(node)
-        appends = (each for each in lineage.below(node.unique_id) if self._planned[each].appends)
+        below = lineage.below(node.unique_id)
+        appends = (each for each in below if self._planned[each].appends)
         # These may never look again at the rows that one of their runs has passed.
-        keepers = {each for each in lineage.below(node.unique_id) if each in specs.tables and specs[each].accumulates}
+        keepers = {each for each in below if each in specs.tables and specs[each].accumulates}
         is_keeper = node.accumulates and kind_of(node.unique_id) == "model" and not nodes[node.unique_id].is_batched
         # It may take only the last day's or hour's rows. A clock that only fills a column chooses none.
         goes_by_clock = not seen.audit_candidates and seen.day and (seen.impurity or not built or built.day != seen.day)
         return not (
             ((keepers or is_keeper) and (goes_by_clock or lineage.has_clock_above(node.unique_id)))
-            or not keepers.isdisjoint(lineage.moving_without(node.unique_id))
+            or (keepers and not keepers.isdisjoint(lineage.moving_without(node.unique_id)))
             or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
             or self.watch.set_up.has_written(lineage.above(node).tables.union(seen.inputs))
             or self.takes_rows_for_loaded(node.unique_id)

@@ -81,7 +81,14 @@ class Foresight:
         self._selected = tuple(plan.parents)
         self.effects = functools.cache(lambda sql: effects(sql, engine.warehouse.dialect))
         self.writes_of = functools.cache(self._writes_of)
+        self.is_emptied = functools.cache(self._is_emptied)
         self._sent = functools.cache(self._rehearse)
+
+    def _hooks_in(self, *phases: str) -> list[Hook]:
+        return [hook for hook in self.hooks.values() if hook.phase in phases]
+
+    def _may_write(self, template: str) -> bool:
+        return may_write(self._engine.specs.mentions.code_reached_by(template))
 
     def templates(self, holder: str) -> Templates:
         return Templates(self.hooks[holder].code) if holder in self.hooks else self._engine.templates(holder)
@@ -121,7 +128,7 @@ class Foresight:
     def _writes_of(self, holder: str) -> Writes:
         specs, templates = self._engine.specs, self.templates(holder)
         found = Writes(is_foreseen=not python_may_write(templates.python))
-        writing = [each for each in templates.all if may_write(specs.mentions.code_reached_by(each))]
+        writing = list(filter(self._may_write, templates.all))
         for template in writing:
             self._add_writes(found, holder, template, is_query=template == templates.sql and holder not in self.hooks)
         # Only now, since `config()` holds the words of the hooks too.
@@ -146,7 +153,7 @@ class Foresight:
         # At the end, packages keep their own tables by computed names. `Watch` stops one that goes for any other.
         own = specs.own_mentions.table_words(template) if phase == END else words
         if words.rewrites_any and phase == END and not is_seen:
-            named = (specs.own_mentions.table_words(each.code) for each in self.hooks.values() if each.phase == END)
+            named = (specs.own_mentions.table_words(each.code) for each in self._hooks_in(END))
             found.rewritten.update(Relation(name) for each in named for name in self.tables_called(each.read))
         found.is_foreseen &= is_seen or not (own.rewrites_any or (is_unknown and not is_query))
         # The table may be a log that the models read, and not an audit log.
@@ -200,23 +207,25 @@ class Foresight:
         is_unknown = unseen is None or (is_own and may_write_any(changed))
         return Change(bool(changed) or not is_exact, None if is_unknown else self._targets(changed).union(unseen or ()))
 
-    def is_emptied(self, unique_id: str) -> bool:
+    def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
+        """The tables from which these delete every row or, `in_part`, any."""
+        sent = (each for template in templates for each in self.sent_by(holder, template).statements)
+        clearing = (each for each in sent if each.verb in ("delete", "truncate"))
+        return self._targets(each for each in clearing if in_part or not _CONDITION.search(each.text))
+
+    def _is_emptied(self, unique_id: str) -> bool:
         """A hook takes its rows out, so it holds only the latest. Deleting what is about to be added does not count."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
-        table, own = specs.tables[unique_id], self.templates(unique_id).around
-        own_hooks = [hook for hook in own if may_write(specs.mentions.code_reached_by(hook))]
-        for hook in own_hooks:
-            if not self.sent_by(unique_id, hook).is_exact and _EMPTIES.search(specs.mentions.code_reached_by(hook)):
-                return True
-        others = [key for key, writes in self._writers.items() if Relation(table) in writes.rewritten]
-        for holder in (unique_id, *others):
-            templates = own_hooks if holder == unique_id else self.templates(holder).all
-            sent = (each for template in templates for each in self.sent_by(holder, template).statements)
-            is_reader = holder != unique_id and holder in nodes and unique_id in nodes[holder].parents
-            clearing = (each for each in sent if each.verb in ("delete", "truncate"))
-            if table in self._targets(each for each in clearing if is_reader or not _CONDITION.search(each.text)):
-                return True
-        return False
+        table, own = specs.tables[unique_id], list(filter(self._may_write, self.templates(unique_id).around))
+        unsure = (hook for hook in own if not self.sent_by(unique_id, hook).is_exact)
+        if any(_EMPTIES.search(specs.mentions.code_reached_by(hook)) for hook in unsure):
+            return True
+        others = (holder for holder, writes in self._writing.items() if Relation(table) in writes.rewritten)
+        return table in self._cleared_by(unique_id, own) or any(
+            table
+            in self._cleared_by(each, self.templates(each).all, each in nodes and unique_id in nodes[each].parents)
+            for each in others
+        )
 
     def may_read(self, unique_id: str, tables: set[Name]) -> bool:
         """By its code, or through a view outside the project at its last build."""
@@ -243,34 +252,34 @@ class Foresight:
         self._ledger.fetch(specs[each].key for each in above)
         return above
 
+    def _is_fed_by(self, unique_id: str, tables: set[Name]) -> bool:
+        return bool(tables) and any(self.may_read(each, tables) for each in self._feeding(unique_id))
+
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""
-        others = (holder for holder in self._writers if holder != unique_id and holder not in self.hooks)
-        sent = (self.sent_by(holder, hook) for holder in others for hook in self.templates(holder).post_hooks)
-        clearing = (each for hook in sent for each in hook.statements if each.verb in ("delete", "truncate"))
-        emptied = self._targets(each for each in clearing if not _CONDITION.search(each.text))
-        return bool(emptied) and any(self.may_read(each, emptied) for each in self._feeding(unique_id))
+        others = self._writing.keys() - self.hooks.keys() - {unique_id}
+        emptied = {name for each in others for name in self._cleared_by(each, self.templates(each).post_hooks)}
+        return self._is_fed_by(unique_id, emptied)
 
     def marking_at_end(self, unique_id: str, if_unknown: bool) -> list[str]:
         """The end hooks and the steps after the build that empty or mark a table that its rows come from."""
-
-        def marks(writes: Writes) -> bool:
-            written = writes.tables | writes.words
-            is_known = bool(written) and any(self.may_read(each, written) for each in self._feeding(unique_id))
-            return is_known or (if_unknown and not writes.is_foreseen)
-
-        return [key for key, hook in self.hooks.items() if hook.phase in (END, AFTER) and marks(self.writes_of(key))]
+        found = {hook.unique_id: self.writes_of(hook.unique_id) for hook in self._hooks_in(END, AFTER)}
+        return [
+            hook
+            for hook, writes in found.items()
+            if (if_unknown and not writes.is_foreseen) or self._is_fed_by(unique_id, writes.tables | writes.words)
+        ]
 
     def takes_rows_for_loaded(self, unique_id: str) -> bool:
         """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
         specs, above = self._engine.specs, self._feeding(unique_id)
         # What lies beyond the boundary has run in its own job.
-        others = [self.writes_of(holder) for holder in above.union(self._writers) - {unique_id}]
+        others = [self.writes_of(holder) for holder in above.union(self._writing) - {unique_id}]
         if not all(each.is_foreseen for each in others):
             return True
         written = {name for each in others for name in each.tables | each.words}
         # Its own hooks do not run, but it is compiled.
-        if may_write(specs.mentions.code_reached_by(sql := self.templates(unique_id).sql)):
+        if self._may_write(sql := self.templates(unique_id).sql):
             written |= self._targets(self.sent_by(unique_id, sql).statements) - {specs.tables[unique_id]}
         return any(self._reads_back(each, unique_id) or (written and self.may_read(each, written)) for each in above)
 
@@ -287,13 +296,13 @@ class Foresight:
         return {key_of(name): node for node, name in self._engine.specs.tables.items()}
 
     @functools.cached_property
-    def _writers(self) -> dict[str, Writes]:
+    def _writing(self) -> dict[str, Writes]:
         """The nodes, and what comes after them."""
-        holders = [*self._selected, *(key for key, hook in self.hooks.items() if hook.phase in (END, AFTER))]
+        holders = [*self._selected, *(hook.unique_id for hook in self._hooks_in(END, AFTER))]
         return {holder: writes for holder in holders if (writes := self.writes_of(holder)) != Writes()}
 
     def is_unforeseen_at_end(self, table: Name) -> bool:
         """It is one of the project's own tables or sources, and no end hook was expected to rewrite it."""
-        found = [self.writes_of(key) for key, hook in self.hooks.items() if hook.phase == END]
+        found = [self.writes_of(hook.unique_id) for hook in self._hooks_in(END)]
         is_expected = any(not each.is_foreseen or Relation(table) in each.rewritten for each in found)
         return table in self._engine.specs.own_tables and not is_expected

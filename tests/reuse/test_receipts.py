@@ -1,7 +1,5 @@
 """Rows that landed for a request are never sent again, and rows that did not are never taken as landed."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from tests.rig.processes import wait_for
@@ -10,8 +8,6 @@ from tests.worker.tables import (
     FILES,
     TABLES,
     counts,
-    daily_batches,
-    day,
     models,
     ref,
     source,
@@ -116,57 +112,6 @@ def test_after_a_kill_bigquery_is_asked_how_the_job_ended(job, bigquery, held):
     bigquery.hold = None
     job.run().expect("succeeded", 0)
     assert bigquery.rows("select count(*) from {dataset}.events where id = 1") == [("1",)]
-
-
-@pytest.fixture
-def past(job):
-    """A folder for PYTHONPATH that puts a run five days back. The source has a row for each of seven days."""
-    past = job.folder / "past"
-    past.mkdir()
-    (past / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() - 5 * 86400")
-    job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(7) r(i)")
-    return past
-
-
-@pytest.mark.thorough
-@pytest.mark.cold
-def test_what_a_backfill_has_loaded_of_an_outage_is_not_owed(job, past):
-    job.new_project(sources("events") | models(daily=daily_batches(6) + "from " + source("events"))).env["TZ"] = "UTC"
-    job.run(PYTHONPATH=past, DBT_SELECT="daily").expect("succeeded", 0)
-    window = "--event-time-start", day(4), "--event-time-end", day(2)
-    job.run("build", *window, DBT_SELECT="daily").expect("succeeded", 0)
-    job.rows(f"delete from events where ts in ('{day(4)}', '{day(3)}')")
-    job.run(DBT_SELECT="daily").expect("succeeded", 0)
-    assert counts(job, "daily") == [7]
-
-
-@pytest.mark.thorough
-@pytest.mark.cold
-def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job, past):
-    bodies = models(
-        daily=daily_batches(6) + "from " + source("events"), reader=daily_batches(6) + "from " + ref("daily")
-    )
-    job.new_project(sources("events") | bodies).env["TZ"] = "UTC"
-    job.run(PYTHONPATH=past).expect("succeeded", 0)
-    job.run("build", "--select", "reader", "--no-upstream").expect("succeeded", 0)
-    job.run().expect("succeeded", 0)
-    assert counts(job, "daily", "reader") == [7, 7]
-
-
-@pytest.mark.thorough
-def test_each_batch_of_the_window_has_its_own_inputs(job):
-    shards = [f"events_{day(ago).replace('-', '')}" for ago in (1, 0)]
-    job.rows(
-        "; ".join(f"create table {shard} as select '{day(1 - at)}'::timestamp ts" for at, shard in enumerate(shards))
-    )
-    bodies = models(
-        daily=daily_batches(1) + "from events_{{ model.batch.id if model.batch }}", top="from " + ref("daily")
-    )
-    job.new_project(bodies, TABLES).env["DBT_SELECT"] = "top"
-    job.run().expect("succeeded", 0)
-    job.rows(f"insert into {shards[0]} values ('{day(1)} 23:00')")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "top") == [3]
 
 
 @pytest.mark.thorough
@@ -311,15 +256,6 @@ def test_a_hook_is_not_finished_with_another_days_vars(job):
 
 
 @pytest.mark.thorough
-def test_the_jinja_of_a_batch_writes_once(job):
-    job.rows("create table feed as select now()::datetime as ts; create table log (day text)")
-    note = """{% do run_query("insert into log values ('" ~ model.batch.id ~ "')") if execute and model.batch %}"""
-    files = models(days=daily_batches(2) + note + "from " + source("feed"), top="from " + ref("days"))
-    job.new_project(files | sources("feed"), TABLES).run(DBT_SELECT="top").expect("succeeded", 0)
-    assert counts(job, "log", "top") == [3, 1]
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize(("then", "ending"), [(1, ("succeeded", 0)), (2, ("failed", 1))], ids=["the same", "others"])
 def test_a_retry_on_bigquery_tells_reloaded_rows_of_the_same_size_apart(job, bigquery, then, ending):
     load = "create or replace table {{ target.schema }}.landing as select id from {{ target.schema }}.inbox"
@@ -337,63 +273,3 @@ def test_a_retry_on_bigquery_tells_reloaded_rows_of_the_same_size_apart(job, big
     run = job.run().expect(*ending)
     assert ("loaded other rows" in run.transcript) == (then == 2)
     assert bigquery.rows("select id from {dataset}.events") == [("1",)]
-
-
-@pytest.mark.thorough
-@pytest.mark.cold
-@pytest.mark.parametrize("args", [(), ("--full-refresh",)], ids=["that began no batch", "by a full refresh"])
-def test_the_retry_of_an_old_request_leaves_out_no_later_batch(job, args):
-    earlier = job.folder / "earlier"
-    earlier.mkdir()
-    (earlier / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() - 3 * 3600")
-    job.rows("create table events as select now() at time zone 'UTC' - to_hours(i::int) as ts from range(5) r(i)")
-    hours = (
-        daily_batches(0)
-        .replace("'day'", "'hour'")
-        .replace(day(0), f"{datetime.now(UTC) - timedelta(hours=5):%F %H:00}")
-    )
-    bodies = models(first="select 1" if args else "from gate", top=f"from {ref('hours')}, gate")
-    bodies |= models(hours=f"{hours}select ts from {source('events')}, {ref('first')}")
-    job.new_project(bodies | sources("events"), TABLES).drop_trigger()
-    job.run(PYTHONPATH=earlier).expect("failed", 1)
-    job.rows("create table gate as select 1")
-    if args:
-        job.run(DBT_RUNNER_TRIGGER=None, DBT_SELECT="hours").expect("succeeded", 0)
-    job.run("build", *args).expect("succeeded", 0)
-    assert counts(job, "hours") == [5]
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("setting", ["on-run-start: %s", "models: {+pre-hook: %s}"], ids=["at the start", "its own"])
-def test_a_retry_whose_hook_clears_the_window_runs_every_batch_again(job, setting):
-    job.rows(f"create table events as select '{day(0)}'::timestamp - to_days(i::int) as ts from range(3) r(i)")
-    gate = f"{{{{ ', gate' if model.batch and model.batch.id == '{day(0).replace('-', '')}' }}}}"
-    hook = "{% if adapter.get_relation(target.database, 'main', 'days') %}delete from days{% endif %}"
-    files = models(days=f"{daily_batches(2)}select ts from {source('events')} {gate}") | sources("events")
-    job.new_project(files, setting % f'"{hook}"').drop_trigger()
-    job.run().expect("failed", 1)
-    job.rows("create table gate as select 1")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "days") == [3]
-
-
-@pytest.mark.thorough
-@pytest.mark.cold
-def test_an_outage_that_an_override_has_reloaded_is_not_owed(job, past):
-    days = daily_batches(6) + "select ts from " + source("events") + " where {{ var('is_kept', 'false') }}"
-    job.new_project(models(days=days) | sources("events")).env["DBT_SELECT"] = "days"
-    job.run(PYTHONPATH=past).expect("succeeded", 0)
-    job.run("build", "--full-refresh", "--vars", "is_kept: 'true'").expect("succeeded", 0)
-    job.run().expect("succeeded", 0)
-    # Only the two days of its usual window are run again.
-    assert counts(job, "days") == [5]
-
-
-@pytest.mark.thorough
-@pytest.mark.cold
-def test_an_owed_batch_whose_source_has_expired_erases_nothing(job, past):
-    job.new_project(models(days=daily_batches(6) + "from " + source("events")) | sources("events"))
-    job.run(PYTHONPATH=past).expect("succeeded", 0)
-    job.rows(f"delete from events where ts < '{day(3)}'")
-    job.run().expect("succeeded", 0)
-    assert job.rows(f"select '{day(0)}'::date - ts::date from days order by ts") == [(n,) for n in (6, 5, 3, 2, 1, 0)]

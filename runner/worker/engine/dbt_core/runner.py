@@ -141,7 +141,8 @@ class DbtTask:
         if self._drops:
             self._drop_table()
         if self.is_batched:
-            wanted = [each for each in decision.batches if each not in decision.overdue or self._gives_rows(each)]
+            empty = [each for each in decision.loaded_before if not self._gives_rows(each)]
+            wanted = [each for each in decision.batches if each not in empty]
             due = list(map(_as_times, wanted or self.usual_window()[-1:]))
             patch(self._runner, "get_batches", lambda model: dict(enumerate(due)))
         if decision.keeps_rows:

@@ -117,8 +117,7 @@ class DbtSpecs:
     def untraced_variables(self, unique_id: str) -> list[str]:
         is_python = self._project.nodes[unique_id].is_python
         own = STRING.findall(self._code(unique_id).text) if is_python else []
-        parents = (parent for node in self._inlined_in(unique_id) for parent in self._project.nodes[node].parents)
-        sources = [self._project.resources[parent] for parent in parents if kind_of(parent) == "source"]
+        sources = self._sources_of(unique_id)
         read = (
             self._manifest.files[each.file_id].env_vars.get("sources", {}).get(each.source_name, ()) for each in sources
         )
@@ -139,11 +138,10 @@ class DbtSpecs:
         return [unique_id, *(self._project.resources[unique_id].depends_on.nodes[:1] if is_unit_test else ())]
 
     def code_behind(self, unique_id: str) -> str:
-        project, inlined = self._project, self._inlined_in(unique_id)
-        sources = {parent for node in inlined for parent in project.nodes[node].parents if kind_of(parent) == "source"}
-        nodes = [project.resources[node] for node in (*inlined, *sources)]
-        configs = [*(getattr(node, "unrendered_config", {}) for node in nodes), *map(self._yaml_of, nodes)]
-        config, read = project.resources[unique_id].config, [project.resources[each].relation_name for each in sources]
+        resources, sources = self._project.resources, self._sources_of(unique_id)
+        nodes = [*(resources[node] for node in self._inlined_in(unique_id)), *sources]
+        configs = self._configs_as_written(nodes)
+        config, read = resources[unique_id].config, [each.relation_name for each in sources]
         written = [
             *(_jinja_of(node, self.mentions.macros) for node in nodes),
             *templates_in([configs, config.to_dict()]),
@@ -187,13 +185,16 @@ class DbtSpecs:
         return TRIGGERS_VARIABLE in written or bool(first and first in rendered)
 
     def has_triggers_in_yaml(self, unique_id: str) -> bool:
-        project = self._project
-        parents = (each for node in self._inlined_in(unique_id) for each in project.nodes[node].parents)
-        nodes = [
-            project.resources[each] for each in (unique_id, *parents) if each == unique_id or kind_of(each) == "source"
-        ]
-        written = [*(getattr(node, "unrendered_config", {}) for node in nodes), *map(self._yaml_of, nodes)]
+        written = self._configs_as_written([self._project.resources[unique_id], *self._sources_of(unique_id)])
         return any(TRIGGERS_VARIABLE in each for each in templates_in(written, but=("hook",)))
+
+    def _sources_of(self, unique_id: str) -> list[Any]:
+        """Its own, and those of the ephemeral models that become part of it."""
+        parents = {parent for node in self._inlined_in(unique_id) for parent in self._project.nodes[node].parents}
+        return [self._project.resources[each] for each in sorted(parents) if kind_of(each) == "source"]
+
+    def _configs_as_written(self, nodes: Collection[Any]) -> list[object]:
+        return [*(getattr(node, "unrendered_config", {}) for node in nodes), *map(self._yaml_of, nodes)]
 
     def spelled_table(self, unique_id: str) -> str:
         return str(self._project.resources[unique_id].relation_name)
