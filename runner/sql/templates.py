@@ -89,7 +89,8 @@ class TableWords:
     rewritten: frozenset[str] = frozenset()
     # It does more than add rows to a table whose name is computed, and is not `this`.
     rewrites_any: bool = False
-    adds_to_any: bool = False
+    # The computed names of the tables to which it only adds.
+    added_to: frozenset[str] = frozenset()
     reads_any: bool = False
 
     @property
@@ -120,7 +121,7 @@ def words_in(text: str) -> TableWords:
     looks_up, quoted = bool(_LOOKUP.search(text)), frozenset(_QUOTED.findall(text))
     named, text = Counter(_NAMED.findall(text)), _JOINED.sub(_as_printed, text)
     written, inserted, rewritten, rewrites_any = set(), set[str](), set[str](), bool(_INDIRECT.search(text))
-    adds_to_any = False
+    added_to = set[str]()
     for action, found in writes_in(text):
         if action is Action.MAKES_TEMPORARY or _THIS.search(name := found["name"]):
             continue
@@ -128,7 +129,7 @@ def words_in(text: str) -> TableWords:
         adds = action is Action.ADDS or (action is Action.CHANGES and found[1] == "create")
         is_computed = _is_computed(name)
         written.update([] if is_computed else re.findall(r"\w+", name)[-1:])
-        adds_to_any |= adds and is_computed
+        added_to.update([name] if adds and is_computed else [])
         if last := _LAST_PART.search(name):
             (inserted if adds else rewritten).add(last[1] or last[2])
             named[last[1] or last[2]] -= adds
@@ -136,9 +137,17 @@ def words_in(text: str) -> TableWords:
             rewrites_any |= not adds
         elif adds:
             inserted.update(re.findall(r"\w+", name)[-1:])
-    tables = frozenset(inserted), frozenset(rewritten)
-    computed = rewrites_any, adds_to_any, any(_is_computed(found["name"]) for found in _READ.finditer(text))
-    return TableWords(frozenset(+named), frozenset(written), quoted, looks_up, *tables, *computed)
+    return TableWords(
+        named=frozenset(+named),
+        written=frozenset(written),
+        quoted=quoted,
+        looks_up=looks_up,
+        inserted=frozenset(inserted),
+        rewritten=frozenset(rewritten),
+        rewrites_any=rewrites_any,
+        added_to=frozenset(added_to),
+        reads_any=any(_is_computed(found["name"]) for found in _READ.finditer(text)),
+    )
 
 
 def _is_computed(name: str) -> bool:

@@ -81,7 +81,7 @@ class Connection(Protocol):
 
     def bigquery_credentials(self) -> Any: ...
 
-    def bigquery_scalar(self, sql: str) -> tuple[Any, dict[str, Any]]:
+    def bigquery_scalar(self, sql: str, most_bytes: int | None) -> tuple[Any, dict[str, Any]]:
         """A query's one value, and its job's statistics."""
 
     def follow_bigquery_jobs(self, labels: Mapping[str, str | None]) -> None: ...

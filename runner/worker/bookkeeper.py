@@ -11,7 +11,7 @@ from dataclasses import replace as amend
 from msgspec.structs import replace
 
 from runner.project.graph import Project
-from runner.project.node import Compiled, NodeSpec, Relation, Repeat, key_of, label_of
+from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
 from runner.project.plan import (
     NodeResult,
     Plan,
@@ -30,7 +30,9 @@ from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
 from runner.warehouse.base import Description
+from runner.worker.build_after import may_lag
 from runner.worker.claims import Turns
+from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import Lineage
@@ -93,9 +95,7 @@ class Bookkeeper:
     run_values: RunValues
     # The list of triggers may reach a node other than by `env_var` as it is compiled.
     is_fed_triggers: Callable[[str], bool]
-    # A hook counts on a node's having taken all the rows above it.
-    takes_rows_for_loaded: Callable[[str], bool] = lambda _: False
-    marking_at_end: Callable[[str, bool], Collection[str]] = lambda *_: ()
+    draining: Draining
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
@@ -131,7 +131,9 @@ class Bookkeeper:
         if self.order.attempt > 1:
             # The end of this attempt would pass over the rows that have come since an earlier one built these.
             tables = (self.specs[node] for node in self._planned if node in self.specs.tables)
-            marked = (node for node in tables if node.accumulates and self.marking_at_end(node.unique_id, True))
+            marked = (
+                node for node in tables if node.accumulates and self.draining.marking_at_end(node.unique_id, True)
+            )
             self.watch.suspect({key for node in marked for key in self._lineage.inputs_of(node)} - {*self._writers})
         declared = (name for node in self._planned if node in self.specs for name in self.specs[node].declared)
         self.observer.stamps.ask_for(Relation(name) for name in declared if key_of(name) not in self._writers)
@@ -265,7 +267,7 @@ class Bookkeeper:
             above=functools.cache(functools.partial(self._lineage.above, node)),
             reads_triggers=is_fed,
             is_refresh=task.is_refresh,
-            is_marked_at_end=lambda: bool(self.marking_at_end(node.unique_id, False)),
+            is_marked_at_end=lambda: bool(self.draining.marking_at_end(node.unique_id, False)),
         )
 
     def receipts_of(self, node: NodeSpec) -> Appends:
@@ -293,24 +295,6 @@ class Bookkeeper:
             empty_batch_erases=self.observer.warehouse.empty_batch_erases,
         )
 
-    def _may_lag(self, node: NodeSpec, seen: Observation) -> bool:
-        """Only new rows may be waited for, and only if they are neither lost nor added twice meanwhile."""
-        lineage, specs, nodes, built = self._lineage, self.specs, self.project.nodes, self.ledger.last_build(node)
-        below = lineage.below(node.unique_id)
-        appends = (each for each in below if self._planned[each].appends)
-        # These may never look again at the rows that one of their runs has passed.
-        keepers = {each for each in below if each in specs.tables and specs[each].accumulates}
-        is_keeper = node.accumulates and kind_of(node.unique_id) == "model" and not nodes[node.unique_id].is_batched
-        # It may take only the last day's or hour's rows. A clock that only fills a column chooses none.
-        goes_by_clock = not seen.audit_candidates and seen.day and (seen.impurity or not built or built.day != seen.day)
-        return not (
-            ((keepers or is_keeper) and (goes_by_clock or lineage.has_clock_above(node.unique_id)))
-            or (keepers and not keepers.isdisjoint(lineage.moving_without(node.unique_id)))
-            or any(self.project.repeat_of(each) is Repeat.UNSAFE for each in appends)
-            or self.watch.set_up.has_written(lineage.above(node).tables.union(seen.inputs))
-            or self.takes_rows_for_loaded(node.unique_id)
-        )
-
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
         trace = built.trace if (built := self.ledger.last_build(node)) else Trace()
@@ -326,8 +310,8 @@ class Bookkeeper:
         is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
         is_fed |= bool(is_staged and seen.has_read_triggers)
         is_fed |= not node.is_test and specs.has_triggers_in_yaml(node.unique_id)
-        may_lag = seen.stands_for and self._may_lag(node, seen)
-        seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if may_lag else 0)
+        is_allowed = seen.stands_for and may_lag(node, seen, self._lineage, self.watch.set_up, self.draining)
+        seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if is_allowed else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):
             seen = amend(seen, runs_otherwise=True)

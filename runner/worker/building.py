@@ -24,6 +24,7 @@ from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.claims.needs import NeedsFinder
+from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
@@ -102,14 +103,16 @@ class Building:
                 self._announce(outline)
                 return self._finish()
         plan = self.plan()
-        foresight = Foresight(engine, plan, self._hooks, self._ledger)
-        triggers = TriggerFlow(engine, self._build, foresight)
+        foresight = Foresight(engine, plan, self._hooks)
+        draining = Draining(engine, plan, foresight, self._ledger)
+        triggers = TriggerFlow(engine, self._build, foresight, draining)
         plan = triggers.with_readers(plan)
         self._claim(plan, foresight)
-        check_flags(engine, plan, foresight)
+        check_flags(engine, plan, foresight, draining)
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
-        keeper = self._keeper(plan, triggers, foresight)
+        self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
+        keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
         triggers.refuse_to_drain(plan, keeper)
@@ -233,9 +236,9 @@ class Building:
     def _announce(self, plan: Plan) -> None:
         self._channel.ask(Planned(plan, self._engine.threads, self._matched))
 
-    def _keeper(self, plan: Plan, triggers: TriggerFlow, foresight: Foresight) -> Bookkeeper:
+    def _keeper(self, plan: Plan, triggers: TriggerFlow, draining: Draining) -> Bookkeeper:
         specs = self._engine.specs
-        self._watch.sources, self._watch.is_unforeseen_at_end = self._steps.sources, foresight.is_unforeseen_at_end
+        self._watch.sources = self._steps.sources
         self._watch.replaced = {specs[n].table for n in plan.parents if n in specs and specs[n].shape == "table"}
         self._watch.batched = [specs[node].table for node in self._batched(plan)]
         return Bookkeeper(
@@ -249,8 +252,7 @@ class Building:
             watch=self._watch,
             run_values=RunValues(self._engine, self._build.audit_columns),
             is_fed_triggers=triggers.is_fed,
-            takes_rows_for_loaded=foresight.takes_rows_for_loaded,
-            marking_at_end=foresight.marking_at_end,
+            draining=draining,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,

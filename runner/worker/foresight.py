@@ -8,15 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from runner.planning.one_off import reads_one_off_flag
 from runner.project.names import ONE_OFF_VARIABLE
-from runner.project.node import AFTER, BEFORE, END, START, Hook, Relation, Templates, key_of
-from runner.project.plan import Plan, reachable
+from runner.project.node import AFTER, BEFORE, END, START, Hook, Relation, Templates
+from runner.project.plan import Plan
 from runner.sql import Action, Effects, Name, Statement, effects
 from runner.sql.templates import TableWords, called, may_write, python_may_write
 from runner.worker.engine.base import Engine, Scene
-from runner.worker.ledger import LedgerCache
 
-_CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
-_EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 _HOOKS_BY_FLAG = re.compile(r"(?is)(pre|post)[_-]hook.*\b(if|else)\b|\bif\b.*(pre|post)[_-]hook")
 _OF_ROWS = (Action.ADDS, Action.CLEARS, Action.CHANGES)
 _SETTING = re.compile(
@@ -74,20 +71,18 @@ def may_write_any(statements: Iterable[Statement]) -> bool:
 class Foresight:
     """A holder is a node, one of the project's hooks or a step. Each template is rehearsed once for each scene."""
 
-    def __init__(self, engine: Engine, plan: Plan, hooks: list[Hook], ledger: LedgerCache) -> None:
+    def __init__(self, engine: Engine, plan: Plan, hooks: list[Hook]) -> None:
         self.hooks = {hook.unique_id: hook for hook in hooks}
         self._engine = engine
-        self._ledger = ledger
         self._selected = tuple(plan.parents)
         self.effects = functools.cache(lambda sql: effects(sql, engine.warehouse.dialect))
         self.writes_of = functools.cache(self._writes_of)
-        self.is_emptied = functools.cache(self._is_emptied)
         self._sent = functools.cache(self._rehearse)
 
-    def _hooks_in(self, *phases: str) -> list[Hook]:
+    def hooks_in(self, *phases: str) -> list[Hook]:
         return [hook for hook in self.hooks.values() if hook.phase in phases]
 
-    def _may_write(self, template: str) -> bool:
+    def has_write_word(self, template: str) -> bool:
         return may_write(self._engine.specs.mentions.code_reached_by(template))
 
     def templates(self, holder: str) -> Templates:
@@ -128,7 +123,7 @@ class Foresight:
     def _writes_of(self, holder: str) -> Writes:
         specs, templates = self._engine.specs, self.templates(holder)
         found = Writes(is_foreseen=not python_may_write(templates.python))
-        writing = list(filter(self._may_write, templates.all))
+        writing = list(filter(self.has_write_word, templates.all))
         for template in writing:
             self._add_writes(found, holder, template, is_query=template == templates.sql and holder not in self.hooks)
         # Only now, since `config()` holds the words of the hooks too.
@@ -153,12 +148,13 @@ class Foresight:
         # At the end, packages keep their own tables by computed names. `Watch` stops one that goes for any other.
         own = specs.own_mentions.table_words(template) if phase == END else words
         if words.rewrites_any and phase == END and not is_seen:
-            named = (specs.own_mentions.table_words(each.code) for each in self._hooks_in(END))
+            named = (specs.own_mentions.table_words(each.code) for each in self.hooks_in(END))
             found.rewritten.update(Relation(name) for each in named for name in self.tables_called(each.read))
         found.is_foreseen &= is_seen or not (own.rewrites_any or (is_unknown and not is_query))
         # The table may be a log that the models read, and not an audit log.
-        has_added = not sent.has_stopped and any(each.inserts for each in sent.readings)
-        found.is_foreseen &= sent.is_exact or has_added or not own.adds_to_any
+        seen = [] if sent.has_stopped else [name for each in sent.readings for name in each.inserts]
+        computed = {name for name in seen if name[-1].lower() not in own.inserted}
+        found.is_foreseen &= sent.is_exact or len(computed) >= len(own.added_to)
         found.is_whole &= is_whole
         found.words |= set() if is_whole else self._unseen(holder, template) or set()
 
@@ -170,7 +166,7 @@ class Foresight:
         for word in words.inserted - rehearsed:
             found.inserted.update(map(Relation, self._by_word.get(word) or [(*self._engine.home, word)]))
 
-    def _targets(self, statements: Iterable[Statement]) -> set[Name]:
+    def targets(self, statements: Iterable[Statement]) -> set[Name]:
         resolve = self._engine.warehouse.resolve
         return {resolve(name) for each in statements for action, name in each.writes if action in _OF_ROWS}
 
@@ -184,9 +180,9 @@ class Foresight:
         if own.rewrites_any:
             return None
         found: set[Name] = {(word.rpartition("__")[2],) for word in own.written}
-        computes_name = words.rewrites_any or words.adds_to_any
+        computes_name = words.rewrites_any or words.added_to
         found.update(self.tables_called(own.read) if computes_name else ())
-        owned = (name for name, owner in self._of_packages.items() if owner == package)
+        owned = (name for name, owner in self.of_packages.items() if owner == package)
         return found.union(owned if computes_name or words.written else ())
 
     def for_flags(self, holder: str, template: str) -> Change | None:
@@ -205,104 +201,15 @@ class Foresight:
         unseen = self._unseen(holder, template) if may_choose or not is_exact else set()
         is_own = holder.split(".")[1] in ("step", self._engine.specs.project_name)
         is_unknown = unseen is None or (is_own and may_write_any(changed))
-        return Change(bool(changed) or not is_exact, None if is_unknown else self._targets(changed).union(unseen or ()))
-
-    def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
-        """The tables from which these delete every row or, `in_part`, any."""
-        sent = (each for template in templates for each in self.sent_by(holder, template).statements)
-        clearing = (each for each in sent if each.verb in ("delete", "truncate"))
-        return self._targets(each for each in clearing if in_part or not _CONDITION.search(each.text))
-
-    def _is_emptied(self, unique_id: str) -> bool:
-        """A hook takes its rows out, so it holds only the latest. Deleting what is about to be added does not count."""
-        specs, nodes = self._engine.specs, self._engine.project.nodes
-        table, own = specs.tables[unique_id], list(filter(self._may_write, self.templates(unique_id).around))
-        unsure = (hook for hook in own if not self.sent_by(unique_id, hook).is_exact)
-        if any(_EMPTIES.search(specs.mentions.code_reached_by(hook)) for hook in unsure):
-            return True
-        others = (holder for holder, writes in self._writing.items() if Relation(table) in writes.rewritten)
-        return table in self._cleared_by(unique_id, own) or any(
-            table
-            in self._cleared_by(each, self.templates(each).all, each in nodes and unique_id in nodes[each].parents)
-            for each in others
-        )
-
-    def may_read(self, unique_id: str, tables: set[Name]) -> bool:
-        """By its code, or through a view outside the project at its last build."""
-        specs = self._engine.specs
-        built, apart = self._ledger.last_build(specs[unique_id]), tables - self.writes_of(unique_id).tables
-        if (built and built.inputs.keys() & map(key_of, apart)) or not tables.isdisjoint(specs[unique_id].declared):
-            return True
-        # A package's models have everyday words for names, and its readers `ref` them.
-        return specs.may_read(unique_id, {name for name in tables if name not in self._of_packages})
+        return Change(bool(changed) or not is_exact, None if is_unknown else self.targets(changed).union(unseen or ()))
 
     @functools.cached_property
-    def _of_packages(self) -> dict[Name, str]:
+    def of_packages(self) -> dict[Name, str]:
         specs = self._engine.specs
         return {name: node.split(".")[1] for node, name in specs.tables.items() if name not in specs.own_tables}
 
-    def _feeding(self, unique_id: str) -> set[str]:
-        """The node, and the tables above it that do not keep their rows for later."""
-        specs, nodes = self._engine.specs, self._engine.project.nodes
-
-        def passes_rows_on(node: str) -> bool:
-            return node not in specs.tables or specs[node].shape != "incremental" or self.is_emptied(node)
-
-        above = reachable([unique_id], lambda each: filter(passes_rows_on, nodes[each].parents)) & specs.tables.keys()
-        self._ledger.fetch(specs[each].key for each in above)
-        return above
-
-    def _is_fed_by(self, unique_id: str, tables: set[Name]) -> bool:
-        return bool(tables) and any(self.may_read(each, tables) for each in self._feeding(unique_id))
-
-    def is_drained_by_node(self, unique_id: str) -> bool:
-        """Another node's post-hook takes all the rows out of a table that its rows come from."""
-        others = self._writing.keys() - self.hooks.keys() - {unique_id}
-        emptied = {name for each in others for name in self._cleared_by(each, self.templates(each).post_hooks)}
-        return self._is_fed_by(unique_id, emptied)
-
-    def marking_at_end(self, unique_id: str, if_unknown: bool) -> list[str]:
-        """The end hooks and the steps after the build that empty or mark a table that its rows come from."""
-        found = {hook.unique_id: self.writes_of(hook.unique_id) for hook in self._hooks_in(END, AFTER)}
-        return [
-            hook
-            for hook, writes in found.items()
-            if (if_unknown and not writes.is_foreseen) or self._is_fed_by(unique_id, writes.tables | writes.words)
-        ]
-
-    def takes_rows_for_loaded(self, unique_id: str) -> bool:
-        """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
-        specs, above = self._engine.specs, self._feeding(unique_id)
-        # What lies beyond the boundary has run in its own job.
-        others = [self.writes_of(holder) for holder in above.union(self._writing) - {unique_id}]
-        if not all(each.is_foreseen for each in others):
-            return True
-        written = {name for each in others for name in each.tables | each.words}
-        # Its own hooks do not run, but it is compiled.
-        if self._may_write(sql := self.templates(unique_id).sql):
-            written |= self._targets(self.sent_by(unique_id, sql).statements) - {specs.tables[unique_id]}
-        return any(self._reads_back(each, unique_id) or (written and self.may_read(each, written)) for each in above)
-
-    def _reads_back(self, unique_id: str, apart: str) -> bool:
-        """It goes by a model that is built after it, as by a list of the ids that have been loaded."""
-        specs, nodes = self._engine.specs, self._engine.project.nodes
-        built = self._ledger.last_build(specs[unique_id])
-        read = (self._owners.get(key) for key in built.inputs) if built else ()
-        later = (node for node in read if node and node not in (unique_id, apart, *specs[unique_id].parents))
-        return any(unique_id in reachable([node], lambda each: nodes[each].parents) for node in later)
-
-    @functools.cached_property
-    def _owners(self) -> dict[str, str]:
-        return {key_of(name): node for node, name in self._engine.specs.tables.items()}
-
-    @functools.cached_property
-    def _writing(self) -> dict[str, Writes]:
-        """The nodes, and what comes after them."""
-        holders = [*self._selected, *(hook.unique_id for hook in self._hooks_in(END, AFTER))]
-        return {holder: writes for holder in holders if (writes := self.writes_of(holder)) != Writes()}
-
     def is_unforeseen_at_end(self, table: Name) -> bool:
         """It is one of the project's own tables or sources, and no end hook was expected to rewrite it."""
-        found = [self.writes_of(hook.unique_id) for hook in self._hooks_in(END)]
+        found = [self.writes_of(hook.unique_id) for hook in self.hooks_in(END)]
         is_expected = any(not each.is_foreseen or Relation(table) in each.rewritten for each in found)
         return table in self._engine.specs.own_tables and not is_expected

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from runner.project.graph import Project
 from runner.project.node import NodeSpec, key_of
 from runner.project.plan import Plan, children_of, display_name, reachable
-from runner.project.trace import PER_RUN, Use
 from runner.reuse.receipts import Above
 from runner.sql import Name
 from runner.worker.engine.base import Specs
@@ -24,13 +23,13 @@ class Lineage:
     request: str
 
     def __post_init__(self) -> None:
-        self._parents = self.plan.parents
-        self.children = children_of(self._parents)
+        self.parents = self.plan.parents
+        self.children = children_of(self.parents)
 
     def above(self, node: NodeSpec) -> Above:
         lineage = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
         above = [self.specs[each] for each in lineage if each in self.specs]
-        planned = (each for each in above if each.unique_id in self._parents)
+        planned = (each for each in above if each.unique_id in self.parents)
         builds = {each.unique_id: built for each in planned if (built := self.ledger.last_build(each))}
         read = (built.inputs for each, built in builds.items() if each != node.unique_id)
         tables = {key_of(name) for each in above for name in each.declared}.union(*read)
@@ -45,27 +44,6 @@ class Lineage:
     def below(self, unique_id: str) -> set[str]:
         return reachable(self.children[unique_id], self.children.__getitem__)
 
-    def moving_without(self, unique_id: str) -> list[str]:
-        """The tables below it that can change while it stands still: by another input, the clock or a var."""
-        below, still, moving = self.below(unique_id), {self.specs[unique_id].key}, []
-        for node in (self.specs[each] for each in self._parents if each in below and each in self.specs.tables):
-            built = self.ledger.last_build(node)
-            keys = built.trace.compiling if built and built.trace else PER_RUN
-            has_values = Use.VAR.among(keys) or Use.VARIABLE.among(keys) or keys & PER_RUN
-            is_timed = node.is_opaque or self.project.nodes[node.unique_id].is_batched
-            if built and not (has_values or is_timed or built.day) and still.issuperset(built.inputs):
-                still.add(node.key)
-            else:
-                moving.append(node.unique_id)
-        return moving
-
-    def has_clock_above(self, unique_id: str) -> bool:
-        """In a planned table, which may then hold only the rows of a day."""
-        above = reachable(self._parents[unique_id], self._parents.__getitem__)
-        tables = (self.specs[each] for each in above if each in self.specs.tables)
-        builds = (self.ledger.last_build(node) for node in tables if not node.accumulates)
-        return any(built and built.day for built in builds)
-
     def _still_to_run(self, nodes: Iterable[str]) -> list[str]:
         builds = {node: self.ledger.built(self.specs[node]) for node in nodes if node in self.specs}
         return [node for node, built in builds.items() if not (built and built.request == self.request)]
@@ -73,7 +51,7 @@ class Lineage:
     def reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
         below = self.below(unique_id)
         # A node below may join it with another that holds this attempt's value.
-        feeding = below if to_choose_rows else reachable(below, lambda node: self._parents[node]) - {unique_id}
+        feeding = below if to_choose_rows else reachable(below, lambda node: self.parents[node]) - {unique_id}
         to_run = self._still_to_run(feeding)
         if (reader := self.run_values.reader_of(unique_id, to_run, to_choose_rows)) or to_choose_rows:
             return reader

@@ -25,6 +25,7 @@ from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
 from runner.sql.templates import may_write
+from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
@@ -48,7 +49,7 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
     raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
 
-def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
+def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Draining) -> None:
     """Added ancestors are built without a full refresh or a window. The others must not count on their having it."""
     if not engine.has_one_off_flags:
         return
@@ -71,7 +72,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
             return set(tables)
         if not (written := {name for each in changes for name in each.writes or ()} - {own}):
             return set()
-        direct = (node for node in tables if specs.tables[node] in written or foresight.may_read(node, written))
+        direct = (node for node in tables if specs.tables[node] in written or draining.may_read(node, written))
         return reachable(direct, children.__getitem__)
 
     def is_short(node: str) -> bool:
@@ -88,7 +89,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight) -> None:
     def holds_only_latest(node: str) -> bool:
         """One that fills itself again whole loses nothing by being emptied."""
         code = specs.mentions.code_reached_by(engine.templates(node).for_rows)
-        return feeds_a_reload(node) and foresight.is_emptied(node) and bool(_HAS_TWO_BRANCHES.search(code))
+        return feeds_a_reload(node) and draining.is_emptied(node) and bool(_HAS_TWO_BRANCHES.search(code))
 
     short = [node for node in added - (lasting - custom) if is_short(node)]
     refuse_to_spare(short + list(filter(holds_only_latest, added & lasting)))

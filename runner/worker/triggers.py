@@ -11,15 +11,17 @@ from runner.protocol import BuildOrder
 from runner.records import ANNOUNCED, CALLERS
 from runner.reuse.appends import unserved
 from runner.worker.bookkeeper import Bookkeeper
+from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight
 
 
 class TriggerFlow:
-    def __init__(self, engine: Engine, order: BuildOrder, foresight: Foresight) -> None:
+    def __init__(self, engine: Engine, order: BuildOrder, foresight: Foresight, draining: Draining) -> None:
         self._engine = engine
         self._order = order
         self._foresight = foresight
+        self._draining = draining
 
     @cached_property
     def _reading_hooks(self) -> list[Hook]:
@@ -74,7 +76,7 @@ class TriggerFlow:
             left = set(unserved(triggers, served))
             is_fed = self.is_fed(node.unique_id) or not readers.isdisjoint(node.parents)
             if (is_fed or table.is_dirty or table.appends.unfinished) and 0 < len(left) < len(triggers):
-                if not self._foresight.is_drained_by_node(node.unique_id):
+                if not self._draining.is_drained_by_node(node.unique_id):
                     return [uri for uri in triggers if uri not in left]
                 if not self._order.force:
                     raise Refused(
@@ -91,7 +93,7 @@ class TriggerFlow:
         if listed.issuperset(order.pending.get(order.origin, ())):
             return set()
         readers = (node.unique_id for node in plan.nodes if node.reads_triggers and node.unique_id in specs.tables)
-        marking = {hook for node in readers for hook in self._foresight.marking_at_end(node, if_unknown=False)}
+        marking = {hook for node in readers for hook in self._draining.marking_at_end(node, if_unknown=False)}
         return marking - {hook.unique_id for hook in self._reading_hooks}
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
@@ -109,7 +111,7 @@ class TriggerFlow:
             return served.keys() >= set(tokens) and engine.project.repeat_of(node.unique_id) is Repeat.UNSAFE
 
         for node in (node for node in plan.parents if node in specs.tables and has_served(specs[node])):
-            if self._foresight.takes_rows_for_loaded(node):
+            if self._draining.takes_rows_for_loaded(node):
                 raise Refused(
                     f"{display_name(node)} has already appended for this request, and the run may now clear or mark "
                     "rows that it has not taken. To append them, use another run key or upload the trigger. If there "

@@ -86,3 +86,9 @@ def test_a_dataset_that_cannot_be_seen_may_be_missing(job, bigquery):
     found = problems(job.run("doctor"))["dataset"]
     assert "is missing or not granted" in found["message"] and "extra_datasets" in found["message"]
     assert "roles/bigquery.dataOwner" in found["fix"]
+
+
+@pytest.mark.thorough
+def test_a_state_to_defer_to_needs_its_manifest(job, tmp_path):
+    run = job.run("doctor", "--defer", "--state", str(tmp_path))
+    assert "manifest" in problems(run)["plan"]["message"]

@@ -77,6 +77,6 @@ def test_a_stamp_on_bigquery_is_the_one_that_the_release_took(name, stamp):
         in_dataset=lambda _, project, dataset, *path: METADATA[name] if path else {},
         objects=lambda *_: {"items": [{"name": "a.csv", "generation": "5"}]},
     )
-    warehouse = BigQueryWarehouse({"project": "p"}, api, lambda _: (3, {}))
+    warehouse = BigQueryWarehouse({"project": "p"}, api, lambda *_: (3, {}))
     found = warehouse.routine(("p", "d", name)) if name == "routine" else warehouse.table(("p", "d", name), True)
     assert (found.stamp, found.doubt) == (stamp, None)

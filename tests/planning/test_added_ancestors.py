@@ -170,3 +170,11 @@ def test_a_log_of_the_flag_stops_no_full_refresh(job):
     bodies = models(stage="from feed", base=KEYED + "from " + ref("stage"), top=KEYED + "from " + ref("base"))
     job.new_project(bodies, f"models: {{+pre-hook: {log}}}\non-run-start: {log}").run().expect("succeeded", 0)
     assert job.run("build", "-s", "top", "--full-refresh").expect("succeeded", 0).statuses["top"] == "success"
+
+
+@pytest.mark.thorough
+def test_a_full_refresh_gives_an_added_seed_its_new_columns(job):
+    job.new_project(models(top="from " + ref("codes")) | {"seeds/codes.csv": "id\n1\n"})
+    job.run("build", "-s", "top").expect("succeeded", 0)
+    job.write({"seeds/codes.csv": "id,name\n1,one\n"}).run("build", "-s", "top", "-f").expect("succeeded", 0)
+    assert job.rows("from top") == [(1, "one")]

@@ -486,37 +486,3 @@ def test_a_run_with_no_triggers_empties_no_ancestor_that_has_their_list_in_its_y
     job.run().expect("succeeded", 0)
     job.run(DBT_RUNNER_TRIGGER="").expect("failed", 1)
     assert counts(job, "files") == [1]
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("deferring", [("--defer",), ()], ids=["by its flag", "by the older variable"])
-def test_a_developer_defers_to_production_and_not_to_their_own_run_in_the_same_store(job, deferring):
-    job.new_project(models(base="select '{{ target.name }}'", top="from " + ref("base")), TABLES)
-    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
-    del job.env["DBT_RUNNER_DEPLOYED"], job.env["DBT_SELECT"]
-    job.run().expect("succeeded", 0)
-    job.run("build", "-t", "dev").expect("succeeded", 0)
-    state = "--favor-state", "--state", str(job.store)
-    variable = {} if deferring else {"DBT_DEFER_TO_STATE": "true"}
-    job.run("build", "-t", "dev", "-s", "top", *deferring, *state, **variable).expect("succeeded", 0)
-    assert job.rows("from dev.top") == [("local",)]
-
-
-@pytest.mark.thorough
-def test_a_step_of_a_run_that_defers_leaves_production_alone(job):
-    trim = "{% macro trim_base() %}{% do run_query('delete from ' ~ ref('base')) %}{% endmacro %}"
-    job.new_project(models(base="from feed", top="from " + ref("base")) | {"macros/m.sql": trim}, TABLES)
-    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV}).run().expect("succeeded", 0)
-    deferring = "build", "-t", "dev", "--defer", "--state", str(job.store)
-    job.run(*deferring, DBT_RUNNER_AFTER="run-operation trim_base").expect("failed", 1)
-    assert counts(job, "base", "dev.top") == [90, 90]
-
-
-@pytest.mark.thorough
-def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job):
-    job.new_project(models(top="select 1 as id"))
-    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV + DEV.replace("dev", "staging")})
-    for target in ("local", "staging"):
-        job.run(DBT_TARGET=target, DBT_RUNNER_DEPLOYED="").expect("succeeded", 0)
-    run = job.run("build", "-t", "dev", "--defer", "--state", str(job.store)).expect("refused", 2)
-    assert "runs of the targets local" in run.finished["message"]

@@ -81,7 +81,7 @@ def test_under_a_row_access_policy_the_tables_sizes_count_as_a_bound(job, bigque
     bigquery.hold = "'never ends'"
     job.write({"models/last.sql": "select 'never ends' as v from {{ ref('hidden') }}"})
 
-    over = job.run(DBT_RUNNER_MAX_BYTES_BILLED="30GB").expect("failed", 1)
+    over = job.run(DBT_RUNNER_MAX_BYTES_BILLED="20GB").expect("failed", 1)
     hook, plain, hidden = over.events("node_finished")[:3]
     # A table counts for 10 MiB at least.
     assert [(each["bytes_billed"], each.get("bytes_billed_is_bound")) for each in (hook, plain, hidden)] == [
@@ -90,17 +90,17 @@ def test_under_a_row_access_policy_the_tables_sizes_count_as_a_bound(job, bigque
         (10 * GB + 10 * 2**20, True),
     ]
     assert f"does not tell the size of demo-project.{unsized}" in over.transcript
-    # The count that stamps `secured` is such a query too.
-    assert over.finished["message"].startswith("Over budget: billed at most 31 GB, and")
+    # The count that stamps `secured` is such a query too, but may not bill more than 10 MiB.
+    assert over.finished["message"].startswith("Over budget: billed at most 23 GB, and")
     folder = job.store / "runs" / over.finished["run_id"]
     assert json.loads((folder / "status.json").read_bytes())["bytes_billed_is_bound"]
     assert all(
-        "at most 31 GB" in text for text in (job.run("history").stdout, (job.store / "overview.html").read_text())
+        "at most 23 GB" in text for text in (job.run("history").stdout, (job.store / "overview.html").read_text())
     )
-    assert all(words in (folder / "report.html").read_text() for words in ("<dd>at most 31 GB", "<td>at most 10 GB"))
+    assert all(words in (folder / "report.html").read_text() for words in ("<dd>at most 23 GB", "<td>at most 10 GB"))
 
-    retry = job.run(DBT_RUNNER_MAX_BYTES_BILLED="30GB").expect("failed", 1).finished
-    assert "billed at most 31 GB (at most 31 GB of it in earlier attempts)" in retry["message"]
+    retry = job.run(DBT_RUNNER_MAX_BYTES_BILLED="20GB").expect("failed", 1).finished
+    assert "billed at most 23 GB (at most 23 GB of it in earlier attempts)" in retry["message"]
     assert (retry.get("bytes_billed_is_bound"), retry["request_bytes_billed_is_bound"]) == (None, True)
 
 

@@ -330,3 +330,20 @@ def test_an_end_hook_keeps_the_runs_tables_if_it_reads_one_by_a_name_from_a_quer
 
     settings = f"on-run-end: {json.dumps(hook)}"
     assert overlap(job, bigquery, files, settings, "stage gate", "stage", set_up=with_log) == ["us"]
+
+
+def test_an_insert_that_the_rehearsal_sees_does_not_excuse_one_that_it_misses(job, bigquery):
+    macro = """{% macro announce() %}
+      {% do run_query("insert into " ~ target.schema ~ ".audit values ('x')") %}
+      {% for row in run_query("select 'skram' as name") or [] %}
+        {% set log = target.schema ~ '.' ~ row[0] | reverse %}
+        {% do run_query("insert into " ~ log ~ " values ('" ~ var('region') ~ "')") %}
+      {% endfor %}
+    {% endmacro %}"""
+    seen = AFTER_GATE + "select region from {{ target.schema }}.marks where region != 'old'"
+
+    def with_audit():
+        bigquery.rows("create table {dataset}.audit (note string)")
+
+    files, hook = {"seen.sql": seen, "../macros/m.sql": macro}, 'on-run-start: "{{ announce() }}"'
+    assert overlap(job, bigquery, files, hook, "seen", "apart", set_up=with_audit) == ["us"]

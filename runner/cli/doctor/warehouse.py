@@ -177,7 +177,7 @@ class WarehouseChecks:
                 for fix in self._fixes(permission, name) or [None]:
                     yield Finding("reuse", message, fix=fix)
 
-    def _rehearse_count(self, sql: str) -> tuple[int, dict[str, Any]]:
+    def _rehearse_count(self, sql: str, _most_bytes: int | None) -> tuple[int, dict[str, Any]]:
         """Only the job's statistics matter here, and a dry run has them for nothing."""
         job, error = self._dry_run(sql) if self._can_query else ({}, None)
         if error:

@@ -27,8 +27,8 @@ from runner.warehouse.bigquery.client import BigQuery, quoted
 from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, files_of
 from runner.warehouse.bigquery.sandbox import BigQuerySandbox
 
-# Gives a query's one value and its job's statistics, or raises `Doubt`.
-Query = Callable[[str], tuple[Any, dict[str, Any]]]
+# Takes a query and the most that it may bill. Gives its one value and its job's statistics, or raises `Doubt`.
+Query = Callable[[str, int | None], tuple[Any, dict[str, Any]]]
 
 # The dots in a project such as `example.com:shop` divide nothing.
 _DIVIDING_DOT = re.compile(r"\.(?!.*:)")
@@ -39,6 +39,8 @@ MOST_SHARDS = 4000
 _AT_ONCE = 16
 # Their hashes must fit in one string.
 _MOST_HASHED_ROWS = 1_000_000
+# For each table that a query scans.
+LEAST_BILLED = 10 * 2**20
 _ROW_POLICIES = "has row access policies"
 
 
@@ -59,9 +61,9 @@ class BigQueryWarehouse(Warehouse):
 
     @classmethod
     def behind(cls, connection: Connection) -> "BigQueryWarehouse":
-        def query(sql: str) -> tuple[Any, dict[str, Any]]:
+        def query(sql: str, most_bytes: int | None) -> tuple[Any, dict[str, Any]]:
             try:
-                return connection.bigquery_scalar(sql)
+                return connection.bigquery_scalar(sql, most_bytes)
             except (*connection.faults, GoogleAPIError, GoogleAuthError) as error:
                 # dbt's own text starts with a line that says only "Database Error".
                 message = str(getattr(error, "msg", error))
@@ -141,7 +143,7 @@ class BigQueryWarehouse(Warehouse):
         if found.kind == "table" and not found.doubt and 0 < (found.rows or 0) <= _MOST_HASHED_ROWS:
             hashes = f"select to_hex(md5(to_json_string(dbt_runner_row))) as h from {quoted(name)} as dbt_runner_row"
             with contextlib.suppress(Doubt):
-                return str(self._query(f"select to_hex(md5(string_agg(h, '' order by h))) from ({hashes})")[0])
+                return str(self._query(f"select to_hex(md5(string_agg(h, '' order by h))) from ({hashes})", None)[0])
         return found.content if found.rows == 0 else found.stamp
 
     def new_job(self) -> str:
@@ -185,7 +187,7 @@ class BigQueryWarehouse(Warehouse):
 
     def today(self, zone: str) -> str | None:
         try:
-            return str(self._query(f"select current_date({json.dumps(zone) if zone else ''})")[0])
+            return str(self._query(f"select current_date({json.dumps(zone) if zone else ''})", None)[0])
         except Doubt:
             return None
 
@@ -198,7 +200,8 @@ class BigQueryWarehouse(Warehouse):
             raise Doubt(doubt)
         doubt = found.doubt or doubts.doubt_of_source(table)
         if is_countable(table):
-            rows, statistics = self._query(f"select count(*) from {quoted(name)}")
+            # A count is free, unless a row access policy makes it read the policy's columns.
+            rows, statistics = self._query(f"select count(*) from {quoted(name)}", LEAST_BILLED)
             found = dataclasses.replace(_stored(table, int(rows)), fittings=found.fittings)
             if statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied"):
                 doubt = doubt or _ROW_POLICIES

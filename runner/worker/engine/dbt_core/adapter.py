@@ -75,10 +75,10 @@ class DbtConnection:
 
         return create_google_credentials(self._target)
 
-    def bigquery_scalar(self, sql: str) -> tuple[Any, dict[str, Any]]:
+    def bigquery_scalar(self, sql: str, most_bytes: int | None) -> tuple[Any, dict[str, Any]]:
         from runner.worker.engine.dbt_core.bigquery import scalar
 
-        return self._aside(lambda: scalar(self._adapter.connections, _CONNECTION, sql))
+        return self._aside(lambda: scalar(self._adapter.connections, _CONNECTION, sql, most_bytes))
 
     def follow_bigquery_jobs(self, labels: Mapping[str, str | None]) -> None:
         from runner.worker.engine.dbt_core.bigquery import meter_queries

@@ -4,8 +4,10 @@ A job is run again only once it is known to have failed. A request is repeated t
 keeps its id, BigQuery cannot start it twice.
 """
 
+import copy
 import dataclasses
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -28,6 +30,7 @@ from requests import RequestException
 
 from runner.google.errors import PASSING_REASONS, Refusal, is_outage, raise_if_passing
 from runner.sql.templates import may_be_script
+from runner.warehouse.bigquery.warehouse import LEAST_BILLED
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.patches import MissingName, patch, require, wrap
 from runner.worker.engine.dbt_core.tracer import job_id
@@ -183,10 +186,14 @@ def repeat_requests(client: Any, seconds: float) -> None:
     patch(session, "request", request)
 
 
-def scalar(connections: Any, connection_name: str, sql: str) -> tuple[Any, dict[str, Any]]:
+def scalar(connections: Any, connection_name: str, sql: str, most_bytes: int | None) -> tuple[Any, dict[str, Any]]:
     """The value, and the job's statistics. The thread's connection stays open, to spare the next query a token."""
-    client = connections.set_connection_name(connection_name).handle
-    client.default_query_job_config = QueryJobConfig(use_query_cache=False)
+    connection, target = connections.set_connection_name(connection_name), connections.profile.credentials
+    connection.credentials = copy.copy(target)
+    connection.credentials.maximum_bytes_billed = min(
+        filter(None, [most_bytes, target.maximum_bytes_billed]), default=None
+    )
+    connection.handle.default_query_job_config = QueryJobConfig(use_query_cache=False)
     job, rows = connections.raw_execute(sql)
     return next(iter(rows))[0], require(job, "_properties").get("statistics", {})
 
@@ -232,15 +239,14 @@ def _label(text: str) -> str:
     return re.sub(r"[^a-z0-9_-]", "_", text.lower())[-_MOST_LABEL:]
 
 
-_LEAST_FOR_A_TABLE = 10 * 2**20
-
-
 def bill_of(job: Any, client: Any) -> tuple[int, int]:
     """The bytes that BigQuery shows, and the most that it may have billed besides."""
     statements = _statements_of(job, client)
     if not (hidden := [each for each in statements if _is_hidden(each)]):
         return job.total_bytes_billed or 0, 0
-    return sum(each.total_bytes_billed or 0 for each in statements), sum(_bound(each, client) for each in hidden)
+    # BigQuery refuses a statement that would pass the job's own limit.
+    bounds = (min(_bound(each, client), job.maximum_bytes_billed or sys.maxsize) for each in hidden)
+    return sum(each.total_bytes_billed or 0 for each in statements), sum(bounds)
 
 
 def _statements_of(job: Any, client: Any) -> list[Any]:
@@ -280,4 +286,4 @@ def _size_of(reference: Any, client: Any) -> int | None:
     if table.table_type == "EXTERNAL" or table.num_bytes is None:
         return None
     buffered = table.streaming_buffer and table.streaming_buffer.estimated_bytes
-    return max(int(table.num_bytes + (buffered or 0)), _LEAST_FOR_A_TABLE)
+    return max(int(table.num_bytes + (buffered or 0)), LEAST_BILLED)

@@ -40,7 +40,7 @@ from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.moving import DbtRelocation
 from runner.worker.engine.dbt_core.packages import adapt_packages
 from runner.worker.engine.dbt_core.parse_cache import manage_parse_cache
-from runner.worker.engine.dbt_core.patches import patch
+from runner.worker.engine.dbt_core.patches import patch, require
 from runner.worker.engine.dbt_core.project import DbtProject
 from runner.worker.engine.dbt_core.rehearsal import rehearse, templates_in, templates_of
 from runner.worker.engine.dbt_core.relations import RelationCache
@@ -218,6 +218,10 @@ class DbtEngine:
         own = (node for node in self.task.manifest.nodes.values() if node.is_relational and node.relation_name)
         tables = [(node.database, node.schema, node.identifier) for node in own if not node.is_external_node]
         datasets = sorted({(place.database, place.schema) for place in written or [self.task.config.credentials]})
+        try:
+            require(self.task, "_get_deferred_manifest")()
+        except DbtRuntimeError as error:
+            refusal = refusal or f"The run defers, and its state cannot be read: {error.msg}"
         return Survey(self.warehouse.jobs_target, len(nodes), refusal, datasets, sources, tables)
 
     def load_times_in_state(self) -> dict[str, datetime | None] | None:

@@ -138,7 +138,11 @@ class DbtTask:
             # A hook may take a success to mean that the inputs' new rows have been loaded.
             status = RunStatus.NoOp if decision.reason.why is Why.MAY_LAG else status
             return without_running(node, status, f"Reused: {decision.reason}")
-        if self._drops:
+        # A seed has no history to spare, and only a full refresh gives its table the file's new columns.
+        is_plain_seed = str(node.resource_type) == "seed" and not node.config.pre_hook
+        if self._drops or (
+            is_plain_seed and node.config.full_refresh is None and self._build.spares_from_refresh(node)
+        ):
             self._drop_table()
         if self.is_batched:
             empty = [each for each in decision.loaded_before if not self._gives_rows(each)]

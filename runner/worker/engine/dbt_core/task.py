@@ -80,7 +80,7 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
     return dbtRunner(callbacks=[on_event]).invoke([*args, "--log-level", "none"]).exception
 
 
-@overriding("override_refresh", "run_plan", "manifest_for")
+@overriding("override_refresh", "run_plan", "manifest_for", "spares_from_refresh")
 class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
     graph: Graph
     tracer: Tracer
@@ -204,6 +204,10 @@ class PlannedTask(dbt.task.build.BuildTask):  # type: ignore[misc]
 
     def manifest_for(self, node: Any) -> Any:
         return self._manifest_for_spared if self._hidden_from(node) else self.manifest
+
+    def spares_from_refresh(self, node: Any) -> bool:
+        with hiding({}):
+            return node.unique_id in self.added and bool(self.args.FULL_REFRESH)
 
     def _hidden_from(self, node: Any) -> Mapping[str, object]:
         return ONE_OFF_FLAGS if node.unique_id in self.added and not node.is_ephemeral_model else {}
