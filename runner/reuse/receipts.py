@@ -15,6 +15,7 @@ from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, HookEffects, Observation, loaded
 from runner.reuse.rules import Rule
+from runner.sql.templates import code_of, may_write
 
 _MOST_UNFINISHED = 10
 
@@ -58,6 +59,9 @@ class ReceiptRule(Rule):
     @cached_property
     def _repeat(self) -> Repeat:
         """A first build does not take the branch that shows it."""
+        if self._has_served and any(may_write(code_of(sql)) for sql in self._compiled.queries):
+            # Those writes were left out, so its SQL must not run.
+            return Repeat.UNSAFE
         return self.repeat_of(None if self._compiled.replaces else self._compiled)
 
     def unserved_triggers(self) -> list[str]:
@@ -68,6 +72,13 @@ class ReceiptRule(Rule):
         is_shortened = is_partly_served and self.repeat_of(None) is Repeat.UNSAFE
         self._sees_served = is_partly_served and not is_shortened
         return left if is_shortened else []
+
+    def has_served(self) -> bool:
+        return self._has_served
+
+    @cached_property
+    def _has_served(self) -> bool:
+        return not self.is_refresh and None not in self._states and self.repeat_of(None) is Repeat.UNSAFE
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
         self._seen, self._compiled, state = seen, compiled, self.state

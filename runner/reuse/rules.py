@@ -70,6 +70,10 @@ class Rule:
         """If there are any, it sees only these in DBT_RUN_TRIGGERS."""
         return []
 
+    def has_served(self) -> bool:
+        """It will add no row in this run, so its Jinja must not drain or mark its inputs again."""
+        return False
+
     def needs_own_stamp(self, seen: Observation) -> bool:
         """That costs a call, and can only add a reason to build."""
         earlier = self.state.earlier

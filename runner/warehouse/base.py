@@ -13,6 +13,8 @@ from runner.sql import Name
 Kind = Literal["table", "view", "routine", "missing"]
 # Gives what may be sent of a statement, or raises `Forbidden`.
 Sieve = Callable[[str], str]
+# What BigQuery bills at least for each table that a query scans.
+LEAST_BILLED = 10 * 2**20
 
 
 @dataclass(frozen=True)

@@ -273,3 +273,16 @@ def test_a_retry_on_bigquery_tells_reloaded_rows_of_the_same_size_apart(job, big
     run = job.run().expect(*ending)
     assert ("loaded other rows" in run.transcript) == (then == 2)
     assert bigquery.rows("select id from {dataset}.events") == [("1",)]
+
+
+@pytest.mark.thorough
+def test_the_jinja_of_an_append_that_has_landed_drains_nothing_in_the_retry(job):
+    job.rows("create table queue as select 1 id")
+    take = "{% do run_query('create or replace table taken as from queue; delete from queue') if execute %}"
+    blind = incremental("meta={'dbt_runner': {'safe_to_repeat': false}}", take + "from taken")
+    job.new_project(models(events=blind, top=f"from {ref('events')}, gate"), TABLES)
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("failed", 1)
+    job.rows("insert into queue values (2); create table gate as select 1")
+    job.run(DBT_RUNNER_RUN_KEY="monday").expect("succeeded", 0)
+    job.run(DBT_RUNNER_RUN_KEY="tuesday").expect("succeeded", 0)
+    assert job.rows("from events order by 1") == [(1,), (2,)]

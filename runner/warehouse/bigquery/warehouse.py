@@ -21,7 +21,17 @@ from runner.google.errors import PASSING_REASONS
 from runner.project.pull_request import DATASET_PREFIX
 from runner.protocol import BigQueryTarget
 from runner.sql import Name
-from runner.warehouse.base import MISSING, Connection, Description, Warehouse, digest, fittings_of, unchecked, unknown
+from runner.warehouse.base import (
+    LEAST_BILLED,
+    MISSING,
+    Connection,
+    Description,
+    Warehouse,
+    digest,
+    fittings_of,
+    unchecked,
+    unknown,
+)
 from runner.warehouse.bigquery import doubts
 from runner.warehouse.bigquery.client import BigQuery, quoted
 from runner.warehouse.bigquery.metadata import Doubt, GoogleMetadata, doubt_about, files_of
@@ -39,8 +49,6 @@ MOST_SHARDS = 4000
 _AT_ONCE = 16
 # Their hashes must fit in one string.
 _MOST_HASHED_ROWS = 1_000_000
-# For each table that a query scans.
-LEAST_BILLED = 10 * 2**20
 _ROW_POLICIES = "has row access policies"
 
 

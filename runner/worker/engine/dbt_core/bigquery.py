@@ -30,7 +30,7 @@ from requests import RequestException
 
 from runner.google.errors import PASSING_REASONS, Refusal, is_outage, raise_if_passing
 from runner.sql.templates import may_be_script
-from runner.warehouse.bigquery.warehouse import LEAST_BILLED
+from runner.warehouse.base import LEAST_BILLED
 from runner.worker.engine.dbt_core.events import Events
 from runner.worker.engine.dbt_core.patches import MissingName, patch, require, wrap
 from runner.worker.engine.dbt_core.tracer import job_id

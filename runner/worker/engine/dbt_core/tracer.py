@@ -42,6 +42,8 @@ class Notes:
     # One of the project's macros has had a say in its materialization.
     is_customised: bool = False
     skips_statement: bool = False
+    # Its Jinja has sent its writes for this request already.
+    skips_writes: bool = False
     has_replied: bool = False
 
 
@@ -131,6 +133,9 @@ class Tracer:
             return execute(sql, *args, **named)
         notes = place.notes
         if place.job is not None and notes.skips_statement:
+            sql = "select 1"
+        elif notes.skips_writes and may_write(code_of(str(sql))):
+            notes.sent.append(str(sql))
             sql = "select 1"
         elif place.is_apart or (notes.is_customised and not self._is_lookup(place, str(sql))):
             self._tell(place, str(sql).replace(notes.sql, "select 1") if notes.sql else str(sql))
