@@ -52,7 +52,8 @@ spec:
                 - name: DBT_RUNNER_DEPLOYED
                   value: >-
                     {"env": {"DBT_BIGQUERY_PROJECT": "PROJECT_ID", "DBT_BIGQUERY_DATASET": "analytics",
-                    "DBT_PROFILE": "", "DBT_ENGINE_PROFILE": "", "DBT_PROFILES_DIR": "", "DBT_ENGINE_PROFILES_DIR": ""},
+                    "DBT_PROFILE": "", "DBT_ENGINE_PROFILE": "", "DBT_PROFILES_DIR": "", "DBT_ENGINE_PROFILES_DIR": "",
+                    "DBT_PROJECT_DIR": "", "DBT_ENGINE_PROJECT_DIR": ""},
                     "variables": {"DBT_BIGQUERY_LOCATION": null}, "full_refresh": false,
                     "target": "", "vars": {}}
                   # With all five of the settings above, its last line becomes:

@@ -355,6 +355,8 @@ class Verdict(Message):
     survey: Survey | None = None
     has_python_models: bool = False
     blind_appends: list[str] = []
+    # The tables whose hooks empty or mark their input.
+    draining: list[str] = []
     # Nothing was built, because these triggers need a build of their own first.
     serve_first: list[str] = []
 

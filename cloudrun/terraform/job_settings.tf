@@ -138,6 +138,7 @@ locals {
   # Like the target, these say where the tables go. The last are those that profiles.yml reads for that.
   place_variables = distinct(flatten([
     "DBT_PROFILE", "DBT_ENGINE_PROFILE", "DBT_PROFILES_DIR", "DBT_ENGINE_PROFILES_DIR",
+    "DBT_PROJECT_DIR", "DBT_ENGINE_PROJECT_DIR",
     "DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET",
     [
       for line in regexall("(?m)^\\s*(?:target|project|database|dataset|schema):.*", try(file("${path.module}/../profiles.yml"), "")) :

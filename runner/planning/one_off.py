@@ -11,7 +11,7 @@ from runner.sql.templates import JINJA_COMMENT
 _BY_NAME = re.compile(r"""\b(?:var|has_var)\s*\(\s*(?:var_name\s*=\s*)?\\*['"]([^'"\\]+)\\*['"]\s*(?=[,)])""")
 # A computed name, `var` passed on as a value, or all of the run's vars at once.
 _ANY = re.compile(
-    r"""\b(?:var|has_var)\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
+    r"""(?:(?<![.\w])|has_|builtins\.|context\.)var\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
 _VARIABLE = re.compile(r"""\benv_var\s*\(\s*\\*['"]([^'"\\]+)""")
@@ -29,15 +29,18 @@ def vars_read(code: str, names: Collection[str]) -> set[str]:
     return set(names) if _ANY.search(_BY_NAME.sub("", code)) else set(names).intersection(_BY_NAME.findall(code))
 
 
+def values_read(code: str, dbt_vars: Collection[str], variables: Collection[str]) -> set[str]:
+    return vars_read(code, dbt_vars) | set(variables).intersection(_VARIABLE.findall(JINJA_COMMENT.sub("", code)))
+
+
 def reached_by_values(
     plan: Plan, dbt_vars: Collection[str], variables: Collection[str], code_of: Callable[[str], str]
 ) -> dict[str, set[str]]:
     """For each planned node whose code or whose parents read some of these vars or variables: which."""
     reached: dict[str, set[str]] = {}
     for node in (node for node in plan.nodes if (dbt_vars or variables) and not is_test(node.unique_id)):
-        code, inherited = code_of(node.unique_id), (reached.get(parent, ()) for parent in node.parents)
-        read = set(variables).intersection(_VARIABLE.findall(JINJA_COMMENT.sub("", code)))
-        reached[node.unique_id] = read.union(vars_read(code, dbt_vars), *inherited)
+        inherited = (reached.get(parent, ()) for parent in node.parents)
+        reached[node.unique_id] = values_read(code_of(node.unique_id), dbt_vars, variables).union(*inherited)
     return {node: found for node, found in reached.items() if found}
 
 
@@ -59,6 +62,15 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
         raise Refused(
             f"{some(tables)} is another job's, and has no table yet. That job would only add to what this job's "
             f"values ({some(names)}) put there. Run that job first, or run once with `{' '.join(tables)}` selected."
+        )
+
+
+def refuse_to_drain(ancestors: Collection[str]) -> None:
+    if tables := sorted(map(display_name, ancestors)):
+        raise Refused(
+            f"The hooks of {some(tables)} empty or mark its input, so this run would take the rows of another. "
+            f"To allow that, add `{' '.join(tables)}` to the selection. To leave what is there, exclude it: "
+            f"--exclude {' '.join(tables)}"
         )
 
 

@@ -73,6 +73,7 @@ def make_plan(
 
     named = {node for term in terms for node in project.matches(term)}
     planned = _runnable(project, wanted - barred)
+    _refuse_to_drop(project, selection, terms, reading.excluded)
     asks_for_upstream = any(kind_of(node) in _BUILT_THROUGH_UPSTREAM for node in selected)
     warnings = reading.warnings
     if selection.command != "build" and not planned:
@@ -112,6 +113,19 @@ def make_plan(
         return plan
     unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]
     return replace(plan, warnings=plan.warnings + comparison.warnings, unresolved=unresolved)
+
+
+def _refuse_to_drop(project: Project, selection: Selection, terms: list[Term], excluded: list[Expression]) -> None:
+    """Someone who types a model's name may not know of the exclusion that the job has in its variable."""
+    select, exclude = (selection.sources.get(name, "") for name in ("select", "exclude"))
+    if selection.exclude and select.startswith("--") and not exclude.startswith("--"):
+        barred = _runnable(project, project.resolve(excluded[-1], buildable=False))
+        typed = {term.value for term in terms if term.method == "fqn"}
+        if names := sorted(typed.intersection(map(display_name, barred))):
+            raise Refused(
+                f"--select names {some(names)}, which {exclude} leaves out. To build it, add --exclude '' or another "
+                "exclusion. To leave it out, take it from the selection."
+            )
 
 
 def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label: str) -> None:

@@ -113,6 +113,8 @@ class NodeSpec:
     is_opaque: bool = False
     # Its config gives its table descriptions, labels or indexes.
     has_fittings: bool = False
+    # A pre-hook may take rows out of a table.
+    may_clear_first: bool = False
     stands_for: float = 0
     forbids_refresh: bool = False
     # No build of it begins with what the last one left.
@@ -125,9 +127,13 @@ class NodeSpec:
         return self.shape in ("test", "unit_test")
 
     @property
+    def is_custom(self) -> bool:
+        return self.never is Why.UNKNOWN_MATERIALIZATION and not self.is_test
+
+    @property
     def accumulates(self) -> bool:
         """Its table may keep rows from earlier builds."""
-        return self.shape == "incremental" or (self.never is Why.UNKNOWN_MATERIALIZATION and not self.is_test)
+        return self.shape == "incremental" or self.is_custom
 
     @property
     def relation(self) -> Relation:
@@ -157,6 +163,8 @@ class Compiled:
     is_rehearsed: bool = False
     # It reads its own table in a way that its SQL does not show.
     reads_itself: bool = False
+    # Its statement may delete rows of its table even when its query gives none.
+    overwrites: bool = False
     is_refresh: bool = False
     backfill: str = ""
     window: Sequence[Batch] = ()

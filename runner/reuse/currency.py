@@ -63,6 +63,8 @@ class Observation:
     reads_itself: bool = False
     mode: str = ""
     day: str = ""
+    # Its SQL asks for the date, and not only for the time.
+    reads_date: bool = False
     # The model's own `build_after`, in seconds.
     stands_for: float = 0
     # The other tables that its hooks and Jinja write. None if they could write any.

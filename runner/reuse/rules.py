@@ -142,6 +142,8 @@ class Rule:
         inputs = {key: found.stamp for key, found in seen.inputs.items()}
         has_old_news = earlier and earlier.had_news and earlier.job == state.job
         was_current = earlier and earlier.inputs == inputs and earlier.recipe.has_code_of(seen.recipe)
+        # A table stays its job's when an override builds it.
+        origin = state.order.origin or (state.table.built.origin if state.table.built and state.order.override else "")
         return Built(
             recipe=state.recipe_by(trace := Trace(seen.used)),
             trace=trace,
@@ -162,7 +164,7 @@ class Rule:
             is_one_off=state.is_one_off or seen.is_reached,
             is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
             had_news=bool(has_old_news or not was_current),
-            origin=state.order.origin if seen.is_from_triggers else "",
+            origin=origin if seen.is_from_triggers else "",
         )
 
     def before_statement(self, is_sql: bool, used: frozenset[str]) -> str:

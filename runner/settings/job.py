@@ -13,12 +13,11 @@ from runner.project import fingerprint
 from runner.project.names import IMAGE_VARIABLES, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
 from runner.project.plan import Selection
 from runner.protocol import Override
-from runner.settings.options import OPTIONS, RawSettings, variables_of
+from runner.settings.options import OPTIONS, WAYS_TO_SELECT, RawSettings, variables_of
 from runner.settings.triggers import TriggerSet
 from runner.settings.values import FILTERS, boolean, tidy
 
 FULL_REFRESH = "full refresh"
-_WAYS_TO_SELECT = ("select", "selector", "nodes")
 _UNSET = object()
 # Settings are compared by their meaning, and the platform sets the others.
 _NOT_THE_PROJECTS = {name for option in OPTIONS.values() for name in option.variables} | PER_RUN_VARIABLES | {"HOME"}
@@ -97,16 +96,17 @@ def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
     value = tidy(raw.env.get(name, ""))
     if recorded or not value:
         return value == recorded
-    try:
-        of_image = (raw.get("project_dir", Path.cwd()) / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()
-    except OSError:
-        return True
-    return os.fsencode(f"{name}={raw.env[name]}") in of_image.split(b"\0")
+    # The image starts in its own project, and a run may name another.
+    for project in (raw.get("project_dir", Path.cwd()), Path.cwd()):
+        with contextlib.suppress(OSError):
+            of_image = (project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()
+            return os.fsencode(f"{name}={raw.env[name]}") in of_image.split(b"\0")
+    return True
 
 
 def _is_known(raw: RawSettings) -> bool:
     """With no record and no selection in the variables, the container's arguments are the job's own."""
-    return bool(raw.get("deployed")) or any(map(RawSettings({}, raw.env).text, _WAYS_TO_SELECT))
+    return bool(raw.get("deployed")) or any(map(RawSettings({}, raw.env).text, WAYS_TO_SELECT))
 
 
 def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
@@ -150,7 +150,8 @@ def _text(value: object) -> object:
 def _has_other_profile(raw: RawSettings) -> bool:
     variables, project = RawSettings({}, raw.env), raw.get("project_dir", Path.cwd())
     # Without a whole record, the flag may well be how the job itself finds its profile.
-    folders = {each.get("profiles_dir", project) for each in (raw, variables) if "target" in raw.get("deployed", {})}
+    both = (raw, variables) if "target" in raw.get("deployed", {}) else ()
+    folders = {(each.get("project_dir", Path.cwd()), each.get("profiles_dir", project)) for each in both}
     has_other_folder = len(folders) > 1
     return has_other_folder or raw.dbt_value("--profile") != variables.dbt_value("--profile")
 

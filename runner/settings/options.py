@@ -15,6 +15,7 @@ from runner.settings import steps, triggers, values
 from runner.store.location import Location
 
 OWN_PREFIX = "DBT_RUNNER_"
+WAYS_TO_SELECT = ("select", "selector", "nodes")
 SELECTING = ("select", "exclude", "selector", "nodes")
 
 
@@ -104,6 +105,9 @@ class RawSettings:
         option = OPTIONS[name]
         if name in self.flags:
             return option.flag, values.tidy(self.flags[name])
+        if name in WAYS_TO_SELECT and any(values.tidy(self.flags.get(each, "")) for each in WAYS_TO_SELECT):
+            # A flag that selects takes the place of the job's selection, whichever way that is given.
+            return None
         found = [(key, values.tidy(self.env[key])) for key in option.variables if key in self.env]
         return max(found, key=lambda pair: bool(pair[1]), default=None)
 

@@ -169,6 +169,12 @@ def may_write(text: str) -> bool:
     return bool(_VERB.search(text) or _INDIRECT.search(text))
 
 
+def may_rewrite(text: str) -> bool:
+    """Whether it could do more to a table than add rows."""
+    actions = {action for action, _ in writes_in(_JOINED.sub(_as_printed, text))}
+    return bool(actions & {Action.CLEARS, Action.CHANGES} or _INDIRECT.search(text))
+
+
 def python_may_write(code: str) -> bool:
     """Whether a Python model could change a table other than its own."""
     modules = (module for found in _IMPORT.findall(code) for module in "".join(found).split(","))

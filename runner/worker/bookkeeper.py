@@ -29,7 +29,7 @@ from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
-from runner.warehouse.base import Description
+from runner.warehouse.base import MISSING, Description
 from runner.worker.build_after import may_lag
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
@@ -37,7 +37,7 @@ from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import Lineage
 from runner.worker.observe import Observer
-from runner.worker.one_off import OneOffGuard
+from runner.worker.one_off import OneOffGuard, lacks_uploads_of
 from runner.worker.run_values import RunValues
 from runner.worker.watch import Watch
 
@@ -74,12 +74,19 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
     is_unfit = built and (built.is_one_off or ledger.has_failed(node.key) or ledger.is_untested(node.key))
-    is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit)
+    is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit or is_own)
     # A pre-hook has changed it, and the statement that was to fill it again did not follow.
     latest = record.appends and record.appends.latest
-    is_unsent = record.is_dirty and record.appends and not (latest and latest.state in ("committed", "landed"))
+    is_unsent = (
+        node.may_clear_first
+        and record.is_dirty
+        and record.appends
+        and not (latest and latest.state in ("committed", "landed"))
+    )
     is_half_built = is_unsent and record.built and record.built.stamp not in ("", table.stamp)
-    return bool(table.kind == "missing" or is_sample or is_own or is_unfinished or is_half_built)
+    # A custom materialization may make something that cannot be looked up, such as an export.
+    makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
+    return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
 
 
 @dataclass(kw_only=True)
@@ -103,6 +110,8 @@ class Bookkeeper:
     # A digest of the job's selection and vars. Empty for an override.
     job: str = ""
     has_window: bool = False
+    # The target's own.
+    dataset: str = ""
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
 
@@ -122,7 +131,11 @@ class Bookkeeper:
         self._finished: dict[str, Built] = {}
         self._lineage = Lineage(self.plan, self.project, self.specs, self.ledger, self.run_values, order.request)
         self._guard = OneOffGuard(
-            order=order, specs=self.specs, shaped=self.watch.shaped, lacks_real_table=self._lacks_real_table
+            order=order,
+            specs=self.specs,
+            shaped=self.watch.shaped,
+            dataset=self.dataset,
+            lacks_real_table=self._lacks_real_table,
         )
 
     def after_start_hooks(self) -> None:
@@ -306,10 +319,7 @@ class Bookkeeper:
             # A table that was not claimed in advance may have been written while it was being stamped.
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
-        is_fed = TRIGGERS in compiled.used_by_sql or not self.watch.set_up.from_triggers.isdisjoint(seen.row_inputs)
-        is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
-        is_fed |= bool(is_staged and seen.has_read_triggers)
-        is_fed |= not node.is_test and specs.has_triggers_in_yaml(node.unique_id)
+        is_fed = self._is_from_triggers(node, seen, compiled)
         is_allowed = seen.stands_for and may_lag(node, seen, self._lineage, self.watch.set_up, self.draining)
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if is_allowed else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
@@ -321,11 +331,25 @@ class Bookkeeper:
         # A view that cannot be looked into may hide any change below it from its readers.
         return amend(seen, own=own, input_columns="" if own.doubt else seen.input_columns)
 
+    def _is_from_triggers(self, node: NodeSpec, seen: Observation, compiled: Compiled) -> bool:
+        specs, built = self.specs, self.ledger.last_build(node)
+        is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
+        was_so = built and built.origin and built.recipe.body == seen.recipe.body
+        return bool(
+            TRIGGERS in compiled.used_by_sql
+            or self.watch.from_triggers.reaches(seen.row_inputs)
+            or (is_staged and seen.has_read_triggers)
+            or (not node.is_test and specs.has_triggers_in_yaml(node.unique_id))
+            or (node.never is Why.PYTHON and specs.may_read_triggers(node.unique_id))
+            # A loop over an empty list sends nothing, so only the job's own build has shown that route.
+            or (was_so and lacks_uploads_of(self.order, built))
+        )
+
     def _traced(self, node: NodeSpec, compiling: frozenset[str], running: frozenset[str]) -> Trace:
         return Trace(compiling, running, digest(self.specs.definitions_of(node.unique_id, running)))
 
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
-        if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen):
+        if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen, compiled):
             return Decision(Action.FAIL, reason)
         decision = rule.decide(seen, compiled)
         if decision.reason.why in (Why.MAY_LAG, Why.HAS_APPENDED):

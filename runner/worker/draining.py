@@ -74,6 +74,19 @@ class Draining:
     def _is_fed_by(self, unique_id: str, tables: set[Name]) -> bool:
         return bool(tables) and any(self.may_read(each, tables) for each in self._feeding(unique_id))
 
+    def passes_rows_once(self, unique_id: str) -> bool:
+        """Its own hooks or Jinja empty or mark its input, and its next build replaces what it took."""
+        foresight = self._foresight
+        writes, first = foresight.writes_of(unique_id), foresight.templates(unique_id).pre_hooks
+        if not (written := writes.tables | writes.words):
+            return False
+        if self._engine.specs[unique_id].accumulates and not self.is_emptied(unique_id):
+            return False
+        # What it makes anew before each build is only its scratch.
+        sent = (each for hook in first for each in foresight.sent_by(unique_id, hook).statements)
+        scratch = foresight.targets(each for each in sent if each.verb == "create") | self._cleared_by(unique_id, first)
+        return self._is_fed_by(unique_id, written - scratch)
+
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""
         others = self._writing.keys() - self._foresight.hooks.keys() - {unique_id}

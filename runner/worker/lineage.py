@@ -23,13 +23,13 @@ class Lineage:
     request: str
 
     def __post_init__(self) -> None:
-        self.parents = self.plan.parents
-        self.children = children_of(self.parents)
+        self._parents = self.plan.parents
+        self.children = children_of(self._parents)
 
     def above(self, node: NodeSpec) -> Above:
         lineage = reachable([node.unique_id], lambda each: self.project.nodes[each].parents)
         above = [self.specs[each] for each in lineage if each in self.specs]
-        planned = (each for each in above if each.unique_id in self.parents)
+        planned = (each for each in above if each.unique_id in self._parents)
         builds = {each.unique_id: built for each in planned if (built := self.ledger.last_build(each))}
         read = (built.inputs for each, built in builds.items() if each != node.unique_id)
         tables = {key_of(name) for each in above for name in each.declared}.union(*read)
@@ -51,7 +51,7 @@ class Lineage:
     def reader_of_run_value(self, unique_id: str, to_choose_rows: bool) -> str | None:
         below = self.below(unique_id)
         # A node below may join it with another that holds this attempt's value.
-        feeding = below if to_choose_rows else reachable(below, lambda node: self.parents[node]) - {unique_id}
+        feeding = below if to_choose_rows else reachable(below, lambda node: self._parents[node]) - {unique_id}
         to_run = self._still_to_run(feeding)
         if (reader := self.run_values.reader_of(unique_id, to_run, to_choose_rows)) or to_choose_rows:
             return reader

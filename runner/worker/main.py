@@ -13,12 +13,16 @@ from typing import NoReturn
 from runner.outcome import Refused
 from runner.planning.planner import make_plan
 from runner.project.node import Repeat
+from runner.project.plan import Plan
 from runner.protocol import LogLine, Order, Verdict
 from runner.worker.building import Building
 from runner.worker.changes import StateComparison
 from runner.worker.channel import Channel
+from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine
 from runner.worker.engine.dbt_core.patches import lean_serialisers
+from runner.worker.foresight import Foresight
+from runner.worker.ledger import LedgerCache
 
 
 def main() -> None:
@@ -79,7 +83,9 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project, comparison = engine.project, StateComparison(engine, None)
     project.answer_states_with(comparison)
     engine.write_artifacts()
-    channel.send(Verdict(blind_appends=[node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]))
+    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel))
+    blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
+    channel.send(Verdict(blind_appends=blind, draining=list(filter(draining.passes_rows_once, engine.specs.tables))))
     while True:
         try:
             channel.send(Verdict(plan=make_plan(project, channel.await_order().selection, comparison, is_outline=True)))

@@ -120,6 +120,7 @@ class Observer:
             reads_itself=reads_itself,
             mode="refresh" + compiled.backfill if compiled.is_refresh else compiled.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
+            reads_date=bool(dates),
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             scratch=frozenset(name for name in cleared & others if key_of(name) not in row_keys),
@@ -167,7 +168,12 @@ class Observer:
         return Input(label_of(name), stamp, doubt, name not in self._owners, not stamp or name[-1].endswith("*"))
 
     def own(self, node: NodeSpec) -> Description:
-        return self.stamps.of(node.relation)
+        """A custom materialization may make a table function."""
+        found = self.stamps.of(node.relation)
+        if node.is_custom and found.kind == "missing":
+            routine = self.stamps.of(Relation(node.table, is_routine=True))
+            return routine if routine.kind != "missing" else found
+        return found
 
     def look_at(self, node: NodeSpec) -> Description:
         """As it is at this moment, with its rows counted if that takes a query."""

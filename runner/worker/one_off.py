@@ -1,7 +1,7 @@
 """Keeps a run's one-off values, such as a backfill's vars and window, from the tables that nobody named."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
@@ -10,9 +10,11 @@ from runner.planning.one_off import (
     reads_one_off_flag,
     reads_window,
     refuse_to_begin,
+    refuse_to_drain,
     refuse_to_rewrite,
     refuse_to_spare,
     refuse_to_undo,
+    values_read,
 )
 from runner.project.names import WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
@@ -24,7 +26,7 @@ from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
-from runner.sql.templates import may_write
+from runner.sql.templates import code_of, may_rewrite, may_write
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
@@ -104,6 +106,24 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
     refuse_to_undo(spared & undone | {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE})
 
 
+def check_draining(engine: Engine, plan: Plan, override: Override, draining: Draining) -> None:
+    """An ancestor that hands each row on once is not added where a model that is due those rows would miss them."""
+    specs, nodes, planned = engine.specs, engine.project.nodes, plan.parents
+    added = (each.unique_id for each in plan.nodes if each.reason == "upstream" and each.unique_id in specs.tables)
+    if engine.project.is_sampled or not (batches := list(filter(draining.passes_rows_once, added))):
+        return
+    children = children_of({unique_id: node.parents for unique_id, node in nodes.items()})
+
+    def keeps_rows(node: str) -> bool:
+        return node in specs.tables and specs[node].accumulates
+
+    def is_missed(batch: str) -> bool:
+        below = reachable(children[batch], lambda each: () if keeps_rows(each) else children[each])
+        return any(keeps_rows(node) and node not in planned for node in below)
+
+    refuse_to_drain([each for each in batches if override.has_values or engine.has_window or is_missed(each)])
+
+
 def check_vars(
     engine: Engine, plan: Plan, order: BuildOrder, hooks: list[Hook], missing_among: Callable[[set[str]], set[str]]
 ) -> set[str]:
@@ -127,11 +147,11 @@ def check_vars(
     own_code = (specs.own_mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     left = " ".join(filter(_GRAPH.search, own_code))
 
-    def code_of(node: str) -> str:
+    def code_behind(node: str) -> str:
         code = specs.code_behind(node)
         return code + left if left and _GRAPH.search(code) else code
 
-    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
+    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_behind)
     free = missing_among(added & reached.keys() - lasting)
     refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
     return set(reached)
@@ -149,7 +169,7 @@ class Shaped:
     """The tables and routines that one-off values have reached so far in the run."""
 
     def __init__(self, override: Override, observer: Observer, hooks_read_window: bool) -> None:
-        self._observer = observer
+        self._observer, self._override = observer, override
         self._values = {Use.VAR.key(name): f"the var {name}" for name in override.vars}
         self._values |= {Use.VARIABLE.key(name): f"the variable {name}" for name in override.variables}
         self._flags = _WINDOW if hooks_read_window and override else frozenset()
@@ -157,6 +177,8 @@ class Shaped:
         self.is_possible = bool(self._values or self._flags or self._steps)
         # Their labels by their keys. `ANY_SOURCE` stands for all.
         self._labels: dict[str, str] = {}
+        # The last parts of the names of those that were foreseen.
+        self._words: set[str] = set()
         # The hooks, steps and nodes whose Jinja has fetched rows from those.
         self._answered: set[str] = set()
 
@@ -164,21 +186,29 @@ class Shaped:
         if not self.is_possible:
             return
         resolve = self._observer.warehouse.resolve
-        is_read = self.route((), (each.key for each in self._observer.read_by(reading)))
+        is_read = self.route((), {each.key: label_of(each.name) for each in self._observer.read_by(reading)})
         if is_read and not reading.writes:
             self._answered.add(holder)
         is_one_off = holder.startswith(self._steps) or (is_around_build(holder) and not self._flags.isdisjoint(used))
-        if is_one_off or is_read or holder in self._answered or self.route(used, ()):
+        if is_one_off or is_read or holder in self._answered or self.route(used, {}):
             is_unknown = reading.statements is None or may_write_any(reading.statements)
             self.note(None if is_unknown else list(map(resolve, reading.fills)))
             self._labels |= {key_of(resolve(name), True): label_of(name) for name in reading.defines}
 
+    def foresee(self, foresight: Foresight, specs: Specs) -> None:
+        """A value may also shape a table by leaving out the statement that would have written it."""
+        for hook in (hook for hook in foresight.hooks.values() if self._values and hook.phase in (START, BEFORE)):
+            if values_read(specs.mentions.code_reached_by(hook.code), self._override.vars, self._override.variables):
+                writes = foresight.writes_of(hook.unique_id)
+                self._words |= {name[-1].lower() for name in writes.tables | writes.words}
+
     def note(self, names: Collection[Name] | None) -> None:
         self._labels |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
 
-    def route(self, used: Iterable[str], inputs: Iterable[str]) -> str | None:
-        """A var or a table by which the values reach what has used these keys and reads these tables."""
+    def route(self, used: Iterable[str], inputs: Mapping[str, str]) -> str | None:
+        """A var or a table by which the values reach what has used these keys and reads the tables so labelled."""
         routes = [*map(self._values.get, used), *map(self._labels.get, (*inputs, ANY_SOURCE))]
+        routes += (label for label in inputs.values() if label.rpartition(".")[2].lower() in self._words)
         return min(filter(None, routes), default=None)
 
 
@@ -189,6 +219,8 @@ class OneOffGuard:
     order: BuildOrder
     specs: Specs
     shaped: Shaped
+    # The target's own.
+    dataset: str
     lacks_real_table: Callable[[NodeSpec], bool]
 
     def reaching(self, state: NodeState, seen: Observation, compiled: Compiled) -> Observation:
@@ -204,11 +236,17 @@ class OneOffGuard:
         if state.node.is_test or state.is_sampled:
             return ""
         used = [*seen.used, *(built.trace.running if built and built.trace else ())]
-        if route := self.shaped.route(used, seen.inputs):
+        if route := self.shaped.route(used, {key: each.label for key, each in seen.inputs.items()}):
             return route
         override = self.order.override
-        if state.is_named or not (built and override.has_values):
+        if state.is_named or not override.has_values:
             return ""
+        if not built:
+            # With no record of who built it, only its place shows that it is this target's own.
+            is_apart = "target" not in override.settings or state.node.table[-2].lower().startswith(
+                self.dataset.lower()
+            )
+            return "" if is_apart or state.describe().kind == "missing" else "another target, which shares its table"
         then, now, names = built.recipe, seen.recipe, [*override.vars, *override.variables]
         is_other_target = built.target != state.target if built.target else not names
 
@@ -227,17 +265,24 @@ class OneOffGuard:
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 
-    def objection(self, rule: Rule, seen: Observation) -> Explanation | None:
+    def objection(self, rule: Rule, seen: Observation, compiled: Compiled) -> Explanation | None:
         state, node, route = rule.state, rule.state.node, seen.one_off_route
-        # A snapshot would take every row for deleted.
-        is_emptied = seen.is_from_triggers and (node.shape != "incremental" or kind_of(node.unique_id) == "snapshot")
-        lacks_list = is_emptied and not node.is_test and lacks_uploads_of(self.order, state.table.built)
+        needs_list = seen.is_from_triggers and not (node.is_test or self._only_adds(node, compiled))
+        lacks_list = needs_list and lacks_uploads_of(self.order, state.table.built)
         if state.is_named or not (route or lacks_list):
             return None
         is_kept = (route and node.shape == "incremental") or not self.lacks_real_table(node)
         if not is_kept or rule.judge(replace(seen, own=state.describe())).reuses:
             return None
         return Explanation(Why.ONE_OFF_VALUES, route or "a list without the triggers that it was built from")
+
+    @staticmethod
+    def _only_adds(node: NodeSpec, compiled: Compiled) -> bool:
+        """So that a build from no rows changes nothing. A snapshot would take every row for deleted."""
+        is_plain = node.shape == "incremental" and kind_of(node.unique_id) == "model" and compiled.are_hooks_known
+        sent = (*compiled.hooks, *compiled.queries)
+        is_own_way = node.never is Why.UNKNOWN_STRATEGY or compiled.overwrites or compiled.replaces
+        return is_plain and not is_own_way and not any(may_rewrite(code_of(sql)) for sql in sent)
 
     def note(self, state: NodeState, seen: Observation, decision: Decision) -> None:
         built = state.table.built

@@ -1,7 +1,8 @@
-"""What the start hooks and the steps before the build have left for the nodes to read."""
+"""What the hooks, the steps before the build and the Jinja have left for the nodes to read."""
 
 import re
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from runner.project.node import key_of, label_of
@@ -17,15 +18,14 @@ class SetUp:
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        # Each with whether the list of triggers had a say in it.
-        self._sent: list[tuple[str, bool]] = []
+        self._sent: list[str] = []
 
-    def note(self, sql: str, used: Collection[str]) -> None:
-        self._sent.append((sql, TRIGGERS in used))
+    def note(self, sql: str) -> None:
+        self._sent.append(sql)
 
     @cached_property
-    def _readings(self) -> list[tuple[Effects, bool]]:
-        return [(self._observer.read(sql), has_list) for sql, has_list in self._sent]
+    def _readings(self) -> list[Effects]:
+        return list(map(self._observer.read, self._sent))
 
     def _key(self, name: Name, is_routine: bool = False) -> str:
         return key_of(self._observer.warehouse.resolve(name), is_routine)
@@ -36,27 +36,52 @@ class SetUp:
             each.may_write_any
             or any(self._key(name) in keys for name in each.fills)
             or any(self._key(name, True) in keys for name in each.defines)
-            for each, _ in self._readings
+            for each in self._readings
         )
 
     def has_rewritten(self, tables: Collection[Name]) -> str | None:
         """The label of one of them. It is empty if a statement may have rewritten any."""
         resolve = self._observer.warehouse.resolve
-        rewritten = {resolve(name) for each, _ in self._readings for name in each.writes - each.inserts}
-        is_unknown = bool(tables) and any(each.may_write_any for each, _ in self._readings)
+        rewritten = {resolve(name) for each in self._readings for name in each.writes - each.inserts}
+        is_unknown = bool(tables) and any(each.may_write_any for each in self._readings)
         return min(map(label_of, rewritten.intersection(tables)), default="" if is_unknown else None)
 
-    @cached_property
-    def from_triggers(self) -> set[str]:
-        """The keys of the tables that hold the list, or only its rows. One that is only loaded keeps its rows."""
-        if not any(has_list for _, has_list in self._sent):
-            return set()
-        statements = [(each, has_list) for reading, has_list in self._readings for each in reading.statements or ()]
-        filled = {name for reading, has_list in self._readings if has_list for name in reading.fills}
-        cut = {
-            name for each, has_list in statements if _leaves_only_the_list(each, has_list) for _, name in each.writes
-        }
-        return set(map(self._key, filled)) & set(map(self._key, cut))
+
+class FromTriggers:
+    """The tables and routines that hold the list of triggers, or only its rows. One that is only loaded keeps its own.
+
+    No statement is read until one has used the list.
+    """
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._mutex = threading.Lock()
+        # Each with its holder, and whether the list had a say in it.
+        self._unread: list[tuple[str, str, bool]] = []
+        self._is_used = False
+        self._filled, self._cut, self._answered = set[str](), set[str](), set[str]()
+
+    def note(self, holder: str, sql: str, used: Collection[str]) -> None:
+        with self._mutex:
+            self._unread.append((holder, sql, TRIGGERS in used))
+            self._is_used |= TRIGGERS in used
+
+    def reaches(self, keys: Iterable[str]) -> bool:
+        with self._mutex:
+            while self._is_used and self._unread:
+                self._follow(*self._unread.pop(0))
+            return not (self._filled & self._cut).isdisjoint(keys)
+
+    def _follow(self, holder: str, sql: str, has_list: bool) -> None:
+        reading, resolve, held = self._observer.read(sql), self._observer.warehouse.resolve, self._filled & self._cut
+        read = self._observer.stamps.reach(self._observer.stamps.relations_in(reading)).relations if held else ()
+        has_list |= holder in self._answered or any(each.key in held for each in read)
+        if has_list and not reading.writes:
+            self._answered.add(holder)
+        routines = {key_of(resolve(name), True) for name in reading.defines if has_list}
+        self._filled |= routines.union(key_of(resolve(name)) for name in reading.fills if has_list)
+        cutting = (each for each in reading.statements or () if _leaves_only_the_list(each, has_list))
+        self._cut |= routines.union(key_of(resolve(name)) for each in cutting for _, name in each.writes)
 
 
 def _leaves_only_the_list(statement: Statement, has_list: bool) -> bool:

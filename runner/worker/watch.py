@@ -15,7 +15,7 @@ from runner.worker.engine.base import Failure
 from runner.worker.ledger import Line
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped
-from runner.worker.set_up import SetUp
+from runner.worker.set_up import FromTriggers, SetUp
 
 
 class Watch:
@@ -35,7 +35,7 @@ class Watch:
         # By node: the tables that it has written besides its own, or None for any.
         self._written: dict[str, frozenset[Name] | None] = {}
         self._before_loading: dict[tuple[Name, Callable[[Name], str]], str] = {}
-        self.set_up = SetUp(observer)
+        self.set_up, self.from_triggers = SetUp(observer), FromTriggers(observer)
         # The planned tables that a build replaces whole, whatever a hook has done to them.
         self.replaced: Collection[Name] = ()
         # A node was not run though there may be new rows above it.
@@ -52,8 +52,9 @@ class Watch:
             if END in holder and (self.has_passed_over or not self._turns.is_exclusive):
                 self._stop_unforeseen(sql)
             return
+        self.from_triggers.note(holder, sql, used)
         if is_around:
-            self.set_up.note(sql, used)
+            self.set_up.note(sql)
             if not (self._attempt > 1 or self.shaped.is_possible):
                 return
         reading = self._read(sql)

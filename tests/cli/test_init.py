@@ -247,6 +247,7 @@ def test_every_variable_in_a_deploy_file_is_read(name):
     read = {option.variable for option in OPTIONS.values()} | {
         *dbt_spellings("DBT_PROFILE"),
         *dbt_spellings("DBT_PROFILES_DIR"),
+        *dbt_spellings("DBT_PROJECT_DIR"),
     }
     read |= set(re.findall(r"env_var\('(\w+)'", (ROOT / "cloudrun/profiles.yml").read_text()))
 

@@ -1,6 +1,7 @@
 """The jobs that `init` proposes for a project's tags and selectors."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from runner.cli.init.jobs import Graph, Proposer, schedule_for
 from runner.planning.planner import make_plan
 from runner.project.plan import Selection, display_name, is_test
+from tests.rig.repository import write
 from tests.worker.in_process import with_parsed
 
 APPEND = "materialized='incremental'"
@@ -223,3 +225,11 @@ def test_each_selector_that_can_be_planned_gets_a_job_of_its_own_name(proposed):
 
     assert [job["selector"] for job in jobs.values()] == list(selectors)
     assert "cannot plan hourly, and proposes no job for it" in notes and "typo matches nothing" in notes
+
+
+@pytest.mark.thorough
+def test_a_slower_job_stops_at_a_table_that_drains_its_input(repo, run):
+    batch = "{{ config(tags='hourly', post_hook='delete from raw.landing') }} select n from raw.landing"
+    write(repo, {"models/batch.sql": batch, "models/size.sql": model("daily", "batch")})
+    run()
+    assert re.search(r'upstream_stop += "batch"', (repo / "cloudrun/terraform/terraform.tfvars").read_text())

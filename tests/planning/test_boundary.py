@@ -241,25 +241,27 @@ NEW = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% en
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("below", "lags"),
-    [("where true", True), ("join other using (id) where true", False), ("where id <= {{ var('most', 9) }}", False)],
-    ids=["by it alone", "with another table", "by a var"],
-)
-def test_no_table_lags_above_an_incremental_model_that_could_pass_its_late_rows(job, below, lags):
-    job.rows("create table other as select range as id from range(9)")
-    fact = f"{MERGES}select id from {ref('quick')} {below} {NEW}"
+def test_no_table_lags_above_an_incremental_model(job):
+    fact = f"{MERGES}select id from {ref('quick')} where true {NEW}"
     job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", fact=fact)).env["DBT_SELECT"] = "fact"
     job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
-    assert ("quick" in reused(job.run().expect("succeeded", 0)), counts(job, "fact")) == (lags, [1 if lags else 2])
+    job.run().expect("succeeded", 0)
+    assert counts(job, "fact") == [2]
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("sql", "lags"), [("select id, now() as at_time from feed", True), ("from feed where now() > '2000-01-01'", False)]
+    ("sql", "lags"),
+    [
+        ("select id, now() as at_time from feed", True),
+        ("from feed where now() > '2000-01-01'", False),
+        ("select id, now() as at_time from feed where current_date > '2000-01-01'", False),
+        ("from feed where id < {{ var('most', 9) }}", False),
+        ("from feed where id < {{ run_query('select 9')[0][0] if execute }}", False),
+    ],
 )
-def test_no_incremental_model_lags_that_picks_its_rows_by_the_clock(job, sql, lags):
+def test_no_incremental_model_lags_that_may_pick_its_rows(job, sql, lags):
     job.write(models(quick=f"{{{{ config({LAGS}) }}}}{MERGES}{sql}")).run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags
@@ -296,3 +298,50 @@ def test_a_table_that_a_backfill_began_unasked_is_no_stop(job):
     job.rows("create table gate as select 1")
     job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
     assert counts(job, "hourly") == [1]
+
+
+@pytest.mark.thorough
+def test_no_incremental_model_lags_below_a_stop_that_holds_one_day(job):
+    today = DAILY + "from feed where current_date > '2000-01-01'"
+    job.write(models(today=today, quick=f"{{{{ config({LAGS}) }}}}{MERGES} from {ref('today')}"))
+    for _ in range(2):
+        job.rows("update feed set id = id + 1")
+        job.run(DBT_SELECT="today").expect("succeeded", 0)
+        job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_a_retry_does_not_walk_through_a_view_over_a_table_of_its_own(job):
+    mart = f"{DAILY}{{{{ config(materialized='view') }}}} select n.v from {ref('nightly')} n, {ref('quick')}"
+    job.write(models(mart=mart, hourly=f"select m.v from {ref('mart')} m, {ref('quick')}, gate"))
+    job.run(DBT_SELECT="mart", DBT_RUNNER_UPSTREAM_STOP="").expect("succeeded", 0)
+    job.rows("update feed set v = 11")
+    job.run(DBT_RUNNER_RUN_KEY="k").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    job.run(DBT_RUNNER_RUN_KEY="k").expect("succeeded", 0)
+    assert counts(job, "nightly") == [1]
+
+
+@pytest.mark.thorough
+def test_a_stop_whose_own_job_failed_with_no_pre_hook_is_read_as_it_is(job):
+    job.write(models(mart=f"{DAILY}{MERGES} select id, v::tinyint as v from feed"))
+    job.run(DBT_SELECT="mart nightly stage").expect("succeeded", 0)
+    job.rows("update mart set v = 12; update feed set v = 1000")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(12,)]
+
+
+FUNCTION = """{% materialization function_of_rows, default %}
+{% call statement('main') %} {{ config.get('verb') }} mart {{ config.get('then') }} {{ sql }} {% endcall %}
+{{ adapter.commit() }} {{ return({'relations': []}) }} {% endmaterialization %}"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("making", ["verb='create or replace macro', then='() as table'", "verb='--', then='\\n'"])
+def test_a_stop_that_makes_no_table_is_not_missing(job, making):
+    mart = f"{{{{ config(materialized='function_of_rows', {making}) }}}}{DAILY} from {ref('stage')}"
+    job.write(models(mart=mart, hourly=f"-- {ref('mart')}\nselect 10 as v") | {"macros/m.sql": FUNCTION})
+    job.write({"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}

@@ -1,6 +1,7 @@
 """A run with one-off vars or a backfill's window changes only what it names."""
 
 import json
+import shutil
 
 import pytest
 
@@ -35,6 +36,7 @@ def job(job):
         ("{{ var.has_var('day') }}", {"day"}),
         ("date_trunc('day', ts) {{ env_var('day') }} {# var('day') #} var_pop(x)", set()),
         ("{{ var('d' ~ 'ay') }}", {"day", "region"}),
+        ("frame.groupby('day').var(ddof=0)", set()),
         ("{% set get = var %}", {"day", "region"}),
         ("{{ first_day(var) }}", {"day", "region"}),
         ("{{ invocation_args_dict.get('vars') }}", {"day", "region"}),
@@ -486,3 +488,92 @@ def test_a_run_with_no_triggers_empties_no_ancestor_that_has_their_list_in_its_y
     job.run().expect("succeeded", 0)
     job.run(DBT_RUNNER_TRIGGER="").expect("failed", 1)
     assert counts(job, "files") == [1]
+
+
+MERGES = "{{ config(materialized='incremental', unique_key='file') }} "
+LISTS = "create or replace table listed as " + FILES
+LOOPS = "{% for _ in fromjson(env_var('DBT_RUN_TRIGGERS')) %} insert into feed_2 values (1, now()); {% endfor %}"
+
+
+def start_hooks(*statements):
+    return "on-run-start: " + json.dumps(statements)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        (models(base=MERGES + "{{ config(pre_hook='{{ \"truncate base\" if is_incremental() }}') }}" + FILES), ""),
+        (models(base=MERGES + "{{ config(post_hook='delete from feed') }}" + FILES), ""),
+        (models(base="from staged"), start_hooks(LISTS, "create or replace table staged as from listed")),
+        (models(base="from feed_2"), start_hooks("delete from feed_2", LOOPS)),
+        (models(base="from files()"), start_hooks("create or replace function files() as table " + FILES)),
+        (
+            {
+                "models/base.py": "import json, os\ndef model(dbt, session):\n"
+                "    return session.sql(f\"from range({len(json.loads(os.environ['DBT_RUN_TRIGGERS']))})\")"
+            },
+            "",
+        ),
+    ],
+    ids=["emptied first", "draining", "two hooks", "a loop", "a function", "Python"],
+)
+def test_an_override_builds_nothing_unnamed_without_the_list_that_it_needs(job, files, settings):
+    job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()
+    job.env |= {"DBT_SELECT": "base top", "DBT_RUNNER_DEPLOYED": ""}
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (100, now())")
+    run = job.run("build", "--select", "top").expect("failed", 1)
+    assert "a list without the triggers" in run.transcript
+    assert (counts(job, "base"), job.rows("select count(*) from feed where id = 100")) == ([1], [(1,)])
+
+
+@pytest.mark.thorough
+def test_no_batch_is_taken_from_a_model_that_is_due_it(job):
+    job.new_project(
+        models(base="{{ config(post_hook='delete from feed') }} from feed", top="from " + ref("base")), TABLES
+    )
+    assert "empty or mark its input" in job.run(*ONE_OFF).expect("refused", 2).finished["message"]
+    job.write(models(kept=APPEND + "from " + ref("base"))).run().expect("refused", 2)
+    job.run(DBT_SELECT="top kept").expect("succeeded", 0)
+    assert counts(job, "top", "kept") == [90, 90]
+
+
+@pytest.mark.thorough
+def test_a_var_that_leaves_a_load_out_empties_no_ancestor(job):
+    load = "{% if not var('most', 0) %} insert into main.feed_2 from feed {% endif %}"
+    job.new_project(
+        models(base="from feed_2", top="from " + ref("base")), TABLES + start_hooks("delete from feed_2", load)
+    )
+    job.run().expect("succeeded", 0)
+    job.run(*ONE_OFF).expect("failed", 1)
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+def test_another_target_writes_no_shared_table_that_has_no_record(job):
+    base = "{{ config(schema='main') }} from feed_2"
+    job.new_project(models(base=base, top="from " + ref("base")) | {"macros/m.sql": SAME_SCHEMA}, TABLES)
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
+    job.rows("create table base as from feed")
+    job.run("build", "--target", "dev").expect("failed", 1)
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+def test_a_typed_selection_replaces_the_jobs_selector_and_loses_no_model_to_its_exclusion(job):
+    selectors = {"selectors.yml": "selectors: [{name: all, definition: 'fqn:*'}]"}
+    job.new_project(models(base="from feed", top="from " + ref("base")) | selectors, TABLES)
+    job.env |= {"DBT_SELECT": "", "DBT_SELECTOR": "all", "DBT_EXCLUDE": "base", "DBT_RUNNER_DEPLOYED": ""}
+    run = job.run("build", "--select", "base top").expect("refused", 2)
+    assert "--select names base, which DBT_EXCLUDE leaves out" in run.finished["message"]
+    job.run("build", "--select", "base top", "--exclude", "").expect("succeeded", 0)
+    assert counts(job, "top") == [90]
+
+
+@pytest.mark.thorough
+def test_a_run_of_another_project_leaves_the_trigger(job, tmp_path):
+    job.new_project(models(top="from feed")).drop_trigger()
+    job.env["DBT_RUNNER_DEPLOYED"] = json.dumps({"select": "top", "target": "", "trigger": str(job.trigger)})
+    job.run("build", "--project-dir", shutil.copytree(job.project, tmp_path / "other")).expect("succeeded", 0)
+    assert job.trigger.exists()

@@ -177,7 +177,9 @@ def finish_image(project, env):
     """The Dockerfile's last line, after ENV lines that set `env`."""
     (project / ".dbt-runner-prepared").mkdir()
     command = (ROOT / "Dockerfile").read_text().splitlines()[-1].removeprefix("RUN ")
-    subprocess.run(["sh", "-c", command], cwd=project, env={"PATH": os.defpath, **env}, check=True)
+    subprocess.run(
+        ["sh", "-c", command], cwd=project, env={"PATH": os.defpath, "DBT_PROJECT_DIR": project, **env}, check=True
+    )
 
 
 @pytest.mark.parametrize(

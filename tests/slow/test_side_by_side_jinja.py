@@ -347,3 +347,16 @@ def test_an_insert_that_the_rehearsal_sees_does_not_excuse_one_that_it_misses(jo
 
     files, hook = {"seen.sql": seen, "../macros/m.sql": macro}, 'on-run-start: "{{ announce() }}"'
     assert overlap(job, bigquery, files, hook, "seen", "apart", set_up=with_audit) == ["us"]
+
+
+def test_a_log_that_a_model_adds_to_and_reads_through_an_outside_view_is_claimed_in_every_run(job, bigquery):
+    def with_view():
+        bigquery.rows("create view {dataset}.latest as select region from {dataset}.marks where region != 'old'")
+        job.run(DBT_TARGET="cloud", DBT_SELECT="seen", DBT_VARS="region: us").expect("succeeded", 0)
+        bigquery.rows("create or replace table {dataset}.marks as select 'old' as region")
+
+    note = json.dumps("insert into {{ target.schema }}.marks " + STAGE)
+    hook = f"{{{{ config(pre_hook={note}) }}}}"
+    reading = "select region, 'is gate' as name from {{ target.schema }}.latest"
+    files = {"seen.sql": hook + reading, "second.sql": hook + "select 1 as id"}
+    assert overlap(job, bigquery, files, "", "seen", "second", set_up=with_view) == ["us"]

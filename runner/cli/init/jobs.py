@@ -54,6 +54,8 @@ class Graph:
     blind_appends: set[str]
     parents: Mapping[str, list[str]]
     selectors: list[str]
+    # The tables whose hooks empty or mark their input.
+    draining: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class Proposer:
         tagged = {tag: {table for table in graph.tables if tag in graph.nodes[table].tags} for tag in slower}
         histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
         histories &= _named(other for other in jobs if other.schedule.minutes <= minutes)
+        histories |= graph.draining & _named(jobs)
         foreign = (_named(jobs) & set().union(*tagged.values()) | histories | graph.blind_appends) - named
         met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
         # Tags are listed even if nothing meets them yet, so that they hold for new models.

@@ -92,12 +92,15 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
     planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
-        blind = set(planner.ask(Selection()).blind_appends)
+        verdict = planner.ask(Selection())
+        blind, draining = set(verdict.blind_appends), set(verdict.draining)
         manifest = msgspec.json.decode(planner.worker.take_file("target/manifest.json") or b"", type=_Manifest)
         # Another project's model, which a plugin has put here, has no file. It is read like a source.
         nodes = {name: node for name, node in (manifest.nodes | manifest.functions).items() if node.original_file_path}
         tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
-        graph = Graph(nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors))
+        graph = Graph(
+            nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors), draining
+        )
         found.proposal = Proposer(graph, lambda selection: planner.ask(selection).plan or Plan([])).propose()
     inputs = (manifest.sources | manifest.nodes).items()
     sources = [node for name, node in inputs if name not in nodes and manifest.child_map.get(name)]

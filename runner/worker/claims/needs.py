@@ -111,7 +111,8 @@ class NeedsFinder:
     def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes))
-        is_new = any(map(self._is_new, nodes))
+        # A record does not tell a log that was read from one that was only added to.
+        looks_behind = any(self._is_new(node) or self._written_by(node).inserted for node in nodes)
 
         def relations_in(unique_id: str) -> list[Relation]:
             # Whether it also reads a table that it adds rows to is for its rendering to show.
@@ -124,7 +125,7 @@ class NeedsFinder:
                 return [Relation(name) for name in self._owners if covers(relation.name, name)]
             if owner := self._owners.get(relation.name):
                 return relations_in(owner) if self._specs[owner].shape == "view" else []
-            sql = self._outside.of(relation).sql if is_new and self._may_hide_tables(relation) else None
+            sql = self._outside.of(relation).sql if looks_behind and self._may_hide_tables(relation) else None
             return self._outside.relations_in(self._foresight.effects(sql), relation.name) if sql else []
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)

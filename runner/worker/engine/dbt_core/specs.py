@@ -25,6 +25,7 @@ from runner.project.reasons import Why
 from runner.project.trace import OF_THE_PROJECT, Definitions, Use
 from runner.records import Recipe, Trace, digest
 from runner.sql import Name
+from runner.sql.templates import may_rewrite
 from runner.warehouse.base import Warehouse
 from runner.worker.engine.dbt_core.project import DbtProject
 from runner.worker.engine.dbt_core.rehearsal import templates_in, templates_of
@@ -233,6 +234,7 @@ class DbtSpecs:
         code = [recipe.body, recipe.relation] if kind in ("seed", "unit_test") else None
         fixed = [recipe.configs, recipe.persisted_descriptions, recipe.contract, self._sample, self._config.dispatch]
         is_python = getattr(node, "language", None) == "python"
+        first = " ".join(hook.sql for hook in node.config.get("pre_hook", ()))
         return NodeSpec(
             unique_id=unique_id,
             shape=_shape(kind, node),
@@ -247,6 +249,7 @@ class DbtSpecs:
             never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             has_fittings=any(map(node.config.get, ("persist_docs", "labels", "indexes", "pre_hook", "post_hook"))),
+            may_clear_first=bool(first) and may_rewrite(self.mentions.code_reached_by(first)),
             forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
         )
