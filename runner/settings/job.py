@@ -96,12 +96,16 @@ def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
     value = tidy(raw.env.get(name, ""))
     if recorded or not value:
         return value == recorded
-    # The image starts in its own project, and a run may name another.
+    return _is_of_image(raw, name) is not False
+
+
+def _is_of_image(raw: RawSettings, name: str) -> bool | None:
+    """None outside an image. The image starts in its own project, and a run may name another."""
     for project in (raw.get("project_dir", Path.cwd()), Path.cwd()):
         with contextlib.suppress(OSError):
             of_image = (project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()
             return os.fsencode(f"{name}={raw.env[name]}") in of_image.split(b"\0")
-    return True
+    return None
 
 
 def _is_known(raw: RawSettings) -> bool:
@@ -123,7 +127,9 @@ def _own(raw: RawSettings, name: str) -> RawSettings | None:
     """Where the job's own value of a setting stands. None if it is simply the run's."""
     record, variables = raw.get("deployed", {}), RawSettings({}, raw.env)
     if name in record:
-        return RawSettings(record, {})
+        recorded = RawSettings(record, {})
+        is_images = variables.text(name) and not recorded.get(name) and _is_of_image(raw, variables.source(name))
+        return variables if is_images else recorded
     return variables if _is_known(raw) or variables.text(name) else None
 
 

@@ -333,12 +333,12 @@ class Bookkeeper:
 
     def _is_from_triggers(self, node: NodeSpec, seen: Observation, compiled: Compiled) -> bool:
         specs, built = self.specs, self.ledger.last_build(node)
-        is_staged = compiled.pre_hooks and not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes or ()))
+        may_stage = seen.writes is None or not seen.row_inputs.keys().isdisjoint(map(key_of, seen.writes))
         was_so = built and built.origin and built.recipe.body == seen.recipe.body
         return bool(
             TRIGGERS in compiled.used_by_sql
             or self.watch.from_triggers.reaches(seen.row_inputs)
-            or (is_staged and seen.has_read_triggers)
+            or (compiled.pre_hooks and may_stage and seen.has_read_triggers)
             or (not node.is_test and specs.has_triggers_in_yaml(node.unique_id))
             or (node.never is Why.PYTHON and specs.may_read_triggers(node.unique_id))
             # A loop over an empty list sends nothing, so only the job's own build has shown that route.

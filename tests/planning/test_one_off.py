@@ -492,6 +492,7 @@ def test_a_run_with_no_triggers_empties_no_ancestor_that_has_their_list_in_its_y
 
 MERGES = "{{ config(materialized='incremental', unique_key='file') }} "
 LISTS = "create or replace table listed as " + FILES
+OPAQUE = LISTS + " where not exists (from glob('nothing'))"
 LOOPS = "{% for _ in fromjson(env_var('DBT_RUN_TRIGGERS')) %} insert into feed_2 values (1, now()); {% endfor %}"
 
 
@@ -507,6 +508,7 @@ def start_hooks(*statements):
         (models(base=MERGES + "{{ config(post_hook='delete from feed') }}" + FILES), ""),
         (models(base="from staged"), start_hooks(LISTS, "create or replace table staged as from listed")),
         (models(base="from feed_2"), start_hooks("delete from feed_2", LOOPS)),
+        (models(base=f"{{{{ config(pre_hook={json.dumps(OPAQUE)}) }}}} from listed"), ""),
         (models(base="from files()"), start_hooks("create or replace function files() as table " + FILES)),
         (
             {
@@ -516,7 +518,7 @@ def start_hooks(*statements):
             "",
         ),
     ],
-    ids=["emptied first", "draining", "two hooks", "a loop", "a function", "Python"],
+    ids=["emptied first", "draining", "two hooks", "a loop", "an opaque hook", "a function", "Python"],
 )
 def test_an_override_builds_nothing_unnamed_without_the_list_that_it_needs(job, files, settings):
     job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()

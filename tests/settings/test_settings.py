@@ -192,6 +192,8 @@ def finish_image(project, env):
         ({}, {"DBT_PROFILE": "scratch"}, False),
         ({}, {"DBT_ENGINE_PROFILE": "scratch"}, False),
         ({"DBT_PROFILE": "prod"}, {}, True),
+        ({"DBT_TARGET": "prod", "DBT_VARS": "region: eu"}, {}, True),
+        ({"DBT_TARGET": "prod"}, {"DBT_TARGET": "dev"}, False),
         ({"DBT_PROFILE": "prod"}, {"DBT_PROFILE": "scratch"}, False),
         # An image that keeps no record of its variables may have set it.
         (None, {"DBT_PROFILE": "prod"}, True),
