@@ -76,6 +76,8 @@ class Override(msgspec.Struct, frozen=True):
     steps: tuple[int, ...] = ()
     # It has another target, deferral, var or variable, any of which can change how the project is parsed.
     has_values: bool = False
+    # It has another target, profile, project or dataset.
+    has_other_place: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.settings)

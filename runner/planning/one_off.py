@@ -8,6 +8,7 @@ from runner.phrases import some
 from runner.project.plan import Plan, display_name, is_test
 from runner.sql.templates import JINJA_COMMENT
 
+_WITH_FLAGS = "With this run's --full-refresh or window, "
 _BY_NAME = re.compile(r"""\b(?:var|has_var)\s*\(\s*(?:var_name\s*=\s*)?\\*['"]([^'"\\]+)\\*['"]\s*(?=[,)])""")
 # A computed name, `var` passed on as a value, or all of the run's vars at once.
 _ANY = re.compile(
@@ -66,27 +67,27 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
 
 
 def refuse_to_drain(ancestors: Collection[str]) -> None:
-    if tables := sorted(map(display_name, ancestors)):
-        raise Refused(
-            f"The hooks of {some(tables)} empty or mark its input, so this run would take the rows of another. "
-            f"To allow that, add `{' '.join(tables)}` to the selection. To leave what is there, exclude it: "
-            f"--exclude {' '.join(tables)}"
-        )
+    _refuse(ancestors, "A build of {} empties or marks its input, and would take rows that another run is due")
+
+
+def refuse_to_share(ancestors: Collection[str]) -> None:
+    _refuse(ancestors, "This run has another target than its job, and a hook of {} rewrites a table outside it")
 
 
 def refuse_to_undo(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "a hook or a step would change {} or its inputs, and it would not be loaded again to match")
+    harm = "a hook or a step would change {} or its inputs, and it would not be loaded again to match"
+    _refuse(ancestors, _WITH_FLAGS + harm)
 
 
 def refuse_to_spare(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "{} would give other rows or have other inputs, but is built without it")
+    _refuse(ancestors, _WITH_FLAGS + "{} would give other rows or have other inputs, but is built without it")
 
 
 def _refuse(ancestors: Collection[str], harm: str) -> None:
     if tables := sorted(map(display_name, ancestors)):
         raise Refused(
-            f"With this run's --full-refresh or window, {harm.format(some(tables))}, since the selection does not name "
-            f"it. Add `{' '.join(tables)}` to the selection, or exclude it: --exclude {' '.join(tables)}"
+            f"{harm.format(some(tables))}. The selection does not name it. Add `{' '.join(tables)}` to the selection, "
+            f"or exclude it: --exclude {' '.join(tables)}"
         )
 
 

@@ -82,6 +82,11 @@ def has_python_files(root: Path) -> bool:
     return any(name.endswith(".py") for name, _ in _project_files(root))
 
 
+def source_folders(root: Path) -> list[Path]:
+    config = _read_project_file(root)
+    return [each for key, default in _SOURCE_FOLDERS.items() for each in _folders(root, config, key, default) if each]
+
+
 def source_files(root: Path, key: str) -> Iterator[Path]:
     """The files under a setting such as `model-paths`, in the folders whose place is known."""
     for folder in filter(None, _folders(root, _read_project_file(root), key, _SOURCE_FOLDERS[key])):

@@ -113,7 +113,7 @@ class NodeSpec:
     is_opaque: bool = False
     # Its config gives its table descriptions, labels or indexes.
     has_fittings: bool = False
-    # A pre-hook may take rows out of a table.
+    # A pre-hook may take rows out of its table.
     may_clear_first: bool = False
     stands_for: float = 0
     forbids_refresh: bool = False
@@ -163,8 +163,6 @@ class Compiled:
     is_rehearsed: bool = False
     # It reads its own table in a way that its SQL does not show.
     reads_itself: bool = False
-    # Its statement may delete rows of its table even when its query gives none.
-    overwrites: bool = False
     is_refresh: bool = False
     backfill: str = ""
     window: Sequence[Batch] = ()

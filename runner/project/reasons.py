@@ -101,6 +101,10 @@ class Why(Enum):
         "The selection does not name this model, and this run would rebuild it with one-off values, through {subject}. "
         "To allow that, add it to the selection. To leave what is there, exclude it."
     )
+    ADDS_TO_ITSELF = (
+        "The selection does not name this model, which reads its own table, so a one-off run could double its rows. "
+        "To allow that, add it to the selection. To leave what is there, exclude it."
+    )
     OVERTAKEN = (
         "This node reads {subject} by a name that could not be told before the build, and another run has begun to "
         "rebuild that table since this one did. Run the job again. To prevent it, name the table with ref()."

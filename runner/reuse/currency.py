@@ -61,6 +61,8 @@ class Observation:
     never: Explanation | None = None
     impurity: Explanation | None = None
     reads_itself: bool = False
+    # It is no incremental model, and its SQL reads its table all the same.
+    is_made_from_itself: bool = False
     mode: str = ""
     day: str = ""
     # Its SQL asks for the date, and not only for the time.

@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.execution import Execution
 from runner.outcome import Refused
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Override, Reuse
@@ -95,6 +96,8 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     # Alerts read these for themselves, to be able to tell of a refusal. A mistake in them is one all the same.
     raw.get("webhook")
     raw.get("alert_on_warnings")
+    if raw.env.get(TRIGGERS_VARIABLE, "").strip() not in ("", "[]"):
+        raise Refused(f"{TRIGGERS_VARIABLE} is the runner's to set. To load some files again, upload their triggers.")
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
     settings = replace(settings, places=places_of(raw), own_variables=own_variables(raw))

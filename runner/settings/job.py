@@ -32,7 +32,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         return (_own(raw, name) or raw).get(name, default)
 
     if record.keys() & {"defer", "target", "vars"}:
-        job_defers = boolean(record.get("defer", "false"))
+        job_defers = boolean(record.get("defer", "false")) or _job(raw).defers
     else:
         job_defers = (RawSettings({}, raw.env) if _is_known(raw) else raw).defers
     differs = {
@@ -52,6 +52,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         vars=names,
         variables=tuple(variables),
         steps=tuple(steps),
+        has_other_place=any(differs[name] for name in ("target", *places_of(raw))),
         has_values=any(differs[name] for name in differs.keys() - {"selection", FULL_REFRESH, "steps"}),
     )
 
@@ -96,15 +97,16 @@ def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
     value = tidy(raw.env.get(name, ""))
     if recorded or not value:
         return value == recorded
-    return _is_of_image(raw, name) is not False
+    of_image = _of_image(raw)
+    return of_image is None or name in of_image
 
 
-def _is_of_image(raw: RawSettings, name: str) -> bool | None:
-    """None outside an image. The image starts in its own project, and a run may name another."""
+def _of_image(raw: RawSettings) -> dict[str, str] | None:
+    """The run's variables that are as its image set them. None outside an image, which starts in its own project."""
     for project in (raw.get("project_dir", Path.cwd()), Path.cwd()):
         with contextlib.suppress(OSError):
-            of_image = (project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()
-            return os.fsencode(f"{name}={raw.env[name]}") in of_image.split(b"\0")
+            lines = set((project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes().split(b"\0"))
+            return {name: value for name, value in raw.env.items() if os.fsencode(f"{name}={value}") in lines}
     return None
 
 
@@ -120,16 +122,19 @@ def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
 
 
 def _job(raw: RawSettings) -> RawSettings:
-    return RawSettings(record, {}) if (record := raw.get("deployed")) else RawSettings({}, raw.env)
+    """What its record leaves blank, its image may set."""
+    if not (record := raw.get("deployed")):
+        return RawSettings({}, raw.env)
+    given = {name: text for name, text in record.items() if tidy(text) not in ("", "{}")}
+    unset = {"full_refresh"} if not RawSettings(record, {}).get("full_refresh") else set()
+    return RawSettings({name: given[name] for name in given.keys() - unset}, _of_image(raw) or {})
 
 
 def _own(raw: RawSettings, name: str) -> RawSettings | None:
     """Where the job's own value of a setting stands. None if it is simply the run's."""
     record, variables = raw.get("deployed", {}), RawSettings({}, raw.env)
     if name in record:
-        recorded = RawSettings(record, {})
-        is_images = variables.text(name) and not recorded.get(name) and _is_of_image(raw, variables.source(name))
-        return variables if is_images else recorded
+        return _job(raw)
     return variables if _is_known(raw) or variables.text(name) else None
 
 
@@ -163,11 +168,13 @@ def _has_other_profile(raw: RawSettings) -> bool:
 
 
 def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
-    record = job.flags
+    record = raw.get("deployed", {})
     # As in a run, deferring to a store turns the walk upstream off by default.
-    walks = not (boolean(record.get("defer", "false")) and raw.defers and raw.stored_states())
+    walks = not (
+        (boolean(record.get("defer", "false")) or (record and job.defers)) and raw.defers and raw.stored_states()
+    )
     own = replace(job.selection(walks), command=record.get("command", "build"))
-    own_filters = {name: _words(record.get(name, "")) for name in FILTERS} if record else filters_of(job)
+    own_filters = {name: _words(record.get(name, "")) or words for name, words in filters_of(job).items()}
     return (own.identity, own_filters) != (selection.identity, filters_of(raw))
 
 

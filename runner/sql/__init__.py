@@ -65,7 +65,7 @@ class Effects:
     writes: frozenset[Name] = frozenset()
     # Those of them to which it only adds rows, or which it only makes if they are missing.
     inserts: frozenset[Name] = frozenset()
-    # The lasting routines that it creates.
+    # The lasting routines, models and the like that it creates, alters or drops.
     defines: frozenset[Name] = frozenset()
     # The zone of each `current_date`, with "" for the default one.
     zones: frozenset[str] = frozenset()

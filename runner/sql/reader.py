@@ -113,6 +113,8 @@ class Reader:
         else:
             if statement.action in (Action.ADDS, Action.CLEARS, Action.CHANGES):
                 self._write(statement.target, statement.action)
+            if statement.action is Action.DEFINES:
+                self._defines.add(statement.target)
             if statement.renamed_to:
                 self._write(statement.renamed_to, Action.CHANGES)
             if len(self._sql) > MAX_CHARACTERS:

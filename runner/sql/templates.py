@@ -42,7 +42,7 @@ _UPSERT = _pattern(r"\bon (conflict|duplicate)\b")
 _INDIRECT = _pattern(
     r"\b(execute immediate|import database) "
     r"|(?<![%-])(?<![%-]\s)\bcall (?=\w++\(|[\w-]++\.[\w.-]++\s*+\(|[\w.-]*+\{|['\"`])"
-    r"|\b(create_(table|view)_as|(drop|truncate|rename)_relation\w*|copy_table|load_dataframe|upload_file"
+    r"|\b(create_(table|view)_as|(drop|truncate|rename)_relation\w*|drop_schema|copy_table|load_dataframe|upload_file"
     r"|get_(create|replace|drop|rename|merge|delete|insert)\w*_sql)\s*+\("
 )
 _SILENT = _pattern(rf"\s*+($|({_ANY_VERB}|grant|revoke|comment|analyze|begin|commit)\b)")
@@ -169,10 +169,12 @@ def may_write(text: str) -> bool:
     return bool(_VERB.search(text) or _INDIRECT.search(text))
 
 
-def may_rewrite(text: str) -> bool:
-    """Whether it could do more to a table than add rows."""
-    actions = {action for action, _ in writes_in(_JOINED.sub(_as_printed, text))}
-    return bool(actions & {Action.CLEARS, Action.CHANGES} or _INDIRECT.search(text))
+def may_rewrite(text: str, table: str) -> bool:
+    """Whether a model's hook could do more than add rows to its table, whose name ends in this word."""
+    phrases = writes_in(_JOINED.sub(_as_printed, text.lower()))
+    names = (found["name"] for action, found in phrases if action in (Action.CLEARS, Action.CHANGES))
+    is_its = (table.lower() in name or _THIS.search(name) or _is_computed(name) for name in names)
+    return any(is_its) or bool(_INDIRECT.search(text))
 
 
 def python_may_write(code: str) -> bool:

@@ -77,12 +77,7 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit or is_own)
     # A pre-hook has changed it, and the statement that was to fill it again did not follow.
     latest = record.appends and record.appends.latest
-    is_unsent = (
-        node.may_clear_first
-        and record.is_dirty
-        and record.appends
-        and not (latest and latest.state in ("committed", "landed"))
-    )
+    is_unsent = node.may_clear_first and record.is_dirty and not (latest and latest.state in ("committed", "landed"))
     is_half_built = is_unsent and record.built and record.built.stamp not in ("", table.stamp)
     # A custom materialization may make something that cannot be looked up, such as an export.
     makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
@@ -349,7 +344,7 @@ class Bookkeeper:
         return Trace(compiling, running, digest(self.specs.definitions_of(node.unique_id, running)))
 
     def decide(self, rule: Rule, seen: Observation, compiled: Compiled) -> Decision:
-        if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen, compiled):
+        if reason := self.reason_to_distrust(rule.state.node) or self._guard.objection(rule, seen):
             return Decision(Action.FAIL, reason)
         decision = rule.decide(seen, compiled)
         if decision.reason.why in (Why.MAY_LAG, Why.HAS_APPENDED):

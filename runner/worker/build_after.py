@@ -15,12 +15,12 @@ _ASKS = Use.MACRO.key("statement")
 
 def may_lag(node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, draining: Draining) -> bool:
     """Only new rows may be waited for, and only if a later build is sure to find them."""
-    specs, below = lineage.specs, lineage.below(node.unique_id)
-    is_increment = node.accumulates and kind_of(node.unique_id) == "model"
+    specs, below = lineage.specs, lineage.below(node.unique_id) & lineage.specs.tables.keys()
     return not (
         # These may never look again at the rows that one of their runs has passed.
-        any(specs[each].accumulates for each in below if each in specs.tables)
-        or (is_increment and not _sees_all_rows_later(node, seen, lineage))
+        any(specs[each].accumulates for each in below)
+        or draining.hands_on(below)
+        or (node.accumulates and not _sees_all_rows_later(node, seen, lineage))
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)
     )
@@ -29,13 +29,17 @@ def may_lag(node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, 
 def _sees_all_rows_later(node: NodeSpec, seen: Observation, lineage: Lineage) -> bool:
     """Neither it nor a table above it can pick the rows of one day or one batch. A clock that fills a column cannot."""
     specs, nodes = lineage.specs, lineage.project.nodes
-    if seen.reads_date or (seen.day and not seen.audit_candidates) or _may_pick_rows(seen.used) or node.is_opaque:
-        return False
     above = reachable(nodes[node.unique_id].parents, lambda each: nodes[each].parents) & specs.tables.keys()
     tables = [specs[each] for each in above if not specs[each].accumulates]
     lineage.ledger.fetch(each.key for each in tables)
-    builds = map(lineage.ledger.last_build, tables)
-    return all(each and each.trace and not (each.day or _may_pick_rows(each.trace.compiling)) for each in builds)
+    builds = [lineage.ledger.last_build(each) for each in tables]
+    if seen.reads_date or (seen.day and not seen.audit_candidates) or any(each and each.day for each in builds):
+        return False
+    # A snapshot that lags is meant to miss what comes and goes meanwhile.
+    return kind_of(node.unique_id) == "snapshot" or (
+        not (nodes[node.unique_id].is_batched or node.is_opaque or _may_pick_rows(seen.used))
+        and all(each and each.trace and not _may_pick_rows(each.trace.compiling) for each in builds)
+    )
 
 
 def _may_pick_rows(used: Collection[str]) -> bool:

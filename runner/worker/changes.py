@@ -155,7 +155,8 @@ class LedgerComparison:
     def _has_new_triggers(self, built: Built) -> bool:
         """An upload's rows may have come before the last build, and its trigger after it."""
         order = self._order
-        return bool(order and built.origin and built.origin == order.origin and built.request != order.request)
+        is_fed = order and order.origin and built.origin and not lacks_uploads_of(order, built)
+        return bool(order and is_fed and built.request != order.request)
 
     def _recipe(self, unique_id: str, built: Built) -> Recipe:
         """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""

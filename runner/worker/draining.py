@@ -5,7 +5,7 @@ Where anything does, leaving that node out, or running it for only some of its t
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from runner.project.node import AFTER, END, Relation, key_of
 from runner.project.plan import Plan, reachable
@@ -15,15 +15,17 @@ from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
 
 _CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
+_DELETES = re.compile(r"(?i)\b(delete|update)\s|\btruncate|\bdrop_relation")
 _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 
 
 class Draining:
     def __init__(self, engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache) -> None:
         self._engine = engine
-        self._selected = tuple(plan.parents)
+        self._selected = plan.parents.keys()
         self._foresight = foresight
         self._ledger = ledger
+        self._marked_for = functools.cache(self._marked_by_build)
         self.is_emptied = functools.cache(self._is_emptied)
 
     def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
@@ -74,18 +76,89 @@ class Draining:
     def _is_fed_by(self, unique_id: str, tables: set[Name]) -> bool:
         return bool(tables) and any(self.may_read(each, tables) for each in self._feeding(unique_id))
 
+    def _sent_reading(self, holder: str, templates: Iterable[str]) -> set[Name]:
+        """The tables that these read, by their whole names."""
+        readings = (each for template in templates for each in self._foresight.sent_by(holder, template).readings)
+        return {self._engine.warehouse.resolve(name) for each in readings for name in each.tables}
+
+    def _takes_rows_from(self, unique_id: str, tables: set[Name]) -> bool:
+        """Unlike `may_read`, it leaves out what only its hooks name, and a word that is no table where that shows."""
+        foresight, specs, nodes = self._foresight, self._engine.specs, self._engine.project.nodes
+        if not self.may_read(unique_id, tables):
+            return False
+        templates, read = foresight.templates(unique_id), set[Name]()
+        if templates.python:
+            return True
+        for node in reachable([unique_id], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral)):
+            own = foresight.templates(node)
+            read |= self._sent_reading(node, [own.sql])
+            if not foresight.sent_by(node, own.sql).is_exact:
+                words = specs.mentions.table_words(own.for_rows).read
+                read.update(foresight.tables_called(words), (name for name in tables if name[-1].lower() in words))
+        # A pre-hook may stage its rows.
+        for reading in (each for hook in templates.pre_hooks for each in foresight.sent_by(unique_id, hook).readings):
+            if not read.isdisjoint(foresight.targets(reading.statements or ())):
+                read.update(map(self._engine.warehouse.resolve, reading.tables))
+        # Its last build has seen behind the views outside the project.
+        built, of_hooks = self._ledger.last_build(specs[unique_id]), self._sent_reading(unique_id, templates.around)
+        hidden = tables - of_hooks - set(specs[unique_id].declared)
+        return not read.isdisjoint(tables) or bool(built and built.inputs.keys() & map(key_of, hidden))
+
+    def _is_fed_from(self, unique_id: str, tables: set[Name]) -> bool:
+        return bool(tables) and any(self._takes_rows_from(each, tables) for each in self._feeding(unique_id))
+
+    def _marked_by_build(self, unique_id: str) -> set[Name]:
+        """The tables that are emptied or marked because the node is built: by its own code, or from it at the end."""
+        foresight, specs, table = self._foresight, self._engine.specs, self._engine.specs.tables[unique_id]
+        writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
+        marked = writes.tables | writes.words
+        # What its pre-hooks fill is only prepared for it.
+        sent = (
+            each for hook in templates.pre_hooks if marked for each in foresight.sent_by(unique_id, hook).statements
+        )
+        marked -= foresight.targets(each for each in sent if each.verb not in ("update", "delete", "truncate"))
+        if not writes.is_foreseen and _DELETES.search(specs.mentions.code_reached_by(" ".join(templates.around))):
+            # The table's name shows only as the hook runs.
+            marked.update(self._sent_reading(unique_id, [templates.sql]).union(specs[unique_id].declared) - {table})
+        marked.update(specs.tables[node] for node in self._read_back(unique_id) if node in self._selected)
+        return marked.union(*(written for read, written in self._at_end if table in read))
+
+    @functools.cached_property
+    def _at_end(self) -> list[tuple[set[Name], set[Name]]]:
+        """What each end hook or step that writes reads, and what it writes."""
+        foresight, words = self._foresight, self._engine.specs.own_mentions.table_words
+        found = []
+        for hook in foresight.hooks_in(END, AFTER):
+            if written := (writes := foresight.writes_of(hook.unique_id)).tables | writes.words:
+                named = () if writes.is_whole else foresight.tables_called(words(hook.code).read)
+                found.append((self._sent_reading(hook.unique_id, [hook.code]).union(named), written))
+        return found
+
     def passes_rows_once(self, unique_id: str) -> bool:
-        """Its own hooks or Jinja empty or mark its input, and its next build replaces what it took."""
-        foresight = self._foresight
-        writes, first = foresight.writes_of(unique_id), foresight.templates(unique_id).pre_hooks
-        if not (written := writes.tables | writes.words):
+        """Its build empties or marks its own input, and its next build replaces what it took."""
+        if not (marked := self._marked_for(unique_id)):
             return False
-        if self._engine.specs[unique_id].accumulates and not self.is_emptied(unique_id):
-            return False
-        # What it makes anew before each build is only its scratch.
-        sent = (each for hook in first for each in foresight.sent_by(unique_id, hook).statements)
-        scratch = foresight.targets(each for each in sent if each.verb == "create") | self._cleared_by(unique_id, first)
-        return self._is_fed_by(unique_id, written - scratch)
+        keeps_rows = self._engine.specs[unique_id].accumulates and not self.is_emptied(unique_id)
+        return not keeps_rows and self._is_fed_from(unique_id, marked)
+
+    def due_rows_of(self, unique_id: str) -> set[str]:
+        """The incremental models and snapshots, in the whole project, whose input its build empties or marks."""
+        specs, marked = self._engine.specs, self._marked_for(unique_id)
+        if not self._is_fed_from(unique_id, marked):
+            return set()
+        self._ledger.fetch(specs[node].key for node in specs.tables)
+        # Each of several models may keep its own row in one table of watermarks.
+        others = (node for node in specs.tables if specs[node].accumulates and not self._marked_for(node) & marked)
+        return {node for node in others if self._is_fed_from(node, marked)}
+
+    def hands_on(self, nodes: Collection[str]) -> bool:
+        """A hook of one of these, or one at the end, may copy their rows to a table that keeps them."""
+        foresight, tables = self._foresight, {self._engine.specs.tables[node] for node in nodes}
+        return any(read & tables for read, _ in self._at_end) or any(
+            not writes.is_foreseen or self._sent_reading(node, foresight.templates(node).around) & tables
+            for node in nodes
+            if (writes := foresight.writes_of(node)) != Writes()
+        )
 
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""
@@ -119,15 +192,16 @@ class Draining:
             written |= self._foresight.targets(self._foresight.sent_by(unique_id, sql).statements) - {
                 specs.tables[unique_id]
             }
-        return any(self._reads_back(each, unique_id) or (written and self.may_read(each, written)) for each in above)
+        return any(self._read_back(each) - {unique_id} or (written and self.may_read(each, written)) for each in above)
 
-    def _reads_back(self, unique_id: str, apart: str) -> bool:
-        """It goes by a model that is built after it, as by a list of the ids that have been loaded."""
+    def _read_back(self, unique_id: str) -> set[str]:
+        """The models that it goes by and that are built after it, such as a list of the ids that have been loaded."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
+        self._ledger.fetch([specs[unique_id].key])
         built = self._ledger.last_build(specs[unique_id])
         read = (self._owners.get(key) for key in built.inputs) if built else ()
-        later = (node for node in read if node and node not in (unique_id, apart, *specs[unique_id].parents))
-        return any(unique_id in reachable([node], lambda each: nodes[each].parents) for node in later)
+        later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))
+        return {node for node in later if unique_id in reachable([node], lambda each: nodes[each].parents)}
 
     @functools.cached_property
     def _owners(self) -> dict[str, str]:

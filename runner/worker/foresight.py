@@ -15,6 +15,7 @@ from runner.sql.templates import TableWords, called, may_write, python_may_write
 from runner.worker.engine.base import Engine, Scene
 
 _HOOKS_BY_FLAG = re.compile(r"(?is)(pre|post)[_-]hook.*\b(if|else)\b|\bif\b.*(pre|post)[_-]hook")
+_ELSEWHERE = re.compile(r"\b(meta|meta_get|graph|config|env_var)\b")
 _OF_ROWS = (Action.ADDS, Action.CLEARS, Action.CHANGES)
 _SETTING = re.compile(
     r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
@@ -85,6 +86,10 @@ class Foresight:
     def has_write_word(self, template: str) -> bool:
         return may_write(self._engine.specs.mentions.code_reached_by(template))
 
+    def _has_sql_elsewhere(self, template: str) -> bool:
+        """Its statements may stand in YAML or in a variable, where only a rehearsal finds them."""
+        return bool(_ELSEWHERE.search(self._engine.specs.mentions.code_reached_by(template)))
+
     def templates(self, holder: str) -> Templates:
         return Templates(self.hooks[holder].code) if holder in self.hooks else self._engine.templates(holder)
 
@@ -123,7 +128,12 @@ class Foresight:
     def _writes_of(self, holder: str) -> Writes:
         specs, templates = self._engine.specs, self.templates(holder)
         found = Writes(is_foreseen=not python_may_write(templates.python))
-        writing = list(filter(self.has_write_word, templates.all))
+        hooks = templates.all if holder in self.hooks else templates.around
+        writing = [
+            each
+            for each in templates.all
+            if self.has_write_word(each) or (each in hooks and self._has_sql_elsewhere(each))
+        ]
         for template in writing:
             self._add_writes(found, holder, template, is_query=template == templates.sql and holder not in self.hooks)
         # Only now, since `config()` holds the words of the hooks too.
@@ -141,7 +151,10 @@ class Foresight:
         for reading in sent.readings:
             found.inserted.update(self.in_datasets(reading.inserts))
             found.rewritten.update(self.in_datasets(reading.writes - reading.inserts))
-            found.rewritten.update(self.in_datasets(reading.defines if may_differ else (), is_routine=True))
+            routines = self.in_datasets(reading.defines, is_routine=True)
+            # Another target's own routines are elsewhere.
+            shared = (each for each in routines if "target." in code and each.name[:2] != self._engine.home)
+            found.rewritten.update(routines if may_differ else shared)
         is_whole = sent.is_exact and not (phase == END and "results" in code)
         is_unknown = may_write_any(sent.statements)
         is_seen = is_whole and not is_unknown and any(each.writes - each.inserts for each in sent.readings)

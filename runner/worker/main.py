@@ -83,9 +83,12 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project, comparison = engine.project, StateComparison(engine, None)
     project.answer_states_with(comparison)
     engine.write_artifacts()
-    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel))
+    ledger = LedgerCache(channel)
+    ledger.fetch(engine.specs[node].key for node in engine.specs.tables)
+    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), ledger)
     blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
-    channel.send(Verdict(blind_appends=blind, draining=list(filter(draining.passes_rows_once, engine.specs.tables))))
+    taking = [node for node in engine.specs.tables if draining.passes_rows_once(node) or draining.due_rows_of(node)]
+    channel.send(Verdict(blind_appends=blind, draining=taking))
     while True:
         try:
             channel.send(Verdict(plan=make_plan(project, channel.await_order().selection, comparison, is_outline=True)))

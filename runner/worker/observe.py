@@ -118,6 +118,7 @@ class Observer:
             never=next((reason for reason in reasons_for_never if isinstance(reason, Explanation)), None),
             impurity=next(iter(impurities), None),
             reads_itself=reads_itself,
+            is_made_from_itself=is_made_from_itself,
             mode="refresh" + compiled.backfill if compiled.is_refresh else compiled.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
             reads_date=bool(dates),
@@ -172,7 +173,7 @@ class Observer:
         found = self.stamps.of(node.relation)
         if node.is_custom and found.kind == "missing":
             routine = self.stamps.of(Relation(node.table, is_routine=True))
-            return routine if routine.kind != "missing" else found
+            return routine if routine.kind != "missing" and routine.stamp else found
         return found
 
     def look_at(self, node: NodeSpec) -> Description:

@@ -12,13 +12,14 @@ from runner.planning.one_off import (
     refuse_to_begin,
     refuse_to_drain,
     refuse_to_rewrite,
+    refuse_to_share,
     refuse_to_spare,
     refuse_to_undo,
     values_read,
 )
 from runner.project.names import WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
-from runner.project.plan import Plan, children_of, is_around_build, kind_of, reachable
+from runner.project.plan import Plan, children_of, is_around_build, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Override
@@ -26,7 +27,7 @@ from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
-from runner.sql.templates import code_of, may_rewrite, may_write
+from runner.sql.templates import may_write
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
@@ -106,22 +107,37 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
     refuse_to_undo(spared & undone | {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE})
 
 
-def check_draining(engine: Engine, plan: Plan, override: Override, draining: Draining) -> None:
-    """An ancestor that hands each row on once is not added where a model that is due those rows would miss them."""
-    specs, nodes, planned = engine.specs, engine.project.nodes, plan.parents
-    added = (each.unique_id for each in plan.nodes if each.reason == "upstream" and each.unique_id in specs.tables)
-    if engine.project.is_sampled or not (batches := list(filter(draining.passes_rows_once, added))):
-        return
-    children = children_of({unique_id: node.parents for unique_id, node in nodes.items()})
+def check_hooks(
+    engine: Engine,
+    plan: Plan,
+    override: Override,
+    foresight: Foresight,
+    draining: Draining,
+    missing_among: Callable[[set[str]], set[str]],
+) -> None:
+    """No ancestor is added whose build would use up rows that are due elsewhere, or rewrite another target's table."""
+    added = {each.unique_id for each in plan.nodes if each.reason == "upstream"}.intersection(engine.specs.tables)
+    is_sampled = engine.project.is_sampled
+    is_one_off = override.has_values or "selection" in override.settings or engine.has_window or is_sampled
 
-    def keeps_rows(node: str) -> bool:
-        return node in specs.tables and specs[node].accumulates
+    def takes_rows(node: str) -> bool:
+        if (is_one_off and draining.passes_rows_once(node)) or (is_sampled and draining.due_rows_of(node)):
+            return True
+        return not draining.due_rows_of(node).issubset(plan.parents)
 
-    def is_missed(batch: str) -> bool:
-        below = reachable(children[batch], lambda each: () if keeps_rows(each) else children[each])
-        return any(keeps_rows(node) and node not in planned for node in below)
+    def writes_elsewhere(node: str) -> bool:
+        return any(not _is_in(engine.home[-1], each.name) for each in foresight.writes_of(node).rewritten)
 
-    refuse_to_drain([each for each in batches if override.has_values or engine.has_window or is_missed(each)])
+    def built(nodes: Iterable[str]) -> set[str]:
+        return missing_among(set(nodes)) if is_sampled else set(nodes)
+
+    refuse_to_drain(built(filter(takes_rows, added)))
+    refuse_to_share(built(filter(writes_elsewhere, added if override.has_other_place else ())))
+
+
+def _is_in(dataset: str, table: Name) -> bool:
+    """That dataset, or one that dbt names after it."""
+    return table[-2].lower().startswith(dataset.lower())
 
 
 def check_vars(
@@ -132,7 +148,7 @@ def check_vars(
     if engine.project.is_sampled:
         return set()
     added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
-    lasting = {node for node in added if specs[node].shape == "incremental"}
+    lasting = {node for node in added if specs[node].accumulates}
     stops = {node.unique_id for node in plan.nodes if node.is_stop}
     named = [node.unique_id for node in plan.nodes if node.is_named]
     own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
@@ -242,11 +258,7 @@ class OneOffGuard:
         if state.is_named or not override.has_values:
             return ""
         if not built:
-            # With no record of who built it, only its place shows that it is this target's own.
-            is_apart = "target" not in override.settings or state.node.table[-2].lower().startswith(
-                self.dataset.lower()
-            )
-            return "" if is_apart or state.describe().kind == "missing" else "another target, which shares its table"
+            return "" if state.describe().kind == "missing" else self._route_without_record(state.node)
         then, now, names = built.recipe, seen.recipe, [*override.vars, *override.variables]
         is_other_target = built.target != state.target if built.target else not names
 
@@ -265,24 +277,24 @@ class OneOffGuard:
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 
-    def objection(self, rule: Rule, seen: Observation, compiled: Compiled) -> Explanation | None:
+    def _route_without_record(self, node: NodeSpec) -> str:
+        """Only its place shows that it is this target's own, and only words show what dbt's macros will read."""
+        override = self.order.override
+        if override.has_other_place and not _is_in(self.dataset, node.table):
+            return "another target, which may share its table"
+        return min(values_read(self.specs.overriding_code, override.vars, override.variables), default="")
+
+    def objection(self, rule: Rule, seen: Observation) -> Explanation | None:
         state, node, route = rule.state, rule.state.node, seen.one_off_route
-        needs_list = seen.is_from_triggers and not (node.is_test or self._only_adds(node, compiled))
-        lacks_list = needs_list and lacks_uploads_of(self.order, state.table.built)
+        lacks_list = seen.is_from_triggers and not node.is_test and lacks_uploads_of(self.order, state.table.built)
+        if self.order.override and seen.is_made_from_itself and not (state.is_named or state.is_sampled):
+            return Explanation(Why.ADDS_TO_ITSELF)
         if state.is_named or not (route or lacks_list):
             return None
-        is_kept = (route and node.shape == "incremental") or not self.lacks_real_table(node)
+        is_kept = (route and node.accumulates) or not self.lacks_real_table(node)
         if not is_kept or rule.judge(replace(seen, own=state.describe())).reuses:
             return None
         return Explanation(Why.ONE_OFF_VALUES, route or "a list without the triggers that it was built from")
-
-    @staticmethod
-    def _only_adds(node: NodeSpec, compiled: Compiled) -> bool:
-        """So that a build from no rows changes nothing. A snapshot would take every row for deleted."""
-        is_plain = node.shape == "incremental" and kind_of(node.unique_id) == "model" and compiled.are_hooks_known
-        sent = (*compiled.hooks, *compiled.queries)
-        is_own_way = node.never is Why.UNKNOWN_STRATEGY or compiled.overwrites or compiled.replaces
-        return is_plain and not is_own_way and not any(may_rewrite(code_of(sql)) for sql in sent)
 
     def note(self, state: NodeState, seen: Observation, decision: Decision) -> None:
         built = state.table.built

@@ -4,7 +4,7 @@ import runpy
 import shutil
 
 from tests.rig.processes import ROOT
-from tests.rig.repository import snapshot, uploaded, write
+from tests.rig.repository import PROJECT, snapshot, uploaded, write
 
 KEPT_OUT = [
     f"{folder}{name}"
@@ -124,3 +124,10 @@ def test_nothing_that_the_runner_writes_stays_in_the_image_under_any_name(job, t
     runpy.run_path(ROOT / "cloudrun/image/steps.py")["remove_own_output"](image)
 
     assert {path.relative_to(image) for path in image.rglob("*")} == before
+
+
+def test_a_logs_folder_goes_in_under_any_source_path(repo, run):
+    (repo / "dbt_project.yml").write_text(PROJECT + "\nmodel-paths: [transform]\n")
+    run()
+    names = ["transform/logs/views.sql", "transform/prod.env", "logs/views.sql"]
+    assert uploaded(repo / ".gcloudignore", names) == {names[0]}

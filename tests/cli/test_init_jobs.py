@@ -229,7 +229,14 @@ def test_each_selector_that_can_be_planned_gets_a_job_of_its_own_name(proposed):
 
 @pytest.mark.thorough
 def test_a_slower_job_stops_at_a_table_that_drains_its_input(repo, run):
-    batch = "{{ config(tags='hourly', post_hook='delete from raw.landing') }} select n from raw.landing"
-    write(repo, {"models/batch.sql": batch, "models/size.sql": model("daily", "batch")})
+    batch = "{{ config(post_hook='delete from raw.landing') }} select n from raw.landing"
+    write(
+        repo,
+        {
+            "models/fact.sql": model("hourly", "batch"),
+            "models/batch.sql": batch,
+            "models/size.sql": model("daily", "batch"),
+        },
+    )
     run()
     assert re.search(r'upstream_stop += "batch"', (repo / "cloudrun/terraform/terraform.tfvars").read_text())

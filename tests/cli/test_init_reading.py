@@ -104,9 +104,10 @@ def test_the_jobs_take_the_production_target_and_never_a_developers(repo, run, m
     assert f'dataset = "{dataset}"' in settings(repo)
 
 
-def test_the_target_keeps_its_name_for_a_package_that_may_test_it(repo, run):
-    outputs = {"prod": {"type": "bigquery", "dataset": "analytics"}}
-    write(repo, {"packages.yml": "packages: []", "profiles.yml": yaml.dump({"warehouse": {"outputs": outputs}})})
+@pytest.mark.parametrize("files", [{"packages.yml": "packages: []"}, {"selectors.yml": "selectors: [] # target.name"}])
+def test_the_target_keeps_its_name_for_a_package_or_selector_that_may_test_it(repo, run, files):
+    outputs = {name: {"type": "bigquery", "dataset": "analytics"} for name in ("ci_prod", "prod")}
+    write(repo, files | {"profiles.yml": yaml.dump({"warehouse": {"outputs": outputs}})})
     run()
     assert profile(repo)["target"] == "prod"
 

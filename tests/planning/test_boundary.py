@@ -9,7 +9,7 @@ import pytest
 from runner.outcome import Refused
 from tests.rig.processes import short, wait_for
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import APPEND, TABLES, counts, models, ref, reused, source, sources, whys
+from tests.worker.tables import APPEND, TABLES, counts, daily_batches, models, ref, reused, source, sources, whys
 
 DAILY = "{{ config(tags=['daily']) }} "
 SNAPSHOT = """{%% snapshot nightly %%}
@@ -345,3 +345,30 @@ def test_a_stop_that_makes_no_table_is_not_missing(job, making):
     job.write(models(mart=mart, hourly=f"-- {ref('mart')}\nselect 10 as v") | {"macros/m.sql": FUNCTION})
     job.write({"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
     assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
+
+
+TODAYS = "from feed where current_date > '2000-01-01'"
+LAGGING = f"{{{{ config({LAGS}) }}}} "
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "files",
+    [
+        models(
+            quick=LAGGING + "from feed",
+            top="{{ config(post_hook='insert into sent from {{ this }}') }} from " + ref("quick"),
+        ),
+        models(quick=LAGGING + daily_batches(2) + "select id, now() as ts from feed", top="from " + ref("quick")),
+        models(quick=TODAYS, top="from " + ref("nightly"))
+        | {"snapshots/s.sql": (SNAPSHOT % LAGS).replace("feed", ref("quick"))},
+    ],
+    ids=["above a hook that copies", "microbatch", "a snapshot below a clock"],
+)
+def test_nothing_else_lags_whose_late_rows_could_be_lost(job, files):
+    job.rows("create table sent as from feed")
+    job.write(files).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert job.rows("select max(id) from top") == [(2,)]

@@ -506,6 +506,7 @@ def start_hooks(*statements):
     [
         (models(base=MERGES + "{{ config(pre_hook='{{ \"truncate base\" if is_incremental() }}') }}" + FILES), ""),
         (models(base=MERGES + "{{ config(post_hook='delete from feed') }}" + FILES), ""),
+        (models(base=MERGES + FILES), ""),
         (models(base="from staged"), start_hooks(LISTS, "create or replace table staged as from listed")),
         (models(base="from feed_2"), start_hooks("delete from feed_2", LOOPS)),
         (models(base=f"{{{{ config(pre_hook={json.dumps(OPAQUE)}) }}}} from listed"), ""),
@@ -518,7 +519,7 @@ def start_hooks(*statements):
             "",
         ),
     ],
-    ids=["emptied first", "draining", "two hooks", "a loop", "an opaque hook", "a function", "Python"],
+    ids=["emptied first", "draining", "a merge", "two hooks", "a loop", "an opaque hook", "a function", "Python"],
 )
 def test_an_override_builds_nothing_unnamed_without_the_list_that_it_needs(job, files, settings):
     job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()
@@ -528,17 +529,6 @@ def test_an_override_builds_nothing_unnamed_without_the_list_that_it_needs(job, 
     run = job.run("build", "--select", "top").expect("failed", 1)
     assert "a list without the triggers" in run.transcript
     assert (counts(job, "base"), job.rows("select count(*) from feed where id = 100")) == ([1], [(1,)])
-
-
-@pytest.mark.thorough
-def test_no_batch_is_taken_from_a_model_that_is_due_it(job):
-    job.new_project(
-        models(base="{{ config(post_hook='delete from feed') }} from feed", top="from " + ref("base")), TABLES
-    )
-    assert "empty or mark its input" in job.run(*ONE_OFF).expect("refused", 2).finished["message"]
-    job.write(models(kept=APPEND + "from " + ref("base"))).run().expect("refused", 2)
-    job.run(DBT_SELECT="top kept").expect("succeeded", 0)
-    assert counts(job, "top", "kept") == [90, 90]
 
 
 @pytest.mark.thorough
@@ -579,3 +569,21 @@ def test_a_run_of_another_project_leaves_the_trigger(job, tmp_path):
     job.env["DBT_RUNNER_DEPLOYED"] = json.dumps({"select": "top", "target": "", "trigger": str(job.trigger)})
     job.run("build", "--project-dir", shutil.copytree(job.project, tmp_path / "other")).expect("succeeded", 0)
     assert job.trigger.exists()
+
+
+@pytest.mark.thorough
+def test_an_override_does_not_add_a_table_to_itself(job):
+    base = "from feed {% if load_relation(this) %} union all from {{ this }} {% endif %}"
+    job.new_project(models(base=base, top="from " + ref("base")), TABLES).run().expect("succeeded", 0)
+    assert "reads its own table" in job.run(*ONE_OFF).expect("failed", 1).transcript
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+def test_a_var_in_an_override_of_dbts_macro_cuts_no_table_that_has_no_record(job):
+    macro = """{% macro create_table_as(temporary, relation, sql, language='sql') %}
+      create table {{ relation }} as from ({{ sql }}) limit {{ var('most', 90) }}; {% endmacro %}"""
+    job.new_project(models(base="from feed", top="from " + ref("base")) | {"macros/m.sql": macro}, TABLES)
+    job.rows("create table base as from feed")
+    job.run(*ONE_OFF).expect("failed", 1)
+    assert counts(job, "base") == [90]

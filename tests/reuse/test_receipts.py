@@ -286,3 +286,13 @@ def test_the_jinja_of_an_append_that_has_landed_drains_nothing_in_the_retry(job)
     job.run(DBT_RUNNER_RUN_KEY="monday").expect("succeeded", 0)
     job.run(DBT_RUNNER_RUN_KEY="tuesday").expect("succeeded", 0)
     assert job.rows("from events order by 1") == [(1,), (2,)]
+
+
+@pytest.mark.thorough
+def test_each_of_two_feeds_has_a_model_that_goes_by_the_list_selected_for_its_trigger(job):
+    job.rows("create table src as select 1 id")
+    job.new_project(models(events=incremental("", f"select file from ({FILES}), {source('src')}")) | sources("src"))
+    for name in "ab":
+        (trigger := job.trigger.with_name(f"{name}.done")).touch()
+        job.run(DBT_SELECT="source_status:fresher+", DBT_RUNNER_TRIGGER=trigger).expect("succeeded", 0)
+    assert counts(job, "events") == [2]

@@ -193,6 +193,7 @@ def finish_image(project, env):
         ({}, {"DBT_ENGINE_PROFILE": "scratch"}, False),
         ({"DBT_PROFILE": "prod"}, {}, True),
         ({"DBT_TARGET": "prod", "DBT_VARS": "region: eu"}, {}, True),
+        ({"DBT_EXCLUDE_RESOURCE_TYPES": "unit_test", "DBT_EXCLUDE": "slow", "DBT_DEFER": "true"}, {}, True),
         ({"DBT_TARGET": "prod"}, {"DBT_TARGET": "dev"}, False),
         ({"DBT_PROFILE": "prod"}, {"DBT_PROFILE": "scratch"}, False),
         # An image that keeps no record of its variables may have set it.
@@ -268,3 +269,9 @@ def test_the_command_refuses_with_run_finished(job, args, env):
     job.new_project({}).drop_trigger()
     run = job.run(*args, **env).expect("refused", 2)
     assert (run.stderr, job.trigger.exists()) == ("", True)
+
+
+def test_a_list_of_triggers_cannot_be_given(load):
+    load(DBT_RUN_TRIGGERS="[]")
+    with pytest.raises(Refused, match="upload their triggers"):
+        load(DBT_RUN_TRIGGERS='["gs://b/a.done"]')

@@ -360,3 +360,16 @@ def test_a_log_that_a_model_adds_to_and_reads_through_an_outside_view_is_claimed
     reading = "select region, 'is gate' as name from {{ target.schema }}.latest"
     files = {"seen.sql": hook + reading, "second.sql": hook + "select 1 as id"}
     assert overlap(job, bigquery, files, "", "seen", "second", set_up=with_view) == ["us"]
+
+
+def test_a_start_hook_whose_sql_stands_in_yaml_claims_its_table(job, bigquery):
+    sql = "create or replace table SCHEMA.params as select 'REGION' as region"
+    macro = """{% macro set_up() %}{% if execute %}{% for each in graph.sources.values() %}
+      {{ each.meta.sql | replace('SCHEMA', target.schema) | replace('REGION', var('region')) }}
+    {% endfor %}{% endif %}{% endmacro %}"""
+    files = {
+        "seen.sql": AFTER_GATE + "select region from {{ target.schema }}.params",
+        "raw.yml": json.dumps({"sources": [{"name": "raw", "tables": [{"name": "any", "meta": {"sql": sql}}]}]}),
+        "../macros/m.sql": macro,
+    }
+    assert overlap(job, bigquery, files, 'on-run-start: "{{ set_up() }}"', "seen", "apart") == ["us"]

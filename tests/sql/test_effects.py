@@ -479,3 +479,9 @@ def test_a_pivot_over_an_enum_depends_on_that_type():
 
 def test_a_word_right_after_a_closing_quote_is_no_part_of_the_name():
     assert effects('delete from "s"."events"where true', "duckdb").writes == {("s", "events")}
+
+
+def test_a_trained_model_is_defined_as_a_routine_is():
+    assert effects("create or replace model d.m options(model_type='kmeans') as select 1", "bigquery").defines == {
+        ("d", "m")
+    }

@@ -116,6 +116,7 @@ def _refuse_clashes(root: Path, files: Files) -> None:
 
 def _personalise(files: Files, repository: Repository, layout: Layout, profile: Profile) -> Files:
     """To an upgrade, these additions are edits like the user's own."""
+    files = ignores.with_own_folders(files, repository, layout)
     return ignores.with_own_patterns(files, repository, layout) | {PROFILES: profile.apply_to(files[PROFILES])}
 
 

@@ -8,10 +8,29 @@ from runner.cli.init.repository import Repository, git_output, projects_below
 from runner.cli.init.template import GIT_IGNORE, WORKFLOW, Files, Layout
 from runner.outcome import Refused
 from runner.phrases import some
-from runner.project.fingerprint import PACKAGE_FILES, source_files
+from runner.project.fingerprint import PACKAGE_FILES, source_files, source_folders
 
 _SOURCE_PATHS = {"model": "models", "seed": "seeds", "snapshot": "snapshots", "test": "tests", "macro": "macros"}
+_LAST_SPARED = b"!**/runner/logs\n"
 _PROJECT_FILES = ("dbt_project.yml", "selectors.yml", "catalogs.yml", "package-lock.yml", *PACKAGE_FILES)
+
+
+def with_own_folders(files: Files, repository: Repository, layout: Layout) -> Files:
+    """The patterns that keep a project's `logs` or `target` folder in the image, for source paths of other names."""
+    root, projects = repository.root, projects_below(repository.root, nested=True)
+    folders = {each.resolve() for project in projects for each in source_folders(project) if each != project}
+    paths = sorted(each.relative_to(root).as_posix() for each in folders - {root} if each.is_relative_to(root))
+    added = [
+        f"!/{path}/**/{name}\n"
+        for path in paths
+        if f"!**/{Path(path).name}/**/logs".encode() not in files[layout.dockerignore]
+        for name in ("logs", "target", "*env")
+    ]
+    # Before the patterns for credentials, which must have the last word.
+    lines = _LAST_SPARED + "".join(added).encode()
+    return files | {
+        name: files[name].replace(_LAST_SPARED, lines) for name in (layout.dockerignore, layout.gcloudignore)
+    }
 
 
 def with_own_patterns(files: Files, repository: Repository, layout: Layout) -> Files:

@@ -26,7 +26,7 @@ _CARRIED = (
 # These would need grants that the deployment does not make.
 _LEFT_OUT = ("execution_project", "quota_project", "impersonate_service_account")
 _PRODUCTION = re.compile(r"(?i)(?!.*(pre|non)[-_]pr)(.*[-_])?(prod|production|prd|live)([-_].*)?")
-_TESTS_THE_NAME = re.compile(r"""target\s*(\.\s*name\b|\[\s*['"]name)|generate_schema_name_for_env""")
+_TESTS_THE_NAME = re.compile(r"""target\s*(\.\s*name\b|(\[|\.get\()\s*['"]name)|generate_schema_name_for_env""")
 _COMPARED_WITH = re.compile(r"target\.name[^%}\n]*")
 
 
@@ -64,7 +64,9 @@ def read_profile(raw: RawSettings, repository: Repository) -> Profile:
     named = raw.flags.get("target")
     if named and named not in outputs:
         raise Refused(f"The profile {repository.profile!r} has no BigQuery target {named!r}. Check --profiles-dir.")
-    production = named or next((name for name in outputs if _PRODUCTION.fullmatch(name)), None)
+    # Beside `prod`, a longer name such as `prod_ci` is for something else.
+    alike = filter(_PRODUCTION.fullmatch, outputs)
+    production = named or min(alike, key=lambda name: (not name.isalpha(), name != default), default=None)
     target = _target_name(repository, production)
     chosen = production or (default if default in outputs else next(iter(outputs), None))
     if not chosen:
@@ -112,7 +114,8 @@ def _is_bigquery(output: object) -> TypeGuard[dict[str, Any]]:
 def _target_name(repository: Repository, production: str | None) -> str:
     folder = repository.folder
     kinds = ("macro", "model", "snapshot", "test", "seed")
-    paths = [folder / "dbt_project.yml", *(path for kind in kinds for path in source_files(folder, f"{kind}-paths"))]
+    paths = [folder / "dbt_project.yml", folder / "selectors.yml"]
+    paths += (path for kind in kinds for path in source_files(folder, f"{kind}-paths"))
     code = "\n".join(path.read_text(errors="replace") for path in paths if path.suffix != ".csv" and path.is_file())
     # A package may test it too, and need not be installed yet.
     has_packages = any((folder / name).is_file() for name in ("packages.yml", "dependencies.yml"))

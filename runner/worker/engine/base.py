@@ -149,6 +149,10 @@ class Specs(Protocol):
     def sources(self) -> Mapping[str, Name]: ...
 
     @property
+    def overriding_code(self) -> str:
+        """The project's macros that take the place of those of dbt's that run in a build."""
+
+    @property
     def mentions(self) -> Mentions: ...
 
     @property

@@ -238,7 +238,6 @@ class DbtTask:
             queries=notes.sent,
             answers=notes.answers,
             reads_itself="_dbt_max_partition" in (code or "") or any(map(config.get, _MERGE_RULES)),
-            overwrites=self.is_batched or any(map(config.get, ("partitions", "merge_clauses"))),
             is_refresh=self.is_refresh,
             backfill=digest(self._backfill) if any(self._backfill) and (window or notes.used & FLAGS) else "",
             window=list(map(as_batch, window)),

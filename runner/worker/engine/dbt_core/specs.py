@@ -167,6 +167,15 @@ class DbtSpecs:
         return self.mentions.code_reached_by(" ".join([*configs, _NAMING]))
 
     @functools.cached_property
+    def overriding_code(self) -> str:
+        own = {each.unique_id for each in self._own_macros}
+        dbts = {Use.MACRO.key(each.name) for key, each in self._manifest.macros.items() if key not in own}
+        running = dbts - set(map(Use.MACRO.key, _NAMING.split()))
+        return self.mentions.code_reached_by(
+            " ".join(m.macro_sql for m in self._own_macros if Use.MACRO.key(m.name) in running)
+        )
+
+    @functools.cached_property
     def target(self) -> str:
         return digest(self._context("target"))[:8]
 
@@ -249,7 +258,7 @@ class DbtSpecs:
             never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             has_fittings=any(map(node.config.get, ("persist_docs", "labels", "indexes", "pre_hook", "post_hook"))),
-            may_clear_first=bool(first) and may_rewrite(self.mentions.code_reached_by(first)),
+            may_clear_first=bool(first) and may_rewrite(self.mentions.code_reached_by(first), node.identifier),
             forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
         )
