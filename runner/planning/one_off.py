@@ -67,11 +67,7 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
 
 
 def refuse_to_drain(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "A build of {} empties or marks its input, and would take rows that another run is due")
-
-
-def refuse_to_share(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "This run has another target than its job, and a hook of {} rewrites a table outside it")
+    _refuse(ancestors, "A hook empties or marks the input of {}, so this one-off run would use up the job's rows")
 
 
 def refuse_to_undo(ancestors: Collection[str]) -> None:

@@ -117,6 +117,8 @@ class NodeSpec:
     may_clear_first: bool = False
     stands_for: float = 0
     forbids_refresh: bool = False
+    # It has a `target_schema`, which is the same under every target.
+    has_fixed_dataset: bool = False
     # No build of it begins with what the last one left.
     starts_afresh: bool = False
     # Where a test keeps its failures.

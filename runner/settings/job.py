@@ -98,15 +98,16 @@ def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
     if recorded or not value:
         return value == recorded
     of_image = _of_image(raw)
-    return of_image is None or name in of_image
+    return of_image is None or of_image.get(name) == raw.env[name]
 
 
 def _of_image(raw: RawSettings) -> dict[str, str] | None:
-    """The run's variables that are as its image set them. None outside an image, which starts in its own project."""
+    """The image's values of the variables that the run has. None outside an image, which starts in its own project."""
     for project in (raw.get("project_dir", Path.cwd()), Path.cwd()):
         with contextlib.suppress(OSError):
-            lines = set((project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes().split(b"\0"))
-            return {name: value for name, value in raw.env.items() if os.fsencode(f"{name}={value}") in lines}
+            lines = os.fsdecode((project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()).split("\0")
+            pairs = (line.partition("=") for line in lines)
+            return {name: value for name, _, value in pairs if tidy(raw.env.get(name, ""))}
     return None
 
 

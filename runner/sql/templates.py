@@ -173,7 +173,7 @@ def may_rewrite(text: str, table: str) -> bool:
     """Whether a model's hook could do more than add rows to its table, whose name ends in this word."""
     phrases = writes_in(_JOINED.sub(_as_printed, text.lower()))
     names = (found["name"] for action, found in phrases if action in (Action.CLEARS, Action.CHANGES))
-    is_its = (table.lower() in name or _THIS.search(name) or _is_computed(name) for name in names)
+    is_its = (table.lower() in re.findall(r"\w+", name) or _THIS.search(name) or _is_computed(name) for name in names)
     return any(is_its) or bool(_INDIRECT.search(text))
 
 

@@ -105,8 +105,6 @@ class Bookkeeper:
     # A digest of the job's selection and vars. Empty for an override.
     job: str = ""
     has_window: bool = False
-    # The target's own.
-    dataset: str = ""
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
 
@@ -129,7 +127,6 @@ class Bookkeeper:
             order=order,
             specs=self.specs,
             shaped=self.watch.shaped,
-            dataset=self.dataset,
             lacks_real_table=self._lacks_real_table,
         )
 

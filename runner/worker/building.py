@@ -30,7 +30,7 @@ from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
-from runner.worker.one_off import Shaped, check_flags, check_hooks, check_vars, check_window
+from runner.worker.one_off import Shaped, check_draining, check_flags, check_vars, check_window
 from runner.worker.run_values import RunValues
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
@@ -109,7 +109,7 @@ class Building:
         plan = triggers.with_readers(plan)
         self._claim(plan, foresight)
         check_flags(engine, plan, foresight, draining)
-        check_hooks(engine, plan, self._build.override, foresight, draining, self._missing_among)
+        check_draining(engine, plan, self._build.override, draining, self._missing_among)
         self._watch.shaped.foresee(foresight, engine.specs)
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
@@ -259,7 +259,6 @@ class Building:
             with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
             has_window=self._engine.has_window,
             job=self._job,
-            dataset=self._engine.home[-1],
         )
 
     def _batched(self, plan: Plan) -> list[str]:

@@ -8,14 +8,13 @@ import re
 from collections.abc import Collection, Iterable
 
 from runner.project.node import AFTER, END, Relation, key_of
-from runner.project.plan import Plan, reachable
+from runner.project.plan import Plan, children_of, reachable
 from runner.sql import Name
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
 
 _CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
-_DELETES = re.compile(r"(?i)\b(delete|update)\s|\btruncate|\bdrop_relation")
 _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 
 
@@ -25,7 +24,6 @@ class Draining:
         self._selected = plan.parents.keys()
         self._foresight = foresight
         self._ledger = ledger
-        self._marked_for = functools.cache(self._marked_by_build)
         self.is_emptied = functools.cache(self._is_emptied)
 
     def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
@@ -37,21 +35,18 @@ class Draining:
     def _is_emptied(self, unique_id: str) -> bool:
         """A hook takes its rows out, so it holds only the latest. Deleting what is about to be added does not count."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
-        table, own = (
-            specs.tables[unique_id],
-            list(filter(self._foresight.has_write_word, self._foresight.templates(unique_id).around)),
-        )
-        unsure = (hook for hook in own if not self._foresight.sent_by(unique_id, hook).is_exact)
+        table, foresight = specs.tables[unique_id], self._foresight
+        own = list(filter(foresight.has_write_word, foresight.templates(unique_id).around))
+        unsure = (hook for hook in own if not foresight.sent_by(unique_id, hook).is_exact)
         if any(_EMPTIES.search(specs.mentions.code_reached_by(hook)) for hook in unsure):
             return True
         others = (holder for holder, writes in self._writing.items() if Relation(table) in writes.rewritten)
-        return table in self._cleared_by(unique_id, own) or any(
-            table
-            in self._cleared_by(
-                each, self._foresight.templates(each).all, each in nodes and unique_id in nodes[each].parents
-            )
-            for each in others
-        )
+
+        def cleared_by(holder: str) -> set[Name]:
+            is_child = holder in nodes and unique_id in nodes[holder].parents
+            return self._cleared_by(holder, foresight.templates(holder).all, in_part=is_child)
+
+        return table in self._cleared_by(unique_id, own) or any(table in cleared_by(each) for each in others)
 
     def may_read(self, unique_id: str, tables: set[Name]) -> bool:
         """By its code, or through a view outside the project at its last build."""
@@ -104,24 +99,28 @@ class Draining:
         hidden = tables - of_hooks - set(specs[unique_id].declared)
         return not read.isdisjoint(tables) or bool(built and built.inputs.keys() & map(key_of, hidden))
 
-    def _is_fed_from(self, unique_id: str, tables: set[Name]) -> bool:
-        return bool(tables) and any(self._takes_rows_from(each, tables) for each in self._feeding(unique_id))
-
-    def _marked_by_build(self, unique_id: str) -> set[Name]:
-        """The tables that are emptied or marked because the node is built: by its own code, or from it at the end."""
-        foresight, specs, table = self._foresight, self._engine.specs, self._engine.specs.tables[unique_id]
+    def _emptied_by(self, unique_id: str) -> set[Name]:
+        """The tables from which its build takes every row, and that it does not fill itself."""
+        foresight, mentions = self._foresight, self._engine.specs.mentions
         writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
-        marked = writes.tables | writes.words
-        # What its pre-hooks fill is only prepared for it.
-        sent = (
-            each for hook in templates.pre_hooks if marked for each in foresight.sent_by(unique_id, hook).statements
-        )
-        marked -= foresight.targets(each for each in sent if each.verb not in ("update", "delete", "truncate"))
-        if not writes.is_foreseen and _DELETES.search(specs.mentions.code_reached_by(" ".join(templates.around))):
-            # The table's name shows only as the hook runs.
-            marked.update(self._sent_reading(unique_id, [templates.sql]).union(specs[unique_id].declared) - {table})
-        marked.update(specs.tables[node] for node in self._read_back(unique_id) if node in self._selected)
-        return marked.union(*(written for read, written in self._at_end if table in read))
+        if writes.is_foreseen and not writes.rewritten:
+            return set()
+        sent = (each for template in templates.all for each in foresight.sent_by(unique_id, template).statements)
+        filled = foresight.targets(each for each in sent if each.verb in ("create", "insert", "merge"))
+        emptied = self._cleared_by(unique_id, templates.all)
+        for hook in (hook for hook in templates.around if "truncate_relation" in mentions.code_reached_by(hook)):
+            emptied.update(foresight.tables_called(mentions.table_words(hook).named))
+        return emptied - filled - {self._engine.specs.tables[unique_id]}
+
+    def _watermarks_of(self, unique_id: str) -> set[Name]:
+        """The tables that a post-hook or an end hook rewrites from its rows."""
+        foresight, table = self._foresight, self._engine.specs.tables[unique_id]
+        rewritten = {each.name for each in foresight.writes_of(unique_id).rewritten}
+        hooks = foresight.templates(unique_id).post_hooks if rewritten else ()
+        readings = (each for hook in hooks for each in foresight.sent_by(unique_id, hook).readings)
+        resolve = self._engine.warehouse.resolve
+        own = {resolve(name) for each in readings if table in map(resolve, each.tables) for name in each.writes}
+        return (own & rewritten).union(*(written for read, written in self._at_end if table in read))
 
     @functools.cached_property
     def _at_end(self) -> list[tuple[set[Name], set[Name]]]:
@@ -134,22 +133,17 @@ class Draining:
                 found.append((self._sent_reading(hook.unique_id, [hook.code]).union(named), written))
         return found
 
-    def passes_rows_once(self, unique_id: str) -> bool:
-        """Its build empties or marks its own input, and its next build replaces what it took."""
-        if not (marked := self._marked_for(unique_id)):
-            return False
-        keeps_rows = self._engine.specs[unique_id].accumulates and not self.is_emptied(unique_id)
-        return not keeps_rows and self._is_fed_from(unique_id, marked)
+    def uses_rows_up(self, unique_id: str) -> bool:
+        """It empties its input, or is a table that holds only what has come since its last build."""
+        specs, emptied = self._engine.specs, self._emptied_by(unique_id)
+        if specs[unique_id].shape == "table" and not specs[unique_id].accumulates:
+            children = (each for each in self._children[unique_id] if each in specs.tables)
+            emptied = emptied.union(self._watermarks_of(unique_id), *map(self._emptied_by, children))
+        return bool(emptied) and any(self._takes_rows_from(each, emptied) for each in self._feeding(unique_id))
 
-    def due_rows_of(self, unique_id: str) -> set[str]:
-        """The incremental models and snapshots, in the whole project, whose input its build empties or marks."""
-        specs, marked = self._engine.specs, self._marked_for(unique_id)
-        if not self._is_fed_from(unique_id, marked):
-            return set()
-        self._ledger.fetch(specs[node].key for node in specs.tables)
-        # Each of several models may keep its own row in one table of watermarks.
-        others = (node for node in specs.tables if specs[node].accumulates and not self._marked_for(node) & marked)
-        return {node for node in others if self._is_fed_from(node, marked)}
+    @functools.cached_property
+    def _children(self) -> dict[str, list[str]]:
+        return children_of({unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()})
 
     def hands_on(self, nodes: Collection[str]) -> bool:
         """A hook of one of these, or one at the end, may copy their rows to a table that keeps them."""
@@ -197,7 +191,6 @@ class Draining:
     def _read_back(self, unique_id: str) -> set[str]:
         """The models that it goes by and that are built after it, such as a list of the ids that have been loaded."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
-        self._ledger.fetch([specs[unique_id].key])
         built = self._ledger.last_build(specs[unique_id])
         read = (self._owners.get(key) for key in built.inputs) if built else ()
         later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))

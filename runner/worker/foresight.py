@@ -16,6 +16,7 @@ from runner.worker.engine.base import Engine, Scene
 
 _HOOKS_BY_FLAG = re.compile(r"(?is)(pre|post)[_-]hook.*\b(if|else)\b|\bif\b.*(pre|post)[_-]hook")
 _ELSEWHERE = re.compile(r"\b(meta|meta_get|graph|config|env_var)\b")
+_TRAINS = re.compile(r"(?i)\b(create|replace)\s+model\b")
 _OF_ROWS = (Action.ADDS, Action.CLEARS, Action.CHANGES)
 _SETTING = re.compile(
     r"\b(var|env_var|target\.name|invocation_\w+|run_started_at|modules|flags|run_query|load_result|results"
@@ -152,6 +153,8 @@ class Foresight:
             found.inserted.update(self.in_datasets(reading.inserts))
             found.rewritten.update(self.in_datasets(reading.writes - reading.inserts))
             routines = self.in_datasets(reading.defines, is_routine=True)
+            # A query names a trained model as it does a table.
+            found.rewritten.update(self.in_datasets(reading.defines if _TRAINS.search(reading.text) else ()))
             # Another target's own routines are elsewhere.
             shared = (each for each in routines if "target." in code and each.name[:2] != self._engine.home)
             found.rewritten.update(routines if may_differ else shared)

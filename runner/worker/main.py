@@ -83,11 +83,9 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project, comparison = engine.project, StateComparison(engine, None)
     project.answer_states_with(comparison)
     engine.write_artifacts()
-    ledger = LedgerCache(channel)
-    ledger.fetch(engine.specs[node].key for node in engine.specs.tables)
-    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), ledger)
+    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel))
     blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
-    taking = [node for node in engine.specs.tables if draining.passes_rows_once(node) or draining.due_rows_of(node)]
+    taking = list(filter(draining.uses_rows_up, engine.specs.tables))
     channel.send(Verdict(blind_appends=blind, draining=taking))
     while True:
         try:

@@ -12,7 +12,6 @@ from runner.planning.one_off import (
     refuse_to_begin,
     refuse_to_drain,
     refuse_to_rewrite,
-    refuse_to_share,
     refuse_to_spare,
     refuse_to_undo,
     values_read,
@@ -107,37 +106,15 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
     refuse_to_undo(spared & undone | {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE})
 
 
-def check_hooks(
-    engine: Engine,
-    plan: Plan,
-    override: Override,
-    foresight: Foresight,
-    draining: Draining,
-    missing_among: Callable[[set[str]], set[str]],
+def check_draining(
+    engine: Engine, plan: Plan, override: Override, draining: Draining, missing_among: Callable[[set[str]], set[str]]
 ) -> None:
-    """No ancestor is added whose build would use up rows that are due elsewhere, or rewrite another target's table."""
-    added = {each.unique_id for each in plan.nodes if each.reason == "upstream"}.intersection(engine.specs.tables)
+    """A one-off run adds no ancestor that would use up the job's rows."""
     is_sampled = engine.project.is_sampled
-    is_one_off = override.has_values or "selection" in override.settings or engine.has_window or is_sampled
-
-    def takes_rows(node: str) -> bool:
-        if (is_one_off and draining.passes_rows_once(node)) or (is_sampled and draining.due_rows_of(node)):
-            return True
-        return not draining.due_rows_of(node).issubset(plan.parents)
-
-    def writes_elsewhere(node: str) -> bool:
-        return any(not _is_in(engine.home[-1], each.name) for each in foresight.writes_of(node).rewritten)
-
-    def built(nodes: Iterable[str]) -> set[str]:
-        return missing_among(set(nodes)) if is_sampled else set(nodes)
-
-    refuse_to_drain(built(filter(takes_rows, added)))
-    refuse_to_share(built(filter(writes_elsewhere, added if override.has_other_place else ())))
-
-
-def _is_in(dataset: str, table: Name) -> bool:
-    """That dataset, or one that dbt names after it."""
-    return table[-2].lower().startswith(dataset.lower())
+    if override.has_values or "selection" in override.settings or engine.has_window or is_sampled:
+        added = {each.unique_id for each in plan.nodes if each.reason == "upstream"}.intersection(engine.specs.tables)
+        taking = set(filter(draining.uses_rows_up, added))
+        refuse_to_drain(missing_among(taking) if is_sampled else taking)
 
 
 def check_vars(
@@ -216,7 +193,10 @@ class Shaped:
         for hook in (hook for hook in foresight.hooks.values() if self._values and hook.phase in (START, BEFORE)):
             if values_read(specs.mentions.code_reached_by(hook.code), self._override.vars, self._override.variables):
                 writes = foresight.writes_of(hook.unique_id)
-                self._words |= {name[-1].lower() for name in writes.tables | writes.words}
+                self.note(writes.tables)
+                # Of a table that the project does not know, the words give only the last part.
+                unknown = (writes.tables | writes.words) - {*specs.tables.values(), *specs.sources.values()}
+                self._words |= {name[-1].lower() for name in unknown}
 
     def note(self, names: Collection[Name] | None) -> None:
         self._labels |= {ANY_SOURCE: "what it has run"} if names is None else {key_of(n): label_of(n) for n in names}
@@ -235,8 +215,6 @@ class OneOffGuard:
     order: BuildOrder
     specs: Specs
     shaped: Shaped
-    # The target's own.
-    dataset: str
     lacks_real_table: Callable[[NodeSpec], bool]
 
     def reaching(self, state: NodeState, seen: Observation, compiled: Compiled) -> Observation:
@@ -278,9 +256,9 @@ class OneOffGuard:
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 
     def _route_without_record(self, node: NodeSpec) -> str:
-        """Only its place shows that it is this target's own, and only words show what dbt's macros will read."""
+        """Nothing shows which target built it, and only words show what dbt's macros will read."""
         override = self.order.override
-        if override.has_other_place and not _is_in(self.dataset, node.table):
+        if override.has_other_place and node.has_fixed_dataset:
             return "another target, which may share its table"
         return min(values_read(self.specs.overriding_code, override.vars, override.variables), default="")
 

@@ -1,4 +1,4 @@
-"""No run adds an ancestor whose build uses up rows that another model is due."""
+"""A one-off run adds no ancestor whose build uses up the job's rows."""
 
 import pytest
 
@@ -28,26 +28,25 @@ WAYS = {
         KEPT,
         """on-run-end: "update mark set id = coalesce((select max(id) from {{ ref('base') }}), id)" """,
     ),
-    "a model below": ("from feed where id > (select coalesce(max(id), 0) from top)", KEPT, ""),
+    "a child's hook": ("from feed", KEPT + "{{ config(post_hook='delete from feed') }}", ""),
 }
 
 
 @pytest.fixture
 def job(job):
-    job.rows("create table feed as select 1 as id; create table mark as select 0 as id; create table top (id int)")
+    job.rows("create table feed as select 1 as id; create table mark as select 0 as id")
     return job
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_no_batch_is_taken_from_a_model_outside_the_plan(job, way):
+def test_another_selection_takes_no_batch_from_the_job(job, way):
     base, kept, settings = WAYS[way]
     files = models(base=base, kept=kept, top=KEPT) | sources("feed") | {"macros/m.sql": MACROS}
-    job.new_project(files, TABLES + settings).run(DBT_SELECT="kept" if way == "a sibling" else "+top kept").expect(
-        "succeeded", 0
-    )
+    job.new_project(files, TABLES + settings).env["DBT_SELECT"] = "kept"
+    job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2)")
-    assert "empties or marks its input" in job.run(DBT_SELECT="top").expect("refused", 2).finished["message"]
-    job.run(DBT_SELECT="kept" if way == "a sibling" else "top kept").expect("succeeded", 0)
+    assert "empties or marks" in job.run("build", "-s", "top").expect("refused", 2).finished["message"]
+    job.run().expect("succeeded", 0)
     assert counts(job, "kept") == [2]
 
 
@@ -64,10 +63,11 @@ def test_an_override_takes_no_batch_from_its_own_job(job):
     [
         "{{ config(pre_hook='insert into mark from feed') }} from feed semi join mark using (id)",
         "{{ config(post_hook='create or replace table main.w as from {{ this }}') }} with w as (from feed) from w",
+        "{{ config(post_hook='delete from feed where id < 0') }} from feed",
         "{{ config(pre_hook='update mark set id = id + 1') }} from feed",
         """{{ config(post_hook="insert into {{ source('raw', 'mark') }} values (1)") }} from feed""",
     ],
-    ids=["a lookup that it fills", "a name like that of its CTE", "a status", "a log that is a source"],
+    ids=["a lookup that it fills", "a name like that of its CTE", "retention", "a status", "a log that is a source"],
 )
 def test_other_hooks_drain_nothing(job, base):
     job.new_project(models(base=base, kept=KEPT, top=KEPT) | sources("mark"), TABLES).env["DBT_SELECT"] = "kept"
@@ -83,5 +83,5 @@ def test_a_sample_takes_no_batch_for_a_missing_ancestor(job):
 def test_another_target_takes_no_batch_from_production(job):
     job.new_project(models(base=MERGES + DRAINS.replace("feed", "main.feed"), kept=KEPT), TABLES)
     job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV}).env["DBT_SELECT"] = "kept"
-    assert "rewrites a table outside it" in job.run("build", "-t", "dev").expect("refused", 2).finished["message"]
+    assert "empties or marks" in job.run("build", "-t", "dev").expect("refused", 2).finished["message"]
     assert counts(job, "feed") == [1]

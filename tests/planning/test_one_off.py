@@ -543,12 +543,13 @@ def test_a_var_that_leaves_a_load_out_empties_no_ancestor(job):
 
 
 @pytest.mark.thorough
-def test_another_target_writes_no_shared_table_that_has_no_record(job):
-    base = "{{ config(schema='main') }} from feed_2"
-    job.new_project(models(base=base, top="from " + ref("base")) | {"macros/m.sql": SAME_SCHEMA}, TABLES)
+def test_another_target_writes_no_shared_snapshot_that_has_no_record(job):
+    snapshot = SNAPSHOT.replace("config(", "config(target_schema='main', ")
+    job.new_project(models(top="from " + ref("base")) | {"snapshots/s.sql": snapshot}, TABLES)
     job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
-    job.rows("create table base as from feed")
-    job.run("build", "--target", "dev").expect("failed", 1)
+    job.run(DBT_RUNNER_STORE="none").expect("succeeded", 0)
+    job.rows("insert into feed values (-1, now())")
+    assert "may share its table" in job.run("build", "--target", "dev").expect("failed", 1).transcript
     assert counts(job, "base") == [90]
 
 

@@ -271,6 +271,11 @@ def test_the_command_refuses_with_run_finished(job, args, env):
     assert (run.stderr, job.trigger.exists()) == ("", True)
 
 
+def test_a_var_of_the_image_that_a_run_drops_is_a_one_off(load, job):
+    finish_image(job.project, {"DBT_VARS": "region: eu"})
+    assert load(DBT_VARS="first: 1", DBT_RUNNER_DEPLOYED='{"vars": {}}').override.vars == ("first", "region")
+
+
 def test_a_list_of_triggers_cannot_be_given(load):
     load(DBT_RUN_TRIGGERS="[]")
     with pytest.raises(Refused, match="upload their triggers"):

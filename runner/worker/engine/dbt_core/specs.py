@@ -259,6 +259,7 @@ class DbtSpecs:
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             has_fittings=any(map(node.config.get, ("persist_docs", "labels", "indexes", "pre_hook", "post_hook"))),
             may_clear_first=bool(first) and may_rewrite(self.mentions.code_reached_by(first), node.identifier),
+            has_fixed_dataset=bool(node.config.get("target_schema")),
             forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
         )
