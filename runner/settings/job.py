@@ -102,12 +102,12 @@ def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:
 
 
 def _of_image(raw: RawSettings) -> dict[str, str] | None:
-    """The image's values of the variables that the run has. None outside an image, which starts in its own project."""
+    """The variables that the run's image sets. None outside an image, which starts in its own project."""
     for project in (raw.get("project_dir", Path.cwd()), Path.cwd()):
         with contextlib.suppress(OSError):
             lines = os.fsdecode((project / PREPARED_FOLDER / IMAGE_VARIABLES).read_bytes()).split("\0")
             pairs = (line.partition("=") for line in lines)
-            return {name: value for name, _, value in pairs if tidy(raw.env.get(name, ""))}
+            return {name: value for name, _, value in pairs}
     return None
 
 
@@ -128,7 +128,15 @@ def _job(raw: RawSettings) -> RawSettings:
         return RawSettings({}, raw.env)
     given = {name: text for name, text in record.items() if tidy(text) not in ("", "{}")}
     unset = {"full_refresh"} if not RawSettings(record, {}).get("full_refresh") else set()
-    return RawSettings({name: given[name] for name in given.keys() - unset}, _of_image(raw) or {})
+    of_image = _of_image(raw) or {}
+    for name in {"target", "vars"} - given.keys():
+        if RawSettings({}, of_image).text(name) and not raw.text(name) and name in record:
+            raise Refused(
+                f"The image sets {OPTIONS[name].variable} and this run blanks it, so it cannot be told from the job's "
+                f"own. Give it a value. If that is the job's, give it as `{name}` in DBT_RUNNER_DEPLOYED too."
+            )
+    kept = {name: value for name, value in of_image.items() if tidy(raw.env.get(name, ""))}
+    return RawSettings({name: given[name] for name in given.keys() - unset}, kept)
 
 
 def _own(raw: RawSettings, name: str) -> RawSettings | None:

@@ -20,17 +20,17 @@ def may_lag(node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, 
         # These may never look again at the rows that one of their runs has passed.
         any(specs[each].accumulates for each in below)
         or draining.hands_on(below)
-        or (node.accumulates and not _sees_all_rows_later(node, seen, lineage))
+        or (node.accumulates and not _sees_all_rows_later(node, seen, lineage, draining))
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)
     )
 
 
-def _sees_all_rows_later(node: NodeSpec, seen: Observation, lineage: Lineage) -> bool:
+def _sees_all_rows_later(node: NodeSpec, seen: Observation, lineage: Lineage, draining: Draining) -> bool:
     """Neither it nor a table above it can pick the rows of one day or one batch. A clock that fills a column cannot."""
     specs, nodes = lineage.specs, lineage.project.nodes
     above = reachable(nodes[node.unique_id].parents, lambda each: nodes[each].parents) & specs.tables.keys()
-    tables = [specs[each] for each in above if not specs[each].accumulates]
+    tables = [specs[each] for each in above if not specs[each].accumulates or draining.is_emptied(each)]
     lineage.ledger.fetch(each.key for each in tables)
     builds = [lineage.ledger.last_build(each) for each in tables]
     if seen.reads_date or (seen.day and not seen.audit_candidates) or any(each and each.day for each in builds):

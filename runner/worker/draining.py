@@ -112,15 +112,14 @@ class Draining:
             emptied.update(foresight.tables_called(mentions.table_words(hook).named))
         return emptied - filled - {self._engine.specs.tables[unique_id]}
 
-    def _watermarks_of(self, unique_id: str) -> set[Name]:
-        """The tables that a post-hook or an end hook rewrites from its rows."""
+    def _watermarks_of(self, unique_id: str, written: set[Name]) -> set[Name]:
+        """Those of these that a post-hook writes from its rows, and all that an end hook does."""
         foresight, table = self._foresight, self._engine.specs.tables[unique_id]
-        rewritten = {each.name for each in foresight.writes_of(unique_id).rewritten}
-        hooks = foresight.templates(unique_id).post_hooks if rewritten else ()
+        hooks = foresight.templates(unique_id).post_hooks if written else ()
         readings = (each for hook in hooks for each in foresight.sent_by(unique_id, hook).readings)
         resolve = self._engine.warehouse.resolve
         own = {resolve(name) for each in readings if table in map(resolve, each.tables) for name in each.writes}
-        return (own & rewritten).union(*(written for read, written in self._at_end if table in read))
+        return (own & written).union(*(marked for read, marked in self._at_end if table in read))
 
     @functools.cached_property
     def _at_end(self) -> list[tuple[set[Name], set[Name]]]:
@@ -133,12 +132,22 @@ class Draining:
                 found.append((self._sent_reading(hook.unique_id, [hook.code]).union(named), written))
         return found
 
-    def uses_rows_up(self, unique_id: str) -> bool:
-        """It empties its input, or is a table that holds only what has come since its last build."""
-        specs, emptied = self._engine.specs, self._emptied_by(unique_id)
+    def uses_rows_up(self, unique_id: str, is_elsewhere: bool = False) -> bool:
+        """It empties its input, or is a table that holds only what has come since its last build.
+
+        In a target other than its job's, it keeps no row for the job.
+        """
+        specs, emptied, writes = self._engine.specs, self._emptied_by(unique_id), self._foresight.writes_of(unique_id)
+        if is_elsewhere:
+            emptied |= {
+                name for name in self._watermarks_of(unique_id, writes.tables) if name[:-1] != self._engine.home
+            }
         if specs[unique_id].shape == "table" and not specs[unique_id].accumulates:
             children = (each for each in self._children[unique_id] if each in specs.tables)
-            emptied = emptied.union(self._watermarks_of(unique_id), *map(self._emptied_by, children))
+            emptied = emptied.union(
+                self._watermarks_of(unique_id, {each.name for each in writes.rewritten}),
+                *map(self._emptied_by, children),
+            )
         return bool(emptied) and any(self._takes_rows_from(each, emptied) for each in self._feeding(unique_id))
 
     @functools.cached_property

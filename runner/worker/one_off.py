@@ -113,7 +113,7 @@ def check_draining(
     is_sampled = engine.project.is_sampled
     if override.has_values or "selection" in override.settings or engine.has_window or is_sampled:
         added = {each.unique_id for each in plan.nodes if each.reason == "upstream"}.intersection(engine.specs.tables)
-        taking = set(filter(draining.uses_rows_up, added))
+        taking = {node for node in added if draining.uses_rows_up(node, override.has_other_place)}
         refuse_to_drain(missing_among(taking) if is_sampled else taking)
 
 

@@ -80,8 +80,10 @@ def test_a_sample_takes_no_batch_for_a_missing_ancestor(job):
     assert counts(job, "feed") == [1]
 
 
-def test_another_target_takes_no_batch_from_production(job):
-    job.new_project(models(base=MERGES + DRAINS.replace("feed", "main.feed"), kept=KEPT), TABLES)
+@pytest.mark.parametrize("hook", ["delete from main.feed", "insert into main.mark from {{ this }}"])
+def test_another_target_takes_no_batch_from_production(job, hook):
+    base = f"{MERGES}{{{{ config(post_hook='{hook}') }}}} from main.feed anti join main.mark using (id)"
+    job.new_project(models(base=base, kept=KEPT), TABLES)
     job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV}).env["DBT_SELECT"] = "kept"
     assert "empties or marks" in job.run("build", "-t", "dev").expect("refused", 2).finished["message"]
     assert counts(job, "feed") == [1]

@@ -274,6 +274,8 @@ def test_the_command_refuses_with_run_finished(job, args, env):
 def test_a_var_of_the_image_that_a_run_drops_is_a_one_off(load, job):
     finish_image(job.project, {"DBT_VARS": "region: eu"})
     assert load(DBT_VARS="first: 1", DBT_RUNNER_DEPLOYED='{"vars": {}}').override.vars == ("first", "region")
+    with pytest.raises(Refused, match="this run blanks it"):
+        load(DBT_VARS="", DBT_RUNNER_DEPLOYED='{"vars": {}}')
 
 
 def test_a_list_of_triggers_cannot_be_given(load):

@@ -171,9 +171,9 @@ class DbtSpecs:
         own = {each.unique_id for each in self._own_macros}
         dbts = {Use.MACRO.key(each.name) for key, each in self._manifest.macros.items() if key not in own}
         running = dbts - set(map(Use.MACRO.key, _NAMING.split()))
-        return self.mentions.code_reached_by(
-            " ".join(m.macro_sql for m in self._own_macros if Use.MACRO.key(m.name) in running)
-        )
+        macros = (each for each in self._own_macros if each.package_name == self.project_name)
+        code = " ".join(each.macro_sql for each in macros if Use.MACRO.key(each.name) in running)
+        return self.own_mentions.code_reached_by(code)
 
     @functools.cached_property
     def target(self) -> str:
