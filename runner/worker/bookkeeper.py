@@ -78,7 +78,7 @@ def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, or
     # A pre-hook has changed it, and the statement that was to fill it again did not follow.
     latest = record.appends and record.appends.latest
     is_unsent = node.may_clear_first and record.is_dirty and not (latest and latest.state in ("committed", "landed"))
-    is_half_built = is_unsent and record.built and record.built.stamp not in ("", table.stamp)
+    is_half_built = is_unsent and (not record.built or record.built.stamp not in ("", table.stamp))
     # A custom materialization may make something that cannot be looked up, such as an export.
     makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
     return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)

@@ -7,9 +7,9 @@ import functools
 import re
 from collections.abc import Collection, Iterable
 
-from runner.project.node import AFTER, END, Relation, key_of
+from runner.project.node import AFTER, BEFORE, END, START, Relation, key_of
 from runner.project.plan import Plan, children_of, reachable
-from runner.sql import Name
+from runner.sql import Action, Name
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
@@ -110,7 +110,13 @@ class Draining:
         emptied = self._cleared_by(unique_id, templates.all)
         for hook in (hook for hook in templates.around if "truncate_relation" in mentions.code_reached_by(hook)):
             emptied.update(foresight.tables_called(mentions.table_words(hook).named))
-        return emptied - filled - {self._engine.specs.tables[unique_id]}
+        emptied, read = emptied - filled, set[Name]()
+        for hook in templates.pre_hooks:
+            # One that is made anew after an earlier pre-hook has read it is no scratch.
+            made = (each for each in foresight.sent_by(unique_id, hook).statements if each.verb == "create")
+            emptied |= foresight.targets(each for each in made if each.action is Action.CLEARS) & read
+            read |= self._sent_reading(unique_id, [hook])
+        return emptied - {self._engine.specs.tables[unique_id]}
 
     def _watermarks_of(self, unique_id: str, written: set[Name]) -> set[Name]:
         """Those of these that a post-hook writes from its rows, and all that an end hook does."""
@@ -144,11 +150,20 @@ class Draining:
             }
         if specs[unique_id].shape == "table" and not specs[unique_id].accumulates:
             children = (each for each in self._children[unique_id] if each in specs.tables)
+            emptied |= self._emptied_at_end
             emptied = emptied.union(
                 self._watermarks_of(unique_id, {each.name for each in writes.rewritten}),
                 *map(self._emptied_by, children),
             )
         return bool(emptied) and any(self._takes_rows_from(each, emptied) for each in self._feeding(unique_id))
+
+    @functools.cached_property
+    def _emptied_at_end(self) -> set[Name]:
+        """Less what the run fills again at its start."""
+        foresight = self._foresight
+        emptied = (self._cleared_by(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(END, AFTER))
+        filled = (foresight.writes_of(hook.unique_id).tables for hook in foresight.hooks_in(START, BEFORE))
+        return set[Name]().union(*emptied).difference(*filled)
 
     @functools.cached_property
     def _children(self) -> dict[str, list[str]]:

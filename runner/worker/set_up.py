@@ -10,6 +10,9 @@ from runner.project.trace import TRIGGERS
 from runner.sql import Action, Effects, Name, Statement
 from runner.worker.observe import Observer
 
+_BY_ADDRESS = re.compile(
+    r"(?is)(?:(?!\bwhere\b).)+\bwhere\s+[\w.`]+\s*(=|in\s*\()\s*'[^']*/[^']*'(\s*,\s*'[^']*')*[\s)]*"
+)
 _DROPS_THE_REST = re.compile(r"(?i)\bnot\s+matched\s+by\s+source\b")
 
 
@@ -87,5 +90,8 @@ class FromTriggers:
 def _leaves_only_the_list(statement: Statement, has_list: bool) -> bool:
     if statement.verb in ("insert", "merge") and statement.filters - {statement.target}:
         return bool(_DROPS_THE_REST.search(statement.text))
+    if statement.verb == "delete" and has_list and _BY_ADDRESS.fullmatch(statement.text):
+        # It makes room for the files that are about to be loaded again.
+        return False
     is_load = statement.verb in ("copy", "load", "create", "alter") and statement.action is not Action.CLEARS
     return statement.action is Action.CLEARS or (has_list and not is_load)

@@ -277,11 +277,12 @@ def test_no_incremental_model_lags_below_a_table_of_one_days_rows(job):
 
 
 @pytest.mark.thorough
-def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job):
+@pytest.mark.parametrize("store", [{}, {"DBT_RUNNER_STORE": "none"}], ids=["on record", "older than the store"])
+def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job, store):
     hook = """pre_hook=before_begin("{{ 'truncate ' ~ this if is_incremental() }}")"""
     job.write(models(mart=f"{DAILY}{MERGES}{{{{ config({hook}) }}}} select id, v from feed, gate"))
     job.rows("create table gate as select 1")
-    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.run(DBT_SELECT="mart", **store).expect("succeeded", 0)
     job.rows("drop table gate")
     job.run(DBT_SELECT="mart").expect("failed", 1)
     job.rows("create table gate as select 1")

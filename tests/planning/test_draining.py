@@ -17,6 +17,12 @@ WAYS = {
         KEPT,
         "",
     ),
+    "a swap": (
+        "{{ config(pre_hook=['create or replace table w as from feed', 'create or replace table feed (id int)']) }}"
+        "from w",
+        KEPT,
+        "",
+    ),
     "the adapter": (
         """{{ config(post_hook="{{ empty(source('raw', 'feed')) }}") }} from """ + source("feed"),
         KEPT,
@@ -28,6 +34,7 @@ WAYS = {
         KEPT,
         """on-run-end: "update mark set id = coalesce((select max(id) from {{ ref('base') }}), id)" """,
     ),
+    "emptied at the end": ("from feed", KEPT, "on-run-end: delete from feed"),
     "a child's hook": ("from feed", KEPT + "{{ config(post_hook='delete from feed') }}", ""),
 }
 

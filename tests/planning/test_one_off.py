@@ -588,3 +588,16 @@ def test_a_var_in_an_override_of_dbts_macro_cuts_no_table_that_has_no_record(job
     job.rows("create table base as from feed")
     job.run(*ONE_OFF).expect("failed", 1)
     assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
+def test_a_load_that_first_deletes_its_own_files_rows_leaves_a_history_that_needs_no_list(job):
+    job.rows("create table history as select 'old' as file; create table files as select 'none' as file")
+    load = "delete from history where file = '{{ f }}'; insert into history from files where file = '{{ f }}';"
+    hook = "{% for f in fromjson(env_var('DBT_RUN_TRIGGERS')) %}" + load + "{% endfor %}"
+    job.new_project(models(base="from history, feed_2", top="from " + ref("base")), TABLES + start_hooks(hook))
+    job.drop_trigger()
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed_2 values (7, now())")
+    job.run(DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
+    assert counts(job, "top") == [3]
