@@ -401,7 +401,8 @@ def test_the_variables_that_choose_the_tables_are_recorded(tofu):
     finally:
         profiles.unlink()
     own = {"DBT_BIGQUERY_PROJECT": "demo-project", "DBT_BIGQUERY_DATASET": "analytics", "SCHEMA": "dwh"}
-    profile = [f"DBT_{prefix}{name}" for prefix in ("", "ENGINE_") for name in ("PROFILE", "PROFILES_DIR")]
+    places = "PROFILE", "PROFILES_DIR", "PROJECT_DIR"
+    profile = [f"DBT_{prefix}{name}" for prefix in ("", "ENGINE_") for name in places]
     assert recorded == own | dict.fromkeys([*profile, "PLACE"], "")
 
 
