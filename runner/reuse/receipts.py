@@ -59,7 +59,7 @@ class ReceiptRule(Rule):
     @cached_property
     def _repeat(self) -> Repeat:
         """A first build does not take the branch that shows it."""
-        if self._has_served and any(may_write(code_of(sql)) for sql in self._compiled.queries):
+        if self.has_served and any(may_write(code_of(sql)) for sql in self._compiled.queries):
             # Those writes were left out, so its SQL must not run.
             return Repeat.UNSAFE
         return self.repeat_of(None if self._compiled.replaces else self._compiled)
@@ -73,11 +73,8 @@ class ReceiptRule(Rule):
         self._sees_served = is_partly_served and not is_shortened
         return left if is_shortened else []
 
-    def has_served(self) -> bool:
-        return self._has_served
-
     @cached_property
-    def _has_served(self) -> bool:
+    def has_served(self) -> bool:
         return not self.is_refresh and None not in self._states and self.repeat_of(None) is Repeat.UNSAFE
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:

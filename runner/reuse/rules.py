@@ -70,6 +70,7 @@ class Rule:
         """If there are any, it sees only these in DBT_RUN_TRIGGERS."""
         return []
 
+    @property
     def has_served(self) -> bool:
         """It will add no row in this run, so its Jinja must not drain or mark its inputs again."""
         return False

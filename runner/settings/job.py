@@ -32,7 +32,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         return (_own(raw, name) or raw).get(name, default)
 
     if record.keys() & {"defer", "target", "vars"}:
-        job_defers = boolean(record.get("defer", "false")) or _job(raw).defers
+        job_defers = _defers_by_record(raw, _job(raw))
     else:
         job_defers = (RawSettings({}, raw.env) if _is_known(raw) else raw).defers
     differs = {
@@ -127,7 +127,8 @@ def _job(raw: RawSettings) -> RawSettings:
     if not (record := raw.get("deployed")):
         return RawSettings({}, raw.env)
     given = {name: text for name, text in record.items() if tidy(text) not in ("", "{}")}
-    unset = {"full_refresh"} if not RawSettings(record, {}).get("full_refresh") else set()
+    if not RawSettings(record, {}).get("full_refresh"):
+        given.pop("full_refresh", None)
     of_image = _of_image(raw) or {}
     for name in {"target", "vars"} - given.keys():
         if RawSettings({}, of_image).text(name) and not raw.text(name) and name in record:
@@ -136,7 +137,11 @@ def _job(raw: RawSettings) -> RawSettings:
                 f"own. Give it a value. If that is the job's, give it as `{name}` in DBT_RUNNER_DEPLOYED too."
             )
     kept = {name: value for name, value in of_image.items() if tidy(raw.env.get(name, ""))}
-    return RawSettings({name: given[name] for name in given.keys() - unset}, kept)
+    return RawSettings(given, kept)
+
+
+def _defers_by_record(raw: RawSettings, job: RawSettings) -> bool:
+    return boolean(raw.get("deployed", {}).get("defer", "false")) or job.defers
 
 
 def _own(raw: RawSettings, name: str) -> RawSettings | None:
@@ -179,9 +184,7 @@ def _has_other_profile(raw: RawSettings) -> bool:
 def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
     record = raw.get("deployed", {})
     # As in a run, deferring to a store turns the walk upstream off by default.
-    walks = not (
-        (boolean(record.get("defer", "false")) or (record and job.defers)) and raw.defers and raw.stored_states()
-    )
+    walks = not (record and _defers_by_record(raw, job) and raw.defers and raw.stored_states())
     own = replace(job.selection(walks), command=record.get("command", "build"))
     own_filters = {name: _words(record.get(name, "")) or words for name, words in filters_of(job).items()}
     return (own.identity, own_filters) != (selection.identity, filters_of(raw))

@@ -124,10 +124,7 @@ class Bookkeeper:
         self._finished: dict[str, Built] = {}
         self._lineage = Lineage(self.plan, self.project, self.specs, self.ledger, self.run_values, order.request)
         self._guard = OneOffGuard(
-            order=order,
-            specs=self.specs,
-            shaped=self.watch.shaped,
-            lacks_real_table=self._lacks_real_table,
+            order=order, specs=self.specs, shaped=self.watch.shaped, lacks_real_table=self._lacks_real_table
         )
 
     def after_start_hooks(self) -> None:

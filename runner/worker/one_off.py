@@ -140,11 +140,11 @@ def check_vars(
     own_code = (specs.own_mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     left = " ".join(filter(_GRAPH.search, own_code))
 
-    def code_behind(node: str) -> str:
+    def code_of(node: str) -> str:
         code = specs.code_behind(node)
         return code + left if left and _GRAPH.search(code) else code
 
-    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_behind)
+    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
     free = missing_among(added & reached.keys() - lasting)
     refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
     return set(reached)

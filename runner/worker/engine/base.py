@@ -68,6 +68,7 @@ class Execution:
 class Witness(Protocol):
     """It is told how a node's run goes."""
 
+    @property
     def has_served(self) -> bool: ...
 
     def before_statement(self, is_sql: bool, used: frozenset[str]) -> str: ...

@@ -116,7 +116,7 @@ class DbtTask:
 
         self._witness, began = witness, time.monotonic()
         shown = {TRIGGERS_VARIABLE: json.dumps(triggers)} if triggers else {}
-        self._build.tracer.compiles.setdefault(self.unique_id, Notes()).skips_writes = witness.has_served()
+        self._build.tracer.compiles.setdefault(self.unique_id, Notes()).skips_writes = witness.has_served
         with showing(shown), self._build.tracer.tracing(self.unique_id):
             wrap(self._runner, "run", between)
             self.result = self._call()
