@@ -9,6 +9,7 @@ from runner.project.plan import Plan, display_name, is_test
 from runner.sql.templates import JINJA_COMMENT
 
 _WITH_FLAGS = "With this run's --full-refresh or window, "
+_DRAINS = "Building {} empties or marks its input, so this run would use up rows that another is to load"
 _BY_NAME = re.compile(r"""\b(?:var|has_var)\s*\(\s*(?:var_name\s*=\s*)?\\*['"]([^'"\\]+)\\*['"]\s*(?=[,)])""")
 # A computed name, `var` passed on as a value, or all of the run's vars at once.
 _ANY = re.compile(
@@ -67,7 +68,11 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
 
 
 def refuse_to_drain(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, "A hook empties or marks the input of {}, so this one-off run would use up the job's rows")
+    _refuse(ancestors, _DRAINS)
+
+
+def advice_on_draining(ancestors: Collection[str]) -> str:
+    return _advice(ancestors, _DRAINS)
 
 
 def refuse_to_undo(ancestors: Collection[str]) -> None:
@@ -80,11 +85,16 @@ def refuse_to_spare(ancestors: Collection[str]) -> None:
 
 
 def _refuse(ancestors: Collection[str], harm: str) -> None:
-    if tables := sorted(map(display_name, ancestors)):
-        raise Refused(
-            f"{harm.format(some(tables))}. The selection does not name it. Add `{' '.join(tables)}` to the selection, "
-            f"or exclude it: --exclude {' '.join(tables)}"
-        )
+    if ancestors:
+        raise Refused(_advice(ancestors, harm))
+
+
+def _advice(ancestors: Collection[str], harm: str) -> str:
+    tables = sorted(map(display_name, ancestors))
+    return (
+        f"{harm.format(some(tables))}. The selection does not name it. Add `{' '.join(tables)}` to the selection, "
+        f"or exclude it: --exclude {' '.join(tables)}"
+    )
 
 
 def reads_window(code: str) -> bool:

@@ -10,6 +10,7 @@ Name = tuple[str, ...]
 # A name that DuckDB takes for a file's.
 FILE = re.compile(r"(?i)/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
 _QUERY = re.compile(r"(?i)\b(select|from|values|clone|copy)\b")
+_CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
 _POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 
 
@@ -46,6 +47,14 @@ class Statement:
     @property
     def may_write_any(self) -> bool:
         return self.action is Action.UNKNOWN and not (self.is_housekeeping or _POLICY.search(self.text))
+
+    @property
+    def deletes(self) -> bool:
+        return self.verb in ("delete", "truncate")
+
+    @property
+    def empties(self) -> bool:
+        return self.deletes and not _CONDITION.search(self.text)
 
     def reads_last_partition(self, table: str) -> bool:
         """Through the variable that dbt-bigquery declares, or from BigQuery's list of the table's partitions."""

@@ -30,7 +30,7 @@ from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
-from runner.worker.one_off import Shaped, check_draining, check_flags, check_vars, check_window
+from runner.worker.one_off import Shaped, check_draining, check_flags, check_vars, check_window, guard_of_draining
 from runner.worker.run_values import RunValues
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
@@ -114,6 +114,7 @@ class Building:
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
+        self._watch.before_emptying = guard_of_draining(engine, plan, foresight, draining)
         keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)

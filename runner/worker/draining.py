@@ -14,14 +14,13 @@ from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
 
-_CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
 _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 
 
 class Draining:
     def __init__(self, engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache) -> None:
         self._engine = engine
-        self._selected = plan.parents.keys()
+        self._selected = {node: place for place, node in enumerate(plan.parents)}
         self._foresight = foresight
         self._ledger = ledger
         self.is_emptied = functools.cache(self._is_emptied)
@@ -29,8 +28,7 @@ class Draining:
     def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
         """The tables from which these delete every row or, `in_part`, any."""
         sent = (each for template in templates for each in self._foresight.sent_by(holder, template).statements)
-        clearing = (each for each in sent if each.verb in ("delete", "truncate"))
-        return self._foresight.targets(each for each in clearing if in_part or not _CONDITION.search(each.text))
+        return self._foresight.targets(each for each in sent if (each.deletes if in_part else each.empties))
 
     def _is_emptied(self, unique_id: str) -> bool:
         """A hook takes its rows out, so it holds only the latest. Deleting what is about to be added does not count."""
@@ -99,6 +97,9 @@ class Draining:
         hidden = tables - of_hooks - set(specs[unique_id].declared)
         return not read.isdisjoint(tables) or bool(built and built.inputs.keys() & map(key_of, hidden))
 
+    def _lives_on(self, unique_id: str, tables: set[Name]) -> bool:
+        return bool(tables) and any(self._takes_rows_from(each, tables) for each in self._feeding(unique_id))
+
     def _emptied_by(self, unique_id: str) -> set[Name]:
         """The tables from which its build takes every row, and that it does not fill itself."""
         foresight, mentions = self._foresight, self._engine.specs.mentions
@@ -119,13 +120,17 @@ class Draining:
         return emptied - {self._engine.specs.tables[unique_id]}
 
     def _watermarks_of(self, unique_id: str, written: set[Name]) -> set[Name]:
-        """Those of these that a post-hook writes from its rows, and all that an end hook does."""
+        """Those of these that a post-hook writes from its rows."""
         foresight, table = self._foresight, self._engine.specs.tables[unique_id]
         hooks = foresight.templates(unique_id).post_hooks if written else ()
         readings = (each for hook in hooks for each in foresight.sent_by(unique_id, hook).readings)
         resolve = self._engine.warehouse.resolve
-        own = {resolve(name) for each in readings if table in map(resolve, each.tables) for name in each.writes}
-        return (own & written).union(*(marked for read, marked in self._at_end if table in read))
+        marking = (each for each in readings if table in map(resolve, each.tables))
+        return written.intersection(resolve(name) for each in marking for name in each.writes)
+
+    def _watermarks_at_end(self, unique_id: str) -> set[Name]:
+        table = self._engine.specs.tables[unique_id]
+        return set[Name]().union(*(marked for read, marked in self._at_end if table in read))
 
     @functools.cached_property
     def _at_end(self) -> list[tuple[set[Name], set[Name]]]:
@@ -145,17 +150,36 @@ class Draining:
         """
         specs, emptied, writes = self._engine.specs, self._emptied_by(unique_id), self._foresight.writes_of(unique_id)
         if is_elsewhere:
-            emptied |= {
-                name for name in self._watermarks_of(unique_id, writes.tables) if name[:-1] != self._engine.home
-            }
+            marked = self._watermarks_of(unique_id, writes.tables) | self._watermarks_at_end(unique_id)
+            emptied |= {name for name in marked if name[:-1] != self._engine.home}
         if specs[unique_id].shape == "table" and not specs[unique_id].accumulates:
             children = (each for each in self._children[unique_id] if each in specs.tables)
-            emptied |= self._emptied_at_end
+            emptied |= self._emptied_at_end | self._watermarks_at_end(unique_id)
             emptied = emptied.union(
                 self._watermarks_of(unique_id, {each.name for each in writes.rewritten}),
                 *map(self._emptied_by, children),
             )
-        return bool(emptied) and any(self._takes_rows_from(each, emptied) for each in self._feeding(unique_id))
+        return self._lives_on(unique_id, emptied)
+
+    def starves_others(self, unique_id: str) -> bool:
+        """Building it uses up rows that an incremental model or a snapshot outside the plan has yet to take."""
+        if self.takes_from_others(unique_id, self._emptied_by(unique_id)):
+            return True
+        if self._engine.specs[unique_id].accumulates:
+            return False
+        rewritten = {each.name for each in self._foresight.writes_of(unique_id).rewritten}
+        is_marked = self._lives_on(unique_id, self._watermarks_of(unique_id, rewritten))
+        is_batch = is_marked or self._read_back(unique_id, planned_only=True)
+        return bool(is_batch) and any(unique_id in self._feeding(each) for each in self._outside)
+
+    def takes_from_others(self, unique_id: str, emptied: set[Name]) -> bool:
+        inputs = {name for name in emptied if self._lives_on(unique_id, {name})}
+        return bool(inputs) and any(self._lives_on(each, inputs) for each in self._outside)
+
+    @functools.cached_property
+    def _outside(self) -> list[str]:
+        specs = self._engine.specs
+        return [node for node in specs.tables if node not in self._selected and specs[node].accumulates]
 
     @functools.cached_property
     def _emptied_at_end(self) -> set[Name]:
@@ -212,12 +236,14 @@ class Draining:
             }
         return any(self._read_back(each) - {unique_id} or (written and self.may_read(each, written)) for each in above)
 
-    def _read_back(self, unique_id: str) -> set[str]:
+    def _read_back(self, unique_id: str, planned_only: bool = False) -> set[str]:
         """The models that it goes by and that are built after it, such as a list of the ids that have been loaded."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
         built = self._ledger.last_build(specs[unique_id])
         read = (self._owners.get(key) for key in built.inputs) if built else ()
         later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))
+        if planned_only:
+            later = (node for node in later if self._selected.get(node, -1) > self._selected[unique_id])
         return {node for node in later if unique_id in reachable([node], lambda each: nodes[each].parents)}
 
     @functools.cached_property

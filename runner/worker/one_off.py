@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
 from runner.planning.one_off import (
+    advice_on_draining,
     reached_by_values,
     reads_one_off_flag,
     reads_window,
@@ -28,7 +29,7 @@ from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
 from runner.sql.templates import may_write
 from runner.worker.draining import Draining
-from runner.worker.engine.base import Engine, Specs
+from runner.worker.engine.base import Engine, Failure, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
 
@@ -57,7 +58,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
         return
     specs, children, nodes = engine.specs, children_of(plan.parents), engine.project.nodes
     tables = [node for node in plan.parents if node in specs.tables]
-    added = {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(tables)
+    added = _added_tables(engine, plan)
     custom = {node for node in tables if specs[node].never is Why.UNKNOWN_MATERIALIZATION}
     lasting = {node for node in tables if specs[node].accumulates}
     reloaded = lasting - added
@@ -109,12 +110,32 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
 def check_draining(
     engine: Engine, plan: Plan, override: Override, draining: Draining, missing_among: Callable[[set[str]], set[str]]
 ) -> None:
-    """A one-off run adds no ancestor that would use up the job's rows."""
+    """No run adds an ancestor that would use up another's rows. To a one-off run, the job's rows are another's."""
     is_sampled = engine.project.is_sampled
+    added = _added_tables(engine, plan)
+    taking = set(filter(draining.starves_others, added))
     if override.has_values or "selection" in override.settings or engine.has_window or is_sampled:
-        added = {each.unique_id for each in plan.nodes if each.reason == "upstream"}.intersection(engine.specs.tables)
-        taking = {node for node in added if draining.uses_rows_up(node, override.has_other_place)}
-        refuse_to_drain(missing_among(taking) if is_sampled else taking)
+        taking.update(node for node in added if draining.uses_rows_up(node, override.has_other_place))
+    refuse_to_drain(missing_among(taking) if is_sampled else taking)
+
+
+def guard_of_draining(
+    engine: Engine, plan: Plan, foresight: Foresight, draining: Draining
+) -> Callable[[str, set[Name]], None]:
+    """For the tables that a node is about to empty, whose names only the real run has given."""
+    added = _added_tables(engine, plan)
+
+    def check(holder: str, emptied: set[Name]) -> None:
+        if holder in added:
+            unforeseen = emptied - foresight.writes_of(holder).tables - {engine.specs.tables[holder]}
+            if draining.takes_from_others(holder, unforeseen):
+                raise Failure(advice_on_draining([holder]))
+
+    return check
+
+
+def _added_tables(engine: Engine, plan: Plan) -> set[str]:
+    return {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(engine.specs.tables)
 
 
 def check_vars(

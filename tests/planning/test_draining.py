@@ -1,4 +1,4 @@
-"""A one-off run adds no ancestor whose build uses up the job's rows."""
+"""No run adds an ancestor whose build uses up another's rows."""
 
 import pytest
 
@@ -48,13 +48,45 @@ def job(job):
 @pytest.mark.parametrize("way", WAYS)
 def test_another_selection_takes_no_batch_from_the_job(job, way):
     base, kept, settings = WAYS[way]
-    files = models(base=base, kept=kept, top=KEPT) | sources("feed") | {"macros/m.sql": MACROS}
+    files = models(base=base, kept=kept, top="from " + ref("base")) | sources("feed") | {"macros/m.sql": MACROS}
     job.new_project(files, TABLES + settings).env["DBT_SELECT"] = "kept"
     job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2)")
     assert "empties or marks" in job.run("build", "-s", "top").expect("refused", 2).finished["message"]
     job.run().expect("succeeded", 0)
     assert counts(job, "kept") == [2]
+
+
+LISTS = """{% macro clear() %}{% if execute %}{% for row in run_query("select 'feed'") %}
+delete from main.{{ row[0] }};{% endfor %}{% endif %}{% endmacro %}"""
+MARKS = "{{ config(post_hook='update mark set id = coalesce((select max(id) from {{ this }}), id)') }} "
+OF_A_JOB = {way: WAYS[way][:2] for way in ("a post-hook", "a pre-hook", "a swap", "the adapter", "a sibling")} | {
+    "a watermark": (MARKS + "from feed where id > (from mark)", KEPT),
+    "a child for a watermark": ("from feed where id > (select coalesce(max(id), 0) from main.top)", KEPT),
+    "a name from a query": ("{{ config(post_hook='{{ clear() }}') }} from main.feed", KEPT),
+}
+
+
+@pytest.mark.parametrize("way", OF_A_JOB)
+def test_a_job_takes_no_batch_from_another_jobs_incremental_model(job, way):
+    base, kept = OF_A_JOB[way]
+    job.rows("create table top (id int)")
+    files = models(base=base, kept=kept, top=KEPT) | sources("feed") | {"macros/m.sql": MACROS + LISTS}
+    job.new_project(files, TABLES).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2)")
+    run = job.run("build", "-s", "top")
+    run.expect(*(("failed", 1) if way == "a name from a query" else ("refused", 2)))
+    assert "empties or marks" in str(run.events())
+    job.run("build", "-s", "top", "kept").expect("succeeded", 0)
+    assert job.rows("select max(id) from kept") == [(2,)]
+
+
+def test_a_job_drains_for_itself_when_no_other_keeps_the_rows(job):
+    job.new_project(
+        models(base=DRAINS, kept=KEPT, top="from " + ref("base"), later=MERGES + "from " + ref("kept")), TABLES
+    )
+    job.run("build", "-s", "kept").expect("succeeded", 0)
+    assert counts(job, "kept", "feed") == [1, 0]
 
 
 def test_an_override_takes_no_batch_from_its_own_job(job):

@@ -137,7 +137,9 @@ class Tracer:
         elif notes.skips_writes and may_write(code_of(str(sql))):
             notes.sent.append(str(sql))
             sql = "select 1"
-        elif place.is_apart or (notes.is_customised and not self._is_lookup(place, str(sql))):
+        elif place.is_apart:
+            self._tell(place, str(sql))
+        elif notes.is_customised and not self._is_lookup(place, str(sql)):
             self._tell(place, str(sql).replace(notes.sql, "select 1") if notes.sql else str(sql))
         with _setting(job_id, place.job or ""):
             reply: Any = execute(sql, *args, **named)
