@@ -103,10 +103,9 @@ class Rule:
         state, decision = self.state, self.judge(seen)
         if decision.reuses:
             return self._renewing(decision, seen)
-        # A record that is missing or dirty already says to build.
-        is_needed = (
-            state.leaves_sample or self._is_stand_in(seen.is_reached) or (state.earlier and not state.node.is_test)
-        )
+        # A record that is missing or dirty already says to build, but not that its table may be unfit to stop at.
+        may_be_unfit = state.leaves_sample or seen.clears_itself or self._is_stand_in(seen.is_reached)
+        is_needed = may_be_unfit or (state.earlier and not state.node.is_test)
         self.record = self._marked(seen) if is_needed else state.table
         return amend(decision, mark=self.record if is_needed else None)
 

@@ -7,34 +7,15 @@ import duckdb
 import pytest
 
 from runner.outcome import Refused
+from tests.planning.hourly_job import DAILY, MERGES, with_hourly_job
 from tests.rig.processes import short, wait_for
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import APPEND, TABLES, counts, daily_batches, models, ref, reused, source, sources, whys
-
-DAILY = "{{ config(tags=['daily']) }} "
-SNAPSHOT = """{%% snapshot nightly %%}
-{{ config(unique_key='id', strategy='check', check_cols='all', %s) }} from feed
-{%% endsnapshot %%}"""
-LAGS = "freshness={'build_after': {'count': 24, 'period': 'hour'}}"
+from tests.worker.tables import APPEND, counts, models, ref, source, sources
 
 
 @pytest.fixture
 def job(job):
-    job.rows("create table feed as select 1 as id, 10 as v")
-    bodies = models(
-        stage=f"select id, v from {ref('nightly')} where dbt_valid_to is null",
-        mart=DAILY + "from " + ref("stage"),
-        inlined="{{ config(tags=['daily'], materialized='ephemeral') }} from " + ref("quick"),
-        quick="from feed",
-        hourly=f"select m.v from {ref('mart')} m, {ref('inlined')}",
-    )
-    tests = """
-models:
-  - {name: mart, columns: [{name: v, data_tests: [not_null]}]}
-  - {name: hourly, columns: [{name: v, data_tests: [{relationships: {to: ref('stage'), field: v}}]}]}
-"""
-    job.env |= {"DBT_SELECT": "hourly", "DBT_RUNNER_UPSTREAM_STOP": "tag:daily"}
-    return job.new_project(bodies | {"snapshots/s.sql": SNAPSHOT % "tags=['daily']", "models/s.yml": tests}, TABLES)
+    return with_hourly_job(job)
 
 
 def tables(statuses):
@@ -117,19 +98,6 @@ def test_what_is_named_is_no_stop_and_a_term_that_matches_nothing_is_refused(job
     with_parsed(job, use)
 
 
-def test_build_after_holds_a_snapshot_back_but_keeps_no_table_whose_test_failed(job):
-    job.rows("update feed set v = null")
-    job.write({"snapshots/s.sql": SNAPSHOT % LAGS} | models(mart=f"{{{{ config({LAGS}) }}}} from feed"))
-    job.env["DBT_RUNNER_UPSTREAM_STOP"] = ""
-    job.run().expect("failed", 1)
-    job.rows("update feed set v = 11")
-    mended = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships").expect("succeeded", 0)
-    assert (job.rows("from hourly"), "mart" in whys(mended)) == ([(11,)], True)
-    job.rows("update feed set v = 12")
-    later = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships")
-    assert ({"mart", "nightly"} - reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (set(), [1])
-
-
 @pytest.mark.thorough
 def test_a_stand_in_whose_test_never_ran_is_still_missing(job):
     job.rows("update feed set v = null; create table pace as select 100000000000 as n")
@@ -175,112 +143,11 @@ def test_a_jobs_var_begins_no_history_beyond_its_boundary_through_a_hook(job):
 
 
 @pytest.mark.thorough
-def test_an_end_hook_does_not_take_a_lagging_table_for_loaded(job):
-    job.rows("create table loaded (name text)")
-    hook = "{% for r in results if r.status == 'success' %}insert into loaded values ('{{ r.node.name }}');{% endfor %}"
-    with_end_hook(job, hook)
-    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed")).run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    assert "quick" in reused(job.run().expect("succeeded", 0))
-    assert counts(job, "loaded where name = 'quick'") == [1]
-
-
-KEEPS = f"{{{{ config({LAGS}, materialized='incremental', unique_key='id') }}}} from {source('feed')}"
-ASKED = """{% if execute %}delete from {{ run_query("select reverse('deef')").rows[0][0] }}{% endif %}"""
-
-
-def with_end_hook(job, hook):
-    settings = (job.project / "dbt_project.yml").read_text()
-    return job.write({"dbt_project.yml": f"{settings}\non-run-end: {json.dumps(hook)}"})
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("end_hook", "post_hook"),
-    [("delete from feed", ""), (ASKED, ""), ("{% if results %}delete from feed{% endif %}", ""), ("", "from feed")],
-    ids=["at the end", "by a name from a query", "if there are results", "after a model below"],
-)
-def test_no_table_lags_behind_rows_that_a_hook_clears(job, end_hook, post_hook):
-    below = f"{{{{ config(post_hook='{post_hook and 'delete ' + post_hook}') }}}} from {ref('quick')}"
-    with_end_hook(job, end_hook).write(models(quick=KEEPS, below=below) | sources("feed")).env["DBT_SELECT"] = "below"
-    job.run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "quick", "feed") == [2, 0]
-
-
-@pytest.mark.thorough
-def test_a_packages_end_hook_may_keep_its_own_tables_but_not_clear_rows_that_were_passed_over(job):
-    macro = "{%% macro tidy() %%}%s{%% endmacro %%}"
-    own = ASKED.replace("deef", "sgol")
-    package = {"dbt_packages/watch/dbt_project.yml": "name: watch\non-run-end: '{{ watch.tidy() }}'"}
-    package["packages.yml"] = "packages: [{local: dbt_packages/watch}]"
-    job.write(models(quick=KEEPS) | sources("feed") | package | {"dbt_packages/watch/macros/m.sql": macro % own})
-    job.rows("create table logs (id int)")
-    job.run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    assert "quick" in reused(job.run().expect("succeeded", 0))
-
-    run = job.write({"dbt_packages/watch/macros/m.sql": macro % ASKED}).run().expect("failed", 1)
-    assert ("about to rewrite main.feed" in run.transcript, counts(job, "quick", "feed")) == (True, [1, 2])
-    with_end_hook(job, "-- {{ source('raw', 'feed') }}").run().expect("succeeded", 0)
-    assert counts(job, "quick", "feed") == [2, 0]
-
-
-@pytest.mark.thorough
-def test_no_table_lags_above_a_blind_append(job):
-    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", log=APPEND + "from " + ref("quick")))
-    for _ in range(2):
-        job.run(DBT_SELECT="log").expect("succeeded", 0)
-        job.rows("update feed set id = id + 1")
-    assert job.rows("select id from log order by 1") == [(1,), (2,)]
-
-
-MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
-NEW = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
-
-
-@pytest.mark.thorough
-def test_no_table_lags_above_an_incremental_model(job):
-    fact = f"{MERGES}select id from {ref('quick')} where true {NEW}"
-    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", fact=fact)).env["DBT_SELECT"] = "fact"
-    job.run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "fact") == [2]
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("sql", "lags"),
-    [
-        ("select id, now() as at_time from feed", True),
-        ("from feed where now() > '2000-01-01'", False),
-        ("select id, now() as at_time from feed where current_date > '2000-01-01'", False),
-        ("from feed where id < {{ var('most', 9) }}", False),
-        ("from feed where id < {{ run_query('select 9')[0][0] if execute }}", False),
-    ],
-)
-def test_no_incremental_model_lags_that_may_pick_its_rows(job, sql, lags):
-    job.write(models(quick=f"{{{{ config({LAGS}) }}}}{MERGES}{sql}")).run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags
-
-
-@pytest.mark.thorough
-def test_no_incremental_model_lags_below_a_table_of_one_days_rows(job):
-    quick = f"{{{{ config({LAGS}) }}}}{MERGES}from {ref('today')}"
-    job.write(models(today="from feed where current_date > '2000-01-01'", quick=quick)).run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "quick") == [2]
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize("store", [{}, {"DBT_RUNNER_STORE": "none"}], ids=["on record", "older than the store"])
-def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job, store):
-    hook = """pre_hook=before_begin("{{ 'truncate ' ~ this if is_incremental() }}")"""
-    job.write(models(mart=f"{DAILY}{MERGES}{{{{ config({hook}) }}}} select id, v from feed, gate"))
+@pytest.mark.parametrize("kind", [MERGES, ""], ids=["incremental", "a table"])
+def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job, store, kind):
+    hook = """pre_hook=before_begin("{{ 'truncate ' ~ this if load_relation(this) }}")"""
+    job.write(models(mart=f"{DAILY}{kind}{{{{ config({hook}) }}}} select id, v from feed, gate"))
     job.rows("create table gate as select 1")
     job.run(DBT_SELECT="mart", **store).expect("succeeded", 0)
     job.rows("drop table gate")
@@ -299,17 +166,6 @@ def test_a_table_that_a_backfill_began_unasked_is_no_stop(job):
     job.rows("create table gate as select 1")
     job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
     assert counts(job, "hourly") == [1]
-
-
-@pytest.mark.thorough
-def test_no_incremental_model_lags_below_a_stop_that_holds_one_day(job):
-    today = DAILY + "from feed where current_date > '2000-01-01'"
-    job.write(models(today=today, quick=f"{{{{ config({LAGS}) }}}}{MERGES} from {ref('today')}"))
-    for _ in range(2):
-        job.rows("update feed set id = id + 1")
-        job.run(DBT_SELECT="today").expect("succeeded", 0)
-        job.run().expect("succeeded", 0)
-    assert counts(job, "quick") == [2]
 
 
 @pytest.mark.thorough
@@ -346,30 +202,3 @@ def test_a_stop_that_makes_no_table_is_not_missing(job, making):
     job.write(models(mart=mart, hourly=f"-- {ref('mart')}\nselect 10 as v") | {"macros/m.sql": FUNCTION})
     job.write({"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
     assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
-
-
-TODAYS = "from feed where current_date > '2000-01-01'"
-LAGGING = f"{{{{ config({LAGS}) }}}} "
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    "files",
-    [
-        models(
-            quick=LAGGING + "from feed",
-            top="{{ config(post_hook='insert into sent from {{ this }}') }} from " + ref("quick"),
-        ),
-        models(quick=LAGGING + daily_batches(2) + "select id, now() as ts from feed", top="from " + ref("quick")),
-        models(quick=TODAYS, top="from " + ref("nightly"))
-        | {"snapshots/s.sql": (SNAPSHOT % LAGS).replace("feed", ref("quick"))},
-    ],
-    ids=["above a hook that copies", "microbatch", "a snapshot below a clock"],
-)
-def test_nothing_else_lags_whose_late_rows_could_be_lost(job, files):
-    job.rows("create table sent as from feed")
-    job.write(files).env["DBT_SELECT"] = "top"
-    job.run().expect("succeeded", 0)
-    job.rows("insert into feed values (2, 20)")
-    job.run().expect("succeeded", 0)
-    assert job.rows("select max(id) from top") == [(2,)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.planning.test_one_off import DEV
+from tests.planning.top_job import DEV
 from tests.worker.tables import TABLES, counts, models, ref, source, sources
 
 pytestmark = pytest.mark.thorough

@@ -7,26 +7,20 @@ import pytest
 
 from runner.planning.one_off import vars_read
 from runner.records import Built, Recipe, TableRecord
-from tests.worker.tables import APPEND, FILES, TABLES, counts, daily_batches, day, models, ref, source, sources
-
-LIMITED = "from feed where id < {{ var('most', 90) }}"
-APART = """{{ config(post_hook="insert into main.audit values (0)") }}
-with direct as (select 'most' as word) select word, {{ var(\n'other', 1) }} from direct"""
-SNAPSHOT = "{% snapshot base %}{{ config(unique_key='id', strategy='check', check_cols='all') }}"
-SNAPSHOT += LIMITED + "{% endsnapshot %}"
-LAGS = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} "
-WITH_VARIABLE = {"MOST": 90, "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "variables": {"MOST": "90"}})}
-DEV = "    dev: {type: duckdb, schema: dev, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
-ONE_OFF = "build", "--vars", "most: 2"
+from tests.planning.top_job import DEV, LIMITED, SNAPSHOT, start_hooks, with_top_job
+from tests.worker.tables import APPEND, TABLES, counts, daily_batches, day, models, ref, source, sources
 
 
 @pytest.fixture
 def job(job):
-    job.rows(
-        "create table feed as select range as id, now() as ts from range(90); create table feed_2 as from feed limit 2"
-    )
-    job.env |= {"DBT_SELECT": "top", "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "vars": {}})}
-    return job
+    return with_top_job(job)
+
+
+APART = """{{ config(post_hook="insert into main.audit values (0)") }}
+with direct as (select 'most' as word) select word, {{ var(\n'other', 1) }} from direct"""
+LAGS = "{{ config(freshness={'build_after': {'count': 24, 'period': 'hour'}}) }} "
+WITH_VARIABLE = {"MOST": 90, "DBT_RUNNER_DEPLOYED": json.dumps({"select": "top", "variables": {"MOST": "90"}})}
+ONE_OFF = "build", "--vars", "most: 2"
 
 
 @pytest.mark.parametrize(
@@ -87,14 +81,6 @@ def test_a_missing_table_is_built_with_them_unless_it_would_keep_their_mark(job)
     job.run(*ONE_OFF).expect("refused", 2)
     job.write({"snapshots/s.sql": ""} | models(base=LIMITED)).run(*ONE_OFF).expect("succeeded", 0)
     assert counts(job, "base", "top") == [2, 2]
-
-
-def test_a_run_with_no_triggers_empties_no_ancestor_that_reads_their_list(job):
-    job.new_project(models(files=FILES, top="from " + ref("files"), other="from " + ref("files")), TABLES)
-    job.drop_trigger()
-    job.run().expect("succeeded", 0)
-    job.run("build", "--select", "other").expect("failed", 1)
-    assert counts(job, "files") == [1]
 
 
 def test_the_job_takes_on_no_batch_that_a_backfill_left_undone(job):
@@ -216,26 +202,6 @@ def test_no_parent_lags_behind_a_run_that_reloads(job, args, env):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("files", "settings"),
-    [
-        (models(base=FILES), ""),
-        (models(base="from listed"), "on-run-start: " + json.dumps("create or replace table listed as " + FILES)),
-        ({"snapshots/s.sql": SNAPSHOT.replace(LIMITED, FILES + ", 1 as id")}, ""),
-    ],
-    ids=["table", "start hook", "snapshot"],
-)
-def test_the_next_job_rebuilds_nothing_from_its_marker_that_was_built_from_uploads(job, files, settings):
-    marker = job.trigger.with_name("next.done")
-    job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()
-    job.env["DBT_RUNNER_DEPLOYED"] = ""
-    job.run(DBT_SELECT="base", DBT_RUNNER_NEXT_TRIGGER=marker).expect("succeeded", 0)
-    job.run(DBT_RUNNER_TRIGGER=marker).expect("failed", 1)
-    job.run(DBT_RUNNER_TRIGGER=marker, DBT_RUNNER_UPSTREAM_STOP="base").expect("succeeded", 0)
-    assert job.rows("select file from top") == [(str(job.trigger),)]
-
-
-@pytest.mark.thorough
 def test_a_hook_that_logs_the_triggers_and_a_column_named_like_a_macro_stop_nothing(job):
     job.rows("create table audit (files text)")
     log = json.dumps("insert into audit values ('{{ env_var('DBT_RUN_TRIGGERS', '[]') }}')")
@@ -326,15 +292,6 @@ def test_a_jobs_variable_begins_no_incremental_model_beyond_its_boundary(job):
 
 
 @pytest.mark.thorough
-def test_a_job_with_no_triggers_takes_no_reader_of_their_list_for_modified(job):
-    job.new_project(models(files=FILES, top="from " + ref("files")), TABLES).drop_trigger()
-    job.run().expect("succeeded", 0)
-    other = {"DBT_SELECT": "state:modified+", "DBT_RUNNER_TRIGGER": "", "DBT_RUNNER_DEPLOYED": ""}
-    assert job.run(**other).expect("succeeded", 0).statuses == {}
-    assert counts(job, "files", "top") == [1, 1]
-
-
-@pytest.mark.thorough
 def test_a_full_refresh_serves_a_pending_trigger_and_needs_none(job):
     job.new_project(models(top=APPEND + "from feed")).drop_trigger()
     job.env["DBT_RUNNER_DEPLOYED"] = ""
@@ -420,21 +377,6 @@ def test_an_ancestor_is_judged_as_it_is_without_the_window(job):
 
 
 @pytest.mark.thorough
-def test_only_what_a_hook_fills_from_the_triggers_needs_them(job):
-    job.rows("create table audit (file text)")
-    start = json.dumps(f"create table if not exists blocked (id int); insert into audit {FILES}")
-    staged = "{{ config(pre_hook='create or replace table listed as {{ files() }}') }} from listed"
-    bodies = models(base="from feed where id not in (from blocked)", staged=staged, other="from " + ref("base"))
-    bodies |= {"macros/m.sql": "{% macro files() %}" + FILES + "{% endmacro %}"}
-    job.new_project(bodies | models(top=f"from {ref('staged')}, {ref('base')}"), f"{TABLES}on-run-start: {start}")
-    job.drop_trigger()
-    job.run().expect("succeeded", 0)
-    job.rows("delete from feed where id >= 5")
-    run = job.run("build", "--select", "other top").expect("failed", 1)
-    assert (run.statuses["staged"], counts(job, "other", "staged")) == ("error", [5, 1])
-
-
-@pytest.mark.thorough
 def test_a_value_is_followed_through_the_answer_to_a_hooks_query(job):
     staging = "create or replace table q as from feed limit {{ run_query('from p')[0][0] if execute else 0 }}"
     hooks = json.dumps(["create or replace table p as select {{ var('most', 90) }}", staging])
@@ -458,17 +400,6 @@ def test_a_moved_source_an_export_and_a_key_named_like_a_macro_stop_no_backfill(
 
 
 @pytest.mark.thorough
-def test_a_table_that_a_hook_only_loads_from_the_triggers_needs_none(job):
-    job.rows("create table raw (id int)")
-    hook = json.dumps(f"insert into raw select id from feed_2, ({FILES})")
-    bodies = models(base="select id, now() from raw", top="from " + ref("base"), other="from " + ref("base"))
-    job.new_project(bodies, f"{TABLES}on-run-start: {hook}").drop_trigger()
-    job.run().expect("succeeded", 0)
-    job.run("build", "--select", "other").expect("succeeded", 0)
-    assert counts(job, "other") == [2]
-
-
-@pytest.mark.thorough
 def test_a_var_that_disables_a_model_rewrites_no_ancestor_that_goes_by_the_graph(job):
     nodes = "graph.get('nodes', {}).values()"
     base = f"select 0 {{% for node in {nodes} if 'feed' in node.tags %}} union all select 1 {{% endfor %}}"
@@ -476,59 +407,6 @@ def test_a_var_that_disables_a_model_rewrites_no_ancestor_that_goes_by_the_graph
     job.new_project(models(extra=extra, base=base, top="from " + ref("base")), TABLES).run().expect("succeeded", 0)
     assert "other SQL from `graph`" in job.run(*ONE_OFF).expect("failed", 1).transcript
     assert counts(job, "base") == [2]
-
-
-@pytest.mark.thorough
-def test_a_run_with_no_triggers_empties_no_ancestor_that_has_their_list_in_its_yaml(job):
-    listed = {"name": "files", "config": {"meta": {"list": "{{ env_var('DBT_RUN_TRIGGERS') }}"}}}
-    files = "select unnest({{ fromjson(model.config.meta.list) if execute }}::text[])"
-    project = models(files=files, top="from " + ref("files")) | {"models/s.yml": json.dumps({"models": [listed]})}
-    job.new_project(project, TABLES).env["DBT_RUNNER_DEPLOYED"] = ""
-    job.drop_trigger()
-    job.run().expect("succeeded", 0)
-    job.run(DBT_RUNNER_TRIGGER="").expect("failed", 1)
-    assert counts(job, "files") == [1]
-
-
-MERGES = "{{ config(materialized='incremental', unique_key='file') }} "
-LISTS = "create or replace table listed as " + FILES
-OPAQUE = LISTS + " where not exists (from glob('nothing'))"
-LOOPS = "{% for _ in fromjson(env_var('DBT_RUN_TRIGGERS')) %} insert into feed_2 values (1, now()); {% endfor %}"
-
-
-def start_hooks(*statements):
-    return "on-run-start: " + json.dumps(statements)
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("files", "settings"),
-    [
-        (models(base=MERGES + "{{ config(pre_hook='{{ \"truncate base\" if is_incremental() }}') }}" + FILES), ""),
-        (models(base=MERGES + "{{ config(post_hook='delete from feed') }}" + FILES), ""),
-        (models(base=MERGES + FILES), ""),
-        (models(base="from staged"), start_hooks(LISTS, "create or replace table staged as from listed")),
-        (models(base="from feed_2"), start_hooks("delete from feed_2", LOOPS)),
-        (models(base=f"{{{{ config(pre_hook={json.dumps(OPAQUE)}) }}}} from listed"), ""),
-        (models(base="from files()"), start_hooks("create or replace function files() as table " + FILES)),
-        (
-            {
-                "models/base.py": "import json, os\ndef model(dbt, session):\n"
-                "    return session.sql(f\"from range({len(json.loads(os.environ['DBT_RUN_TRIGGERS']))})\")"
-            },
-            "",
-        ),
-    ],
-    ids=["emptied first", "draining", "a merge", "two hooks", "a loop", "an opaque hook", "a function", "Python"],
-)
-def test_an_override_builds_nothing_unnamed_without_the_list_that_it_needs(job, files, settings):
-    job.new_project(files | models(top="from " + ref("base")), TABLES + settings).drop_trigger()
-    job.env |= {"DBT_SELECT": "base top", "DBT_RUNNER_DEPLOYED": ""}
-    job.run().expect("succeeded", 0)
-    job.rows("insert into feed values (100, now())")
-    run = job.run("build", "--select", "top").expect("failed", 1)
-    assert "a list without the triggers" in run.transcript
-    assert (counts(job, "base"), job.rows("select count(*) from feed where id = 100")) == ([1], [(1,)])
 
 
 @pytest.mark.thorough
@@ -591,13 +469,11 @@ def test_a_var_in_an_override_of_dbts_macro_cuts_no_table_that_has_no_record(job
 
 
 @pytest.mark.thorough
-def test_a_load_that_first_deletes_its_own_files_rows_leaves_a_history_that_needs_no_list(job):
-    job.rows("create table history as select 'old' as file; create table files as select 'none' as file")
-    load = "delete from history where file = '{{ f }}'; insert into history from files where file = '{{ f }}';"
-    hook = "{% for f in fromjson(env_var('DBT_RUN_TRIGGERS')) %}" + load + "{% endfor %}"
-    job.new_project(models(base="from history, feed_2", top="from " + ref("base")), TABLES + start_hooks(hook))
-    job.drop_trigger()
+def test_a_backfill_begins_no_custom_materialization_that_was_not_named(job):
+    macro = """{% materialization adds, default %}{% call statement('main') %}
+      create table if not exists {{ this }} as {{ sql }}{% endcall %}
+      {{ adapter.commit() }}{{ return({'relations': []}) }}{% endmaterialization %}"""
+    bodies = models(base="{{ config(materialized='adds') }} " + LIMITED, top="from " + ref("base"))
+    job.new_project(bodies | {"macros/m.sql": macro}, TABLES).run(*ONE_OFF).expect("refused", 2)
     job.run().expect("succeeded", 0)
-    job.rows("insert into feed_2 values (7, now())")
-    job.run(DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
-    assert counts(job, "top") == [3]
+    assert counts(job, "top") == [90]

@@ -1,6 +1,7 @@
 """Tables that a job reaches by its hooks or its Jinja, and not by a model's `ref`, are used in turn too."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -373,3 +374,37 @@ def test_a_start_hook_whose_sql_stands_in_yaml_claims_its_table(job, bigquery):
         "../macros/m.sql": macro,
     }
     assert overlap(job, bigquery, files, 'on-run-start: "{{ set_up() }}"', "seen", "apart") == ["us"]
+
+
+def test_a_hook_that_drops_a_dataset_through_the_adapter_waits_for_its_readers(job, bigquery):
+    relation = "api.Relation.create(database=target.project, schema=target.schema ~ '_tmp')"
+    hook = json.dumps(f"{{% do adapter.drop_schema({relation}) if execute %}}")
+    files = {
+        "work.sql": "{{ config(schema='tmp') }} " + STAGE,
+        "gate.sql": "select 'is gate' as name from {{ ref('work') }}",
+        "seen.sql": AFTER_GATE + "select region from {{ ref('work') }}",
+    }
+    assert overlap(job, bigquery, files, f"on-run-end: {hook}", "seen", "apart") == ["us"]
+
+
+def test_a_reader_of_a_trained_model_holds_off_the_hook_that_trains_it(job, bigquery):
+    def as_table(sql):
+        """The emulator has no BigQuery ML."""
+        return re.sub(r"ml.centroids\(model (\S+?)\)", r"\1", sql.replace("replace model", "replace table"))
+
+    bigquery.rewrite = as_table
+    trains = (
+        "{{ config(post_hook='create or replace model {{ target.schema }}.segments as select * from {{ this }}') }}"
+    )
+    files = dict.fromkeys(["first.sql", "second.sql"], trains + STAGE) | {
+        "gate.sql": "select 'is gate' as name from {{ ref('first') }}",
+        "seen.sql": AFTER_GATE + "select region from ml.centroids(model {{ target.schema }}.segments)",
+    }
+    assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]
+
+
+def test_a_shared_function_that_goes_by_the_target_stays_claimed(job, bigquery):
+    hook = json.dumps("create or replace function shared.region() as ('{{ target.dataset }}')")
+    bigquery.rewrite = lambda sql: "select 1" if "replace function" in sql else sql
+    overlap(job, bigquery, {"seen.sql": AFTER_GATE + STAGE}, f"on-run-start: {hook}", "seen", "apart")
+    assert "shared.region" in str(job._runs[-1].events("lock"))

@@ -1,0 +1,179 @@
+"""`build_after` keeps a table only where a later build is sure to catch up."""
+
+import json
+
+import pytest
+
+from tests.planning.hourly_job import DAILY, MERGES, SNAPSHOT, with_hourly_job
+from tests.worker.tables import APPEND, counts, daily_batches, models, ref, reused, source, sources, whys
+
+
+@pytest.fixture
+def job(job):
+    return with_hourly_job(job)
+
+
+LAGS = "freshness={'build_after': {'count': 24, 'period': 'hour'}}"
+
+
+def test_build_after_holds_a_snapshot_back_but_keeps_no_table_whose_test_failed(job):
+    job.rows("update feed set v = null")
+    job.write({"snapshots/s.sql": SNAPSHOT % LAGS} | models(mart=f"{{{{ config({LAGS}) }}}} from feed"))
+    job.env["DBT_RUNNER_UPSTREAM_STOP"] = ""
+    job.run().expect("failed", 1)
+    job.rows("update feed set v = 11")
+    mended = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships").expect("succeeded", 0)
+    assert (job.rows("from hourly"), "mart" in whys(mended)) == ([(11,)], True)
+    job.rows("update feed set v = 12")
+    later = job.run(DBT_SELECT="hourly stage", DBT_EXCLUDE="test_name:relationships")
+    assert ({"mart", "nightly"} - reused(later.expect("succeeded", 0)), counts(job, "nightly")) == (set(), [1])
+
+
+@pytest.mark.thorough
+def test_an_end_hook_does_not_take_a_lagging_table_for_loaded(job):
+    job.rows("create table loaded (name text)")
+    hook = "{% for r in results if r.status == 'success' %}insert into loaded values ('{{ r.node.name }}');{% endfor %}"
+    with_end_hook(job, hook)
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed")).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert "quick" in reused(job.run().expect("succeeded", 0))
+    assert counts(job, "loaded where name = 'quick'") == [1]
+
+
+KEEPS = f"{{{{ config({LAGS}, materialized='incremental', unique_key='id') }}}} from {source('feed')}"
+ASKED = """{% if execute %}delete from {{ run_query("select reverse('deef')").rows[0][0] }}{% endif %}"""
+
+
+def with_end_hook(job, hook):
+    settings = (job.project / "dbt_project.yml").read_text()
+    return job.write({"dbt_project.yml": f"{settings}\non-run-end: {json.dumps(hook)}"})
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("end_hook", "post_hook"),
+    [("delete from feed", ""), (ASKED, ""), ("{% if results %}delete from feed{% endif %}", ""), ("", "from feed")],
+    ids=["at the end", "by a name from a query", "if there are results", "after a model below"],
+)
+def test_no_table_lags_behind_rows_that_a_hook_clears(job, end_hook, post_hook):
+    below = f"{{{{ config(post_hook='{post_hook and 'delete ' + post_hook}') }}}} from {ref('quick')}"
+    with_end_hook(job, end_hook).write(models(quick=KEEPS, below=below) | sources("feed")).env["DBT_SELECT"] = "below"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick", "feed") == [2, 0]
+
+
+@pytest.mark.thorough
+def test_a_packages_end_hook_may_keep_its_own_tables_but_not_clear_rows_that_were_passed_over(job):
+    macro = "{%% macro tidy() %%}%s{%% endmacro %%}"
+    own = ASKED.replace("deef", "sgol")
+    package = {"dbt_packages/watch/dbt_project.yml": "name: watch\non-run-end: '{{ watch.tidy() }}'"}
+    package["packages.yml"] = "packages: [{local: dbt_packages/watch}]"
+    job.write(models(quick=KEEPS) | sources("feed") | package | {"dbt_packages/watch/macros/m.sql": macro % own})
+    job.rows("create table logs (id int)")
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert "quick" in reused(job.run().expect("succeeded", 0))
+
+    run = job.write({"dbt_packages/watch/macros/m.sql": macro % ASKED}).run().expect("failed", 1)
+    assert ("about to rewrite main.feed" in run.transcript, counts(job, "quick", "feed")) == (True, [1, 2])
+    with_end_hook(job, "-- {{ source('raw', 'feed') }}").run().expect("succeeded", 0)
+    assert counts(job, "quick", "feed") == [2, 0]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_above_a_blind_append(job):
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", log=APPEND + "from " + ref("quick")))
+    for _ in range(2):
+        job.run(DBT_SELECT="log").expect("succeeded", 0)
+        job.rows("update feed set id = id + 1")
+    assert job.rows("select id from log order by 1") == [(1,), (2,)]
+
+
+NEW = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
+
+
+@pytest.mark.thorough
+def test_no_table_lags_above_an_incremental_model(job):
+    fact = f"{MERGES}select id from {ref('quick')} where true {NEW}"
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", fact=fact)).env["DBT_SELECT"] = "fact"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "fact") == [2]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("sql", "lags"),
+    [
+        ("select id, now() as at_time from feed", True),
+        ("from feed where now() > '2000-01-01'", False),
+        ("select id, now() as at_time from feed where current_date > '2000-01-01'", False),
+        ("from feed where id < {{ var('most', 9) }}", False),
+        ("from feed where id < {{ run_query('select 9')[0][0] if execute }}", False),
+    ],
+)
+def test_no_incremental_model_lags_that_may_pick_its_rows(job, sql, lags):
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}}{MERGES}{sql}")).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags
+
+
+@pytest.mark.thorough
+def test_no_incremental_model_lags_below_a_table_of_one_days_rows(job):
+    quick = f"{{{{ config({LAGS}) }}}}{MERGES}from {ref('today')}"
+    job.write(models(today="from feed where current_date > '2000-01-01'", quick=quick)).run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_no_incremental_model_lags_below_a_stop_that_holds_one_day(job):
+    today = DAILY + "from feed where current_date > '2000-01-01'"
+    job.write(models(today=today, quick=f"{{{{ config({LAGS}) }}}}{MERGES} from {ref('today')}"))
+    for _ in range(2):
+        job.rows("update feed set id = id + 1")
+        job.run(DBT_SELECT="today").expect("succeeded", 0)
+        job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+TODAYS = "from feed where current_date > '2000-01-01'"
+LAGGING = f"{{{{ config({LAGS}) }}}} "
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "files",
+    [
+        models(
+            quick=LAGGING + "from feed",
+            top="{{ config(post_hook='insert into sent from {{ this }}') }} from " + ref("quick"),
+        ),
+        models(quick=LAGGING + daily_batches(2) + "select id, now() as ts from feed", top="from " + ref("quick")),
+        models(quick=TODAYS, top="from " + ref("nightly"))
+        | {"snapshots/s.sql": (SNAPSHOT % LAGS).replace("feed", ref("quick"))},
+    ],
+    ids=["above a hook that copies", "microbatch", "a snapshot below a clock"],
+)
+def test_nothing_else_lags_whose_late_rows_could_be_lost(job, files):
+    job.rows("create table sent as from feed")
+    job.write(files).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert job.rows("select max(id) from top") == [(2,)]
+
+
+@pytest.mark.thorough
+def test_no_incremental_model_lags_below_one_that_a_hook_empties(job):
+    empties = """{{ config(materialized='incremental', pre_hook="{{ 'truncate ' ~ this if is_incremental() }}") }}"""
+    latest = empties + " from feed where id = {{ run_query('select max(id) from feed')[0][0] if execute else 0 }}"
+    job.write(models(latest=latest, quick=f"{LAGGING}{MERGES}from {ref('latest')}"))
+    for id in (2, 3, 4):
+        job.rows(f"insert into feed values ({id}, 20)")
+        job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [3]
