@@ -1,15 +1,16 @@
 """What a run's one-off vars and backfill window reach, by words, so that it can be refused before it begins."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 
 from runner.outcome import Refused
 from runner.phrases import some
-from runner.project.plan import Plan, display_name, is_test
+from runner.project.plan import Plan, Selection, display_name, is_test
 from runner.sql.templates import JINJA_COMMENT
 
 _WITH_FLAGS = "With this run's --full-refresh or window, "
-_DRAINS = "Building {} empties or marks its input, so this run would use up rows that another is to load"
+_DRAINS = "Building {} empties or marks its input, so this run could use up rows that another is to load"
 _BY_NAME = re.compile(r"""\b(?:var|has_var)\s*\(\s*(?:var_name\s*=\s*)?\\*['"]([^'"\\]+)\\*['"]\s*(?=[,)])""")
 # A computed name, `var` passed on as a value, or all of the run's vars at once.
 _ANY = re.compile(
@@ -46,14 +47,14 @@ def reached_by_values(
     return {node: found for node, found in reached.items() if found}
 
 
-def refuse_to_rewrite(existing: Mapping[str, set[str]]) -> None:
+def refuse_to_rewrite(existing: Mapping[str, set[str]], selection: Selection) -> None:
     """`existing` are the added ancestors that one-off vars reach, and that have a table or are incremental."""
     if existing:
         tables, names = sorted(map(display_name, existing)), sorted(set().union(*existing.values()))
         raise Refused(
             f"This run has one-off values ({some(names)}), and would build {some(tables)} with them, which "
             f"the selection does not name. To build with these values, add `{' '.join(tables)}` to the selection. "
-            f"To leave what is there, exclude it: --exclude {' '.join(tables)}"
+            f"To leave what is there, exclude it: {_excluding(tables, selection)}"
         )
 
 
@@ -67,34 +68,41 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
         )
 
 
-def refuse_to_drain(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, _DRAINS)
+def refuse_to_drain(ancestors: Collection[str], selection: Selection) -> None:
+    _refuse(ancestors, selection, _DRAINS)
 
 
-def advice_on_draining(ancestors: Collection[str]) -> str:
-    return _advice(ancestors, _DRAINS)
+def advice_on_draining(ancestors: Collection[str], selection: Selection) -> str:
+    return _advice(ancestors, selection, _DRAINS)
 
 
-def refuse_to_undo(ancestors: Collection[str]) -> None:
+def refuse_to_undo(ancestors: Collection[str], selection: Selection) -> None:
     harm = "a hook or a step would change {} or its inputs, and it would not be loaded again to match"
-    _refuse(ancestors, _WITH_FLAGS + harm)
+    _refuse(ancestors, selection, _WITH_FLAGS + harm)
 
 
-def refuse_to_spare(ancestors: Collection[str]) -> None:
-    _refuse(ancestors, _WITH_FLAGS + "{} would give other rows or have other inputs, but is built without it")
+def refuse_to_spare(ancestors: Collection[str], selection: Selection) -> None:
+    _refuse(
+        ancestors, selection, _WITH_FLAGS + "{} would give other rows or have other inputs, but is built without it"
+    )
 
 
-def _refuse(ancestors: Collection[str], harm: str) -> None:
+def _refuse(ancestors: Collection[str], selection: Selection, harm: str) -> None:
     if ancestors:
-        raise Refused(_advice(ancestors, harm))
+        raise Refused(_advice(ancestors, selection, harm))
 
 
-def _advice(ancestors: Collection[str], harm: str) -> str:
+def _advice(ancestors: Collection[str], selection: Selection, harm: str) -> str:
     tables = sorted(map(display_name, ancestors))
     return (
         f"{harm.format(some(tables))}. The selection does not name it. Add `{' '.join(tables)}` to the selection, "
-        f"or exclude it: --exclude {' '.join(tables)}"
+        f"or exclude it: {_excluding(tables, selection)}"
     )
+
+
+def _excluding(tables: list[str], selection: Selection) -> str:
+    """The flag replaces the exclusion that the run has."""
+    return shlex.join(["--exclude", *selection.exclude, *tables])
 
 
 def reads_window(code: str) -> bool:

@@ -103,8 +103,8 @@ def make_plan(
         for node in in_order(project, {node: reason(node) for node in planned})
     ]
     if not is_outline:
-        refuse_to_spare(spare([node.unique_id for node in nodes if node.reason == "upstream"]))
-        _refuse_blind_appends(project, nodes, reading.label)
+        refuse_to_spare(spare([node.unique_id for node in nodes if node.reason == "upstream"]), selection)
+        _refuse_blind_appends(project, nodes, reading.label, selection)
     unchanged = _lineage(project, planned, stops) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
     stopped_at = sorted(_runnable(project, stops - barred))
@@ -128,15 +128,15 @@ def _refuse_to_drop(project: Project, selection: Selection, terms: list[Term], e
             )
 
 
-def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label: str) -> None:
+def _refuse_blind_appends(project: Project, nodes: Iterable[PlannedNode], label: str, selection: Selection) -> None:
     added = [node.unique_id for node in nodes if node.reason == "upstream" and node.appends]
     blind = [display_name(node) for node in added if project.repeat_of(node) is Repeat.UNSAFE]
     if blind and not project.is_sampled:
-        names = " ".join(blind)
+        names, excluded = " ".join(blind), " ".join([*selection.exclude, *blind])
         raise Refused(
             f"{label} needs {some(blind)}. An incremental model with no unique_key, strict watermark, anti-join or "
             "delete of what it inserts adds its rows again at every run. If this job should append to it, name it "
-            f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{names}'). If it is "
+            f"(add `{names}` to the selection). If another job does, exclude it (DBT_EXCLUDE='{excluded}'). If it is "
             "safe to repeat, give it the config meta: {dbt_runner: {safe_to_repeat: true}}."
         )
 

@@ -10,7 +10,8 @@ Name = tuple[str, ...]
 # A name that DuckDB takes for a file's.
 FILE = re.compile(r"(?i)/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
 _QUERY = re.compile(r"(?i)\b(select|from|values|clone|copy)\b")
-_CONDITION = re.compile(r"(?i)\bwhere\b(?!\s*(true|1\s*=\s*1)\s*$)")
+_COMMENT = re.compile(r"(?s)--[^\n]*|/\*.*?\*/")
+_CONDITION = re.compile(r"(?i)\bwhere\b(?![\s(]*(true|1\s*=\s*1)[\s)]*$)")
 _POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
 
 
@@ -54,7 +55,11 @@ class Statement:
 
     @property
     def empties(self) -> bool:
-        return self.deletes and not _CONDITION.search(self.text)
+        return self.deletes and not _CONDITION.search(_COMMENT.sub(" ", self.text))
+
+    @property
+    def loads(self) -> bool:
+        return self.verb in ("insert", "merge", "copy", "load")
 
     def reads_last_partition(self, table: str) -> bool:
         """Through the variable that dbt-bigquery declares, or from BigQuery's list of the table's partitions."""

@@ -30,8 +30,9 @@ from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
-from runner.worker.one_off import Shaped, check_draining, check_flags, check_vars, check_window, guard_of_draining
+from runner.worker.one_off import Shaped, check_flags, check_vars, check_window
 from runner.worker.run_values import RunValues
+from runner.worker.starving import DrainGuard, Starving
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
 from runner.worker.watch import Watch
@@ -108,13 +109,12 @@ class Building:
         triggers = TriggerFlow(engine, self._build, foresight, draining)
         plan = triggers.with_readers(plan)
         self._claim(plan, foresight)
-        check_flags(engine, plan, foresight, draining)
-        check_draining(engine, plan, self._build.override, draining, self._missing_among)
+        check_flags(engine, plan, self._order.selection, foresight, draining)
+        self._guard_draining(plan, Starving(engine, plan, foresight, self._ledger, draining))
         self._watch.shaped.foresee(foresight, engine.specs)
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
-        self._watch.before_emptying = guard_of_draining(engine, plan, foresight, draining)
         keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -230,6 +230,11 @@ class Building:
         ledger.fetch(keys)
         ledger.expect_tests(node for node in planned if node.is_test)
 
+    def _guard_draining(self, plan: Plan, starving: Starving) -> None:
+        guard = DrainGuard(self._engine, plan, self._order, starving)
+        guard.check(self._missing_among)
+        self._watch.before_writing = guard.before_writing
+
     def _forget(self, keys: Collection[str] | None) -> None:
         """Another run has written these tables, or any."""
         self._ledger.forget(keys)
@@ -257,7 +262,9 @@ class Building:
             is_fed_triggers=triggers.is_fed,
             draining=draining,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
-            with_one_off_vars=check_vars(self._engine, plan, self._build, self._hooks, self._missing_among),
+            with_one_off_vars=check_vars(
+                self._engine, plan, self._build, self._order.selection, self._hooks, self._missing_among
+            ),
             has_window=self._engine.has_window,
             job=self._job,
         )

@@ -7,9 +7,9 @@ import functools
 import re
 from collections.abc import Collection, Iterable
 
-from runner.project.node import AFTER, BEFORE, END, START, Relation, key_of
-from runner.project.plan import Plan, children_of, reachable
-from runner.sql import Action, Name
+from runner.project.node import AFTER, END, Relation, key_of
+from runner.project.plan import Plan, reachable
+from runner.sql import Name
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
@@ -20,12 +20,13 @@ _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 class Draining:
     def __init__(self, engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache) -> None:
         self._engine = engine
-        self._selected = {node: place for place, node in enumerate(plan.parents)}
+        self._selected = plan.parents.keys()
         self._foresight = foresight
         self._ledger = ledger
         self.is_emptied = functools.cache(self._is_emptied)
+        self.feeding = functools.cache(self._find_feeding)
 
-    def _cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
+    def cleared_by(self, holder: str, templates: Iterable[str], in_part: bool = False) -> set[Name]:
         """The tables from which these delete every row or, `in_part`, any."""
         sent = (each for template in templates for each in self._foresight.sent_by(holder, template).statements)
         return self._foresight.targets(each for each in sent if (each.deletes if in_part else each.empties))
@@ -42,9 +43,9 @@ class Draining:
 
         def cleared_by(holder: str) -> set[Name]:
             is_child = holder in nodes and unique_id in nodes[holder].parents
-            return self._cleared_by(holder, foresight.templates(holder).all, in_part=is_child)
+            return self.cleared_by(holder, foresight.templates(holder).all, in_part=is_child)
 
-        return table in self._cleared_by(unique_id, own) or any(table in cleared_by(each) for each in others)
+        return table in self.cleared_by(unique_id, own) or any(table in cleared_by(each) for each in others)
 
     def may_read(self, unique_id: str, tables: set[Name]) -> bool:
         """By its code, or through a view outside the project at its last build."""
@@ -55,7 +56,7 @@ class Draining:
         # A package's models have everyday words for names, and its readers `ref` them.
         return specs.may_read(unique_id, {name for name in tables if name not in self._foresight.of_packages})
 
-    def _feeding(self, unique_id: str) -> set[str]:
+    def _find_feeding(self, unique_id: str) -> set[str]:
         """The node, and the tables above it that do not keep their rows for later."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
 
@@ -67,137 +68,29 @@ class Draining:
         return above
 
     def _is_fed_by(self, unique_id: str, tables: set[Name]) -> bool:
-        return bool(tables) and any(self.may_read(each, tables) for each in self._feeding(unique_id))
+        return bool(tables) and any(self.may_read(each, tables) for each in self.feeding(unique_id))
 
-    def _sent_reading(self, holder: str, templates: Iterable[str]) -> set[Name]:
+    def sent_reading(self, holder: str, templates: Iterable[str]) -> set[Name]:
         """The tables that these read, by their whole names."""
         readings = (each for template in templates for each in self._foresight.sent_by(holder, template).readings)
         return {self._engine.warehouse.resolve(name) for each in readings for name in each.tables}
 
-    def _takes_rows_from(self, unique_id: str, tables: set[Name]) -> bool:
-        """Unlike `may_read`, it leaves out what only its hooks name, and a word that is no table where that shows."""
-        foresight, specs, nodes = self._foresight, self._engine.specs, self._engine.project.nodes
-        if not self.may_read(unique_id, tables):
-            return False
-        templates, read = foresight.templates(unique_id), set[Name]()
-        if templates.python:
-            return True
-        for node in reachable([unique_id], lambda each: (n for n in nodes[each].parents if nodes[n].is_ephemeral)):
-            own = foresight.templates(node)
-            read |= self._sent_reading(node, [own.sql])
-            if not foresight.sent_by(node, own.sql).is_exact:
-                words = specs.mentions.table_words(own.for_rows).read
-                read.update(foresight.tables_called(words), (name for name in tables if name[-1].lower() in words))
-        # A pre-hook may stage its rows.
-        for reading in (each for hook in templates.pre_hooks for each in foresight.sent_by(unique_id, hook).readings):
-            if not read.isdisjoint(foresight.targets(reading.statements or ())):
-                read.update(map(self._engine.warehouse.resolve, reading.tables))
-        # Its last build has seen behind the views outside the project.
-        built, of_hooks = self._ledger.last_build(specs[unique_id]), self._sent_reading(unique_id, templates.around)
-        hidden = tables - of_hooks - set(specs[unique_id].declared)
-        return not read.isdisjoint(tables) or bool(built and built.inputs.keys() & map(key_of, hidden))
-
-    def _lives_on(self, unique_id: str, tables: set[Name]) -> bool:
-        return bool(tables) and any(self._takes_rows_from(each, tables) for each in self._feeding(unique_id))
-
-    def _emptied_by(self, unique_id: str) -> set[Name]:
-        """The tables from which its build takes every row, and that it does not fill itself."""
-        foresight, mentions = self._foresight, self._engine.specs.mentions
-        writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
-        if writes.is_foreseen and not writes.rewritten:
-            return set()
-        sent = (each for template in templates.all for each in foresight.sent_by(unique_id, template).statements)
-        filled = foresight.targets(each for each in sent if each.verb in ("create", "insert", "merge"))
-        emptied = self._cleared_by(unique_id, templates.all)
-        for hook in (hook for hook in templates.around if "truncate_relation" in mentions.code_reached_by(hook)):
-            emptied.update(foresight.tables_called(mentions.table_words(hook).named))
-        emptied, read = emptied - filled, set[Name]()
-        for hook in templates.pre_hooks:
-            # One that is made anew after an earlier pre-hook has read it is no scratch.
-            made = (each for each in foresight.sent_by(unique_id, hook).statements if each.verb == "create")
-            emptied |= foresight.targets(each for each in made if each.action is Action.CLEARS) & read
-            read |= self._sent_reading(unique_id, [hook])
-        return emptied - {self._engine.specs.tables[unique_id]}
-
-    def _watermarks_of(self, unique_id: str, written: set[Name]) -> set[Name]:
-        """Those of these that a post-hook writes from its rows."""
-        foresight, table = self._foresight, self._engine.specs.tables[unique_id]
-        hooks = foresight.templates(unique_id).post_hooks if written else ()
-        readings = (each for hook in hooks for each in foresight.sent_by(unique_id, hook).readings)
-        resolve = self._engine.warehouse.resolve
-        marking = (each for each in readings if table in map(resolve, each.tables))
-        return written.intersection(resolve(name) for each in marking for name in each.writes)
-
-    def _watermarks_at_end(self, unique_id: str) -> set[Name]:
-        table = self._engine.specs.tables[unique_id]
-        return set[Name]().union(*(marked for read, marked in self._at_end if table in read))
-
     @functools.cached_property
-    def _at_end(self) -> list[tuple[set[Name], set[Name]]]:
+    def at_end(self) -> list[tuple[set[Name], set[Name]]]:
         """What each end hook or step that writes reads, and what it writes."""
         foresight, words = self._foresight, self._engine.specs.own_mentions.table_words
         found = []
         for hook in foresight.hooks_in(END, AFTER):
             if written := (writes := foresight.writes_of(hook.unique_id)).tables | writes.words:
                 named = () if writes.is_whole else foresight.tables_called(words(hook.code).read)
-                found.append((self._sent_reading(hook.unique_id, [hook.code]).union(named), written))
+                found.append((self.sent_reading(hook.unique_id, [hook.code]).union(named), written))
         return found
-
-    def uses_rows_up(self, unique_id: str, is_elsewhere: bool = False) -> bool:
-        """It empties its input, or is a table that holds only what has come since its last build.
-
-        In a target other than its job's, it keeps no row for the job.
-        """
-        specs, emptied, writes = self._engine.specs, self._emptied_by(unique_id), self._foresight.writes_of(unique_id)
-        if is_elsewhere:
-            marked = self._watermarks_of(unique_id, writes.tables) | self._watermarks_at_end(unique_id)
-            emptied |= {name for name in marked if name[:-1] != self._engine.home}
-        if specs[unique_id].shape == "table" and not specs[unique_id].accumulates:
-            children = (each for each in self._children[unique_id] if each in specs.tables)
-            emptied |= self._emptied_at_end | self._watermarks_at_end(unique_id)
-            emptied = emptied.union(
-                self._watermarks_of(unique_id, {each.name for each in writes.rewritten}),
-                *map(self._emptied_by, children),
-            )
-        return self._lives_on(unique_id, emptied)
-
-    def starves_others(self, unique_id: str) -> bool:
-        """Building it uses up rows that an incremental model or a snapshot outside the plan has yet to take."""
-        if self.takes_from_others(unique_id, self._emptied_by(unique_id)):
-            return True
-        if self._engine.specs[unique_id].accumulates:
-            return False
-        rewritten = {each.name for each in self._foresight.writes_of(unique_id).rewritten}
-        is_marked = self._lives_on(unique_id, self._watermarks_of(unique_id, rewritten))
-        is_batch = is_marked or self._read_back(unique_id, planned_only=True)
-        return bool(is_batch) and any(unique_id in self._feeding(each) for each in self._outside)
-
-    def takes_from_others(self, unique_id: str, emptied: set[Name]) -> bool:
-        inputs = {name for name in emptied if self._lives_on(unique_id, {name})}
-        return bool(inputs) and any(self._lives_on(each, inputs) for each in self._outside)
-
-    @functools.cached_property
-    def _outside(self) -> list[str]:
-        specs = self._engine.specs
-        return [node for node in specs.tables if node not in self._selected and specs[node].accumulates]
-
-    @functools.cached_property
-    def _emptied_at_end(self) -> set[Name]:
-        """Less what the run fills again at its start."""
-        foresight = self._foresight
-        emptied = (self._cleared_by(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(END, AFTER))
-        filled = (foresight.writes_of(hook.unique_id).tables for hook in foresight.hooks_in(START, BEFORE))
-        return set[Name]().union(*emptied).difference(*filled)
-
-    @functools.cached_property
-    def _children(self) -> dict[str, list[str]]:
-        return children_of({unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()})
 
     def hands_on(self, nodes: Collection[str]) -> bool:
         """A hook of one of these, or one at the end, may copy their rows to a table that keeps them."""
         foresight, tables = self._foresight, {self._engine.specs.tables[node] for node in nodes}
-        return any(read & tables for read, _ in self._at_end) or any(
-            not writes.is_foreseen or self._sent_reading(node, foresight.templates(node).around) & tables
+        return any(read & tables for read, _ in self.at_end) or any(
+            not writes.is_foreseen or self.sent_reading(node, foresight.templates(node).around) & tables
             for node in nodes
             if (writes := foresight.writes_of(node)) != Writes()
         )
@@ -206,7 +99,7 @@ class Draining:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""
         others = self._writing.keys() - self._foresight.hooks.keys() - {unique_id}
         emptied = {
-            name for each in others for name in self._cleared_by(each, self._foresight.templates(each).post_hooks)
+            name for each in others for name in self.cleared_by(each, self._foresight.templates(each).post_hooks)
         }
         return self._is_fed_by(unique_id, emptied)
 
@@ -223,7 +116,7 @@ class Draining:
 
     def takes_rows_for_loaded(self, unique_id: str) -> bool:
         """Something in the run may empty or mark a table above the node, whether or not the node takes its rows."""
-        specs, above = self._engine.specs, self._feeding(unique_id)
+        specs, above = self._engine.specs, self.feeding(unique_id)
         # What lies beyond the boundary has run in its own job.
         others = [self._foresight.writes_of(holder) for holder in above.union(self._writing) - {unique_id}]
         if not all(each.is_foreseen for each in others):
@@ -234,20 +127,18 @@ class Draining:
             written |= self._foresight.targets(self._foresight.sent_by(unique_id, sql).statements) - {
                 specs.tables[unique_id]
             }
-        return any(self._read_back(each) - {unique_id} or (written and self.may_read(each, written)) for each in above)
+        return any(self.read_back(each) - {unique_id} or (written and self.may_read(each, written)) for each in above)
 
-    def _read_back(self, unique_id: str, planned_only: bool = False) -> set[str]:
+    def read_back(self, unique_id: str) -> set[str]:
         """The models that it goes by and that are built after it, such as a list of the ids that have been loaded."""
         specs, nodes = self._engine.specs, self._engine.project.nodes
         built = self._ledger.last_build(specs[unique_id])
-        read = (self._owners.get(key) for key in built.inputs) if built else ()
+        read = (self.owners.get(key) for key in built.inputs) if built else ()
         later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))
-        if planned_only:
-            later = (node for node in later if self._selected.get(node, -1) > self._selected[unique_id])
         return {node for node in later if unique_id in reachable([node], lambda each: nodes[each].parents)}
 
     @functools.cached_property
-    def _owners(self) -> dict[str, str]:
+    def owners(self) -> dict[str, str]:
         return {key_of(name): node for node, name in self._engine.specs.tables.items()}
 
     @functools.cached_property

@@ -23,6 +23,7 @@ from runner.worker.engine.base import Engine
 from runner.worker.engine.dbt_core.patches import lean_serialisers
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
+from runner.worker.starving import Starving
 
 
 def main() -> None:
@@ -83,9 +84,10 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project, comparison = engine.project, StateComparison(engine, None)
     project.answer_states_with(comparison)
     engine.write_artifacts()
-    draining = Draining(engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel))
+    parts = engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel)
+    starving = Starving(*parts, Draining(*parts))
     blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
-    taking = list(filter(draining.uses_rows_up, engine.specs.tables))
+    taking = [node for node in engine.specs.tables if starving.starves(node, is_one_off=True)]
     channel.send(Verdict(blind_appends=blind, draining=taking))
     while True:
         try:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
 from runner.planning.one_off import (
-    advice_on_draining,
     reached_by_values,
     reads_one_off_flag,
     reads_window,
     refuse_to_begin,
-    refuse_to_drain,
     refuse_to_rewrite,
     refuse_to_spare,
     refuse_to_undo,
@@ -19,7 +17,7 @@ from runner.planning.one_off import (
 )
 from runner.project.names import WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
-from runner.project.plan import Plan, children_of, is_around_build, reachable
+from runner.project.plan import Plan, Selection, children_of, is_around_build, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Override
@@ -29,7 +27,7 @@ from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
 from runner.sql.templates import may_write
 from runner.worker.draining import Draining
-from runner.worker.engine.base import Engine, Failure, Specs
+from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
 from runner.worker.observe import Observer
 
@@ -52,13 +50,13 @@ def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_tas
     raise Refused(f"{idle} Name the microbatch model to backfill. For another kind of model, use --full-refresh.")
 
 
-def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Draining) -> None:
+def check_flags(engine: Engine, plan: Plan, selection: Selection, foresight: Foresight, draining: Draining) -> None:
     """Added ancestors are built without a full refresh or a window. The others must not count on their having it."""
     if not engine.has_one_off_flags:
         return
     specs, children, nodes = engine.specs, children_of(plan.parents), engine.project.nodes
     tables = [node for node in plan.parents if node in specs.tables]
-    added = _added_tables(engine, plan)
+    added = added_tables(engine, plan)
     custom = {node for node in tables if specs[node].never is Why.UNKNOWN_MATERIALIZATION}
     lasting = {node for node in tables if specs[node].accumulates}
     reloaded = lasting - added
@@ -95,7 +93,7 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
         return feeds_a_reload(node) and draining.is_emptied(node) and bool(_HAS_TWO_BRANCHES.search(code))
 
     short = [node for node in added - (lasting - custom) if is_short(node)]
-    refuse_to_spare(short + list(filter(holds_only_latest, added & lasting)))
+    refuse_to_spare(short + list(filter(holds_only_latest, added & lasting)), selection)
     if not (spared := added & lasting):
         return
     undone = below([change for key, hook in foresight.hooks.items() for change in changes_of(key, [hook.code])])
@@ -104,42 +102,21 @@ def check_flags(engine: Engine, plan: Plan, foresight: Foresight, draining: Drai
         undone |= below(changes_of(node, engine.templates(node).all), specs.tables[node])
     # One that goes by its hooks would take all that is reloaded above it for new rows.
     refilled = spared.intersection(reachable(reloaded, children.__getitem__))
-    refuse_to_undo(spared & undone | {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE})
+    unsafe = {node for node in refilled if engine.project.repeat_of(node) is not Repeat.SAFE}
+    refuse_to_undo(spared & undone | unsafe, selection)
 
 
-def check_draining(
-    engine: Engine, plan: Plan, override: Override, draining: Draining, missing_among: Callable[[set[str]], set[str]]
-) -> None:
-    """No run adds an ancestor that would use up another's rows. To a one-off run, the job's rows are another's."""
-    is_sampled = engine.project.is_sampled
-    added = _added_tables(engine, plan)
-    taking = set(filter(draining.starves_others, added))
-    if override.has_values or "selection" in override.settings or engine.has_window or is_sampled:
-        taking.update(node for node in added if draining.uses_rows_up(node, override.has_other_place))
-    refuse_to_drain(missing_among(taking) if is_sampled else taking)
-
-
-def guard_of_draining(
-    engine: Engine, plan: Plan, foresight: Foresight, draining: Draining
-) -> Callable[[str, set[Name]], None]:
-    """For the tables that a node is about to empty, whose names only the real run has given."""
-    added = _added_tables(engine, plan)
-
-    def check(holder: str, emptied: set[Name]) -> None:
-        if holder in added:
-            unforeseen = emptied - foresight.writes_of(holder).tables - {engine.specs.tables[holder]}
-            if draining.takes_from_others(holder, unforeseen):
-                raise Failure(advice_on_draining([holder]))
-
-    return check
-
-
-def _added_tables(engine: Engine, plan: Plan) -> set[str]:
+def added_tables(engine: Engine, plan: Plan) -> set[str]:
     return {node.unique_id for node in plan.nodes if node.reason == "upstream"}.intersection(engine.specs.tables)
 
 
 def check_vars(
-    engine: Engine, plan: Plan, order: BuildOrder, hooks: list[Hook], missing_among: Callable[[set[str]], set[str]]
+    engine: Engine,
+    plan: Plan,
+    order: BuildOrder,
+    selection: Selection,
+    hooks: list[Hook],
+    missing_among: Callable[[set[str]], set[str]],
 ) -> set[str]:
     """Give the nodes that one-off vars reach. An incremental model would keep their mark even if it is new."""
     specs = engine.specs
@@ -167,7 +144,7 @@ def check_vars(
 
     reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
     free = missing_among(added & reached.keys() - lasting)
-    refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free})
+    refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free}, selection)
     return set(reached)
 
 

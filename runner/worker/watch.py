@@ -2,13 +2,13 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
-from runner.sql import Action, Name
+from runner.sql import Action, Name, Statement
 from runner.sql.templates import code_of, writes_in
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Failure
@@ -41,7 +41,7 @@ class Watch:
         # A node was not run though there may be new rows above it.
         self.has_passed_over = False
         self.is_unforeseen_at_end: Callable[[Name], bool] = lambda _: False
-        self.before_emptying: Callable[[str, set[Name]], None] = lambda _, __: None
+        self.before_writing: Callable[[str, Sequence[Statement]], None] = lambda _, __: None
         self._read = functools.lru_cache(100)(observer.read)
 
     def before_lookup(self, holder: str, table: Name) -> None:
@@ -61,8 +61,8 @@ class Watch:
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
         rewritten = list(map(self._observer.warehouse.resolve, reading.writes - reading.inserts))
-        if emptying := [each for each in reading.statements or () if each.empties and each.target]:
-            self.before_emptying(holder, {self._observer.warehouse.resolve(each.target) for each in emptying})
+        if reading.writes:
+            self.before_writing(holder, reading.statements or ())
         if self._is_sharing(holder):
             self._await(holder, [*self._observer.read_by(reading), *map(Relation, rewritten)])
         if names is None or names or reading.defines:

@@ -233,10 +233,12 @@ def test_a_slower_job_stops_at_a_table_that_drains_its_input(repo, run):
     write(
         repo,
         {
-            "models/fact.sql": model("hourly", "batch"),
+            "models/fact.sql": model("hourly", "batch", "materialized='incremental', unique_key='n'"),
             "models/batch.sql": batch,
             "models/size.sql": model("daily", "batch"),
         },
     )
     run()
-    assert re.search(r'upstream_stop += "batch"', (repo / "cloudrun/terraform/terraform.tfvars").read_text())
+    settings = (repo / "cloudrun/terraform/terraform.tfvars").read_text()
+    assert re.search(r'upstream_stop += "batch"', settings)
+    assert re.search(r'select += "tag:hourly batch"', settings)

@@ -63,6 +63,24 @@ MARKS = "{{ config(post_hook='update mark set id = coalesce((select max(id) from
 OF_A_JOB = {way: WAYS[way][:2] for way in ("a post-hook", "a pre-hook", "a swap", "the adapter", "a sibling")} | {
     "a watermark": (MARKS + "from feed where id > (from mark)", KEPT),
     "a child for a watermark": ("from feed where id > (select coalesce(max(id), 0) from main.top)", KEPT),
+    "a log of watermarks": (
+        "{{ config(post_hook='insert into mark from {{ this }}') }} from feed where id not in (from mark)",
+        KEPT,
+    ),
+    "a replacement": ("{{ config(post_hook='create or replace table feed as from feed limit 0') }} from feed", KEPT),
+    "a table that is made if missing": (
+        "{{ config(pre_hook='create table if not exists feed (id int)') }}" + DRAINS,
+        KEPT,
+    ),
+    "the loaded rows": (
+        MERGES + "{{ config(post_hook='delete from feed where id in (from {{ this }})') }} from feed",
+        MERGES + "from feed",
+    ),
+    "a flag": (
+        MERGES + "{{ config(post_hook='update feed set id = -abs(id)') }} from feed where id > 0",
+        MERGES + "from feed where id > 0",
+    ),
+    "a child that copies": (DRAINS, "{{ config(post_hook='insert into mark from {{ this }}') }} from " + ref("base")),
     "a name from a query": ("{{ config(post_hook='{{ clear() }}') }} from main.feed", KEPT),
 }
 
@@ -77,7 +95,7 @@ def test_a_job_takes_no_batch_from_another_jobs_incremental_model(job, way):
     run = job.run("build", "-s", "top")
     run.expect(*(("failed", 1) if way == "a name from a query" else ("refused", 2)))
     assert "empties or marks" in str(run.events())
-    job.run("build", "-s", "top", "kept").expect("succeeded", 0)
+    job.run("build", "-s", "+kept").expect("succeeded", 0)
     assert job.rows("select max(id) from kept") == [(2,)]
 
 
@@ -87,6 +105,25 @@ def test_a_job_drains_for_itself_when_no_other_keeps_the_rows(job):
     )
     job.run("build", "-s", "kept").expect("succeeded", 0)
     assert counts(job, "kept", "feed") == [1, 0]
+
+
+def test_feeds_that_share_a_table_of_watermarks_run_apart(job):
+    job.rows("create table marks as select unnest(['a', 'b']) as name, 0 as id")
+    job.new_project({}, TABLES)
+    for name in "ab":
+        own = f"where name = '{name}'"
+        hook = f'{{{{ config(post_hook="update marks set id = (select max(id) from feed) {own}") }}}}'
+        batch = f"{hook} from feed where id > (select id from marks {own})"
+        job.write(models(**{name: batch, f"kept_{name}": MERGES + "from " + ref(name)}))
+    for name in "ab":
+        job.run("build", "-s", f"kept_{name}").expect("succeeded", 0)
+    assert counts(job, "kept_a", "kept_b") == [1, 1]
+
+
+def test_the_advice_keeps_the_jobs_exclusion(job):
+    job.new_project(models(base=DRAINS, kept=KEPT, top=KEPT, apart="select 1"), TABLES)
+    run = job.run(DBT_SELECT="top", DBT_EXCLUDE="apart").expect("refused", 2)
+    assert run.finished["message"].endswith("--exclude apart base")
 
 
 def test_an_override_takes_no_batch_from_its_own_job(job):
@@ -100,13 +137,21 @@ def test_an_override_takes_no_batch_from_its_own_job(job):
 @pytest.mark.parametrize(
     "base",
     [
-        "{{ config(pre_hook='insert into mark from feed') }} from feed semi join mark using (id)",
+        "{{ config(pre_hook=['truncate mark', 'insert into mark from feed']) }} from mark",
+        "{{ config(pre_hook='insert into mark from feed', post_hook='delete from mark') }} from mark where id > 0",
+        "{{ config(pre_hook='create temp table w as from feed', post_hook='drop table w') }} from w",
         "{{ config(post_hook='create or replace table main.w as from {{ this }}') }} with w as (from feed) from w",
-        "{{ config(post_hook='delete from feed where id < 0') }} from feed",
         "{{ config(pre_hook='update mark set id = id + 1') }} from feed",
         """{{ config(post_hook="insert into {{ source('raw', 'mark') }} values (1)") }} from feed""",
     ],
-    ids=["a lookup that it fills", "a name like that of its CTE", "retention", "a status", "a log that is a source"],
+    ids=[
+        "a reload",
+        "a work table",
+        "a temporary one",
+        "a name like that of its CTE",
+        "a status",
+        "a log that is a source",
+    ],
 )
 def test_other_hooks_drain_nothing(job, base):
     job.new_project(models(base=base, kept=KEPT, top=KEPT) | sources("mark"), TABLES).env["DBT_SELECT"] = "kept"

@@ -111,6 +111,7 @@ class Proposer:
         if listed := self._list(outside := everything - _planned(jobs.values())):
             why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
             self._notes.append(f"No job runs {listed}.{why}")
+        jobs = {name: self._naming_drains(name, job) for name, job in jobs.items()}
         settings = {name: jobs[name].settings | {"schedule": cron} for name, cron in self._crons(jobs).items()}
         return Proposal(settings or Proposal().jobs, self._notes)
 
@@ -171,6 +172,17 @@ class Proposer:
         job = self._narrowed(job, stop, self._terms(barred, barred))
         # The ancestors of an excluded node are planned too, though no named node may lead to them.
         return self._narrowed(job, self._terms(_planned([job]) & foreign, foreign))
+
+    def _naming_drains(self, name: str, job: _Job) -> _Job:
+        """A run refuses to add such a table unasked."""
+        if not (added := self._graph.draining & _planned([job]) - job.named):
+            return job
+        self._notes.append(f"Building {self._list(added)} may use up rows, so keep the readers in the job {name}.")
+        if not job.selection.select:
+            self._notes.append(f"Add {self._list(added)} to the selection of the job {name}, or it may be refused.")
+            return job
+        selection = replace(job.selection, select=job.selection.select + self._terms(added, added))
+        return _Job(job.schedule, selection, self._plan(selection))
 
     def _narrowed(self, job: _Job, stop: tuple[str, ...], exclude: tuple[str, ...] = ()) -> _Job:
         old = job.selection

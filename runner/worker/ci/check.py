@@ -28,6 +28,7 @@ from runner.worker.ci.comparison import Comparer
 from runner.worker.ci.isolation import WriteGuard, clean, provide
 from runner.worker.engine.base import Execution, Failure, Task
 from runner.worker.node import run_node
+from runner.worker.starving import Starving
 
 T = TypeVar("T")
 _AT_ONCE = 16
@@ -120,8 +121,11 @@ class Check(Building):
 
     def plan(self) -> Plan:
         added = [node.unique_id for node in self._plan.nodes if node.reason == "upstream"]
-        refuse_to_spare(self._engine.spare_from_one_off_flags(added))
+        refuse_to_spare(self._engine.spare_from_one_off_flags(added), self._order.selection)
         return self._plan
+
+    def _guard_draining(self, plan: Plan, starving: Starving) -> None:
+        """No statement of a check reaches production's tables."""
 
     def _execute(self, keeper: Bookkeeper) -> dict[str, Execution]:
         engine, findings = self._engine, self._findings

@@ -65,6 +65,7 @@ class DbtSpecs:
         self._made: dict[str, NodeSpec] = {}
         self._recipes: dict[str, Recipe] = {}
         self._code = functools.cache(self._code_of)
+        self._words = functools.cache(self._words_for_rows)
         # Compiling adds to these.
         self._parsed = {
             key: list(getattr(getattr(node, "depends_on", None), "macros", ()))
@@ -152,13 +153,15 @@ class DbtSpecs:
         return self.mentions.code_reached_by(re.sub(r"\\+[nrt]", " ", text))
 
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
+        return any(name in self[unique_id].declared or name[-1].lower() in self._words(unique_id) for name in tables)
+
+    def _words_for_rows(self, unique_id: str) -> set[str]:
         templates = [templates_of(self._project.resources[each]) for each in self._inlined_in(unique_id)]
         rows = " ".join(text for each in templates for text in (each.for_rows, each.header))
         hooks = " ".join(hook for each in templates for hook in each.pre_hooks)
         # Many write a log in every pre-hook, and `config()` may hold the hook too.
         logs = self.mentions.table_words(hooks).inserted - self.mentions.table_words(rows).named
-        words = set(re.findall(r"[\w-]+", self.mentions.code_reached_by(f"{rows} {hooks}").lower())) - logs
-        return any(name in self[unique_id].declared or name[-1].lower() in words for name in tables)
+        return set(re.findall(r"[\w-]+", self.mentions.code_reached_by(f"{rows} {hooks}").lower())) - logs
 
     @functools.cached_property
     def project_settings(self) -> str:
