@@ -59,7 +59,7 @@ class Starving:
             others = (each for each in self._takers(is_one_off) if each != unique_id) if readers else ()
             if any(self._is_starved(each, readers, table, found) for each in others):
                 return True
-        if marks or specs[unique_id].accumulates or unique_id not in self._selected:
+        if marks or specs[unique_id].accumulates or specs[unique_id].shape == "view" or unique_id not in self._selected:
             return False
         is_batch = self._goes_by_later_model(unique_id)
         return is_batch and any(unique_id in self._draining.feeding(each) for each in self._takers(False))
@@ -150,7 +150,12 @@ class Starving:
         writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
         if writes == Writes():
             return Marks()
-        own = (each for each in foresight.sent_by(unique_id, templates.sql).statements if each.writes)
+        jinja = (
+            foresight.sent_by(unique_id, templates.sql).statements
+            if foresight.has_write_word(templates.for_rows)
+            else []
+        )
+        own = (each for each in jinja if each.writes)
         first, last = (
             [each for hook in hooks for each in foresight.sent_by(unique_id, hook).statements]
             for hooks in (templates.pre_hooks, templates.post_hooks)
