@@ -108,8 +108,7 @@ class Starving:
         """Less what the run fills again at its start."""
         foresight = self._foresight
         emptied = (self._draining.cleared_by(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(END, AFTER))
-        filled = (foresight.writes_of(hook.unique_id).tables for hook in foresight.hooks_in(START, BEFORE))
-        return set[Name]().union(*emptied).difference(*filled)
+        return set[Name]().union(*emptied) - foresight.targets(filter(_fills, self._at_start))
 
     @functools.cached_property
     def _children(self) -> dict[str, list[str]]:
@@ -146,9 +145,8 @@ class Starving:
         return {each for each in self._draining.feeding(unique_id) if self._takes_rows_from(each, table)}
 
     def _find_marks(self, unique_id: str) -> Marks:
-        foresight, mentions = self._foresight, self._engine.specs.mentions
-        writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
-        if writes == Writes():
+        foresight, templates = self._foresight, self._foresight.templates(unique_id)
+        if foresight.writes_of(unique_id) == Writes():
             return Marks()
         jinja = (
             foresight.sent_by(unique_id, templates.sql).statements
@@ -160,11 +158,7 @@ class Starving:
             [each for hook in hooks for each in foresight.sent_by(unique_id, hook).statements]
             for hooks in (templates.pre_hooks, templates.post_hooks)
         )
-        found = self.marks_in([*own, *first], last)
-        for hook in (hook for hook in templates.around if "truncate_relation" in mentions.code_reached_by(hook)):
-            named = set(foresight.tables_called(mentions.table_words(hook).named)) - found.seen
-            found |= Marks(named, named, named, named)
-        return found
+        return self.marks_in([*own, *first], last)
 
     def marks_in(self, first: Sequence[Statement], last: Sequence[Statement]) -> Marks:
         """Of the statements before a node's own and after it. A table that they make afresh for it is only scratch."""
@@ -188,6 +182,10 @@ class Starving:
         hooks = self._foresight.hooks_in(BEFORE, START)
         sent = (self._foresight.sent_by(hook.unique_id, hook.code) for hook in hooks)
         return [statement for each in sent for statement in each.statements if statement.writes]
+
+
+def _fills(statement: Statement) -> bool:
+    return statement.loads or (statement.verb == "create" and statement.action is not Action.ADDS)
 
 
 class DrainGuard:

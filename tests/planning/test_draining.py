@@ -35,6 +35,11 @@ WAYS = {
         """on-run-end: "update mark set id = coalesce((select max(id) from {{ ref('base') }}), id)" """,
     ),
     "emptied at the end": ("from feed", KEPT, "on-run-end: delete from feed"),
+    "made if missing at the start": (
+        "from feed",
+        KEPT,
+        "on-run-start: create table if not exists feed (id int)\non-run-end: delete from feed",
+    ),
     "a child's hook": ("from feed", KEPT + "{{ config(post_hook='delete from feed') }}", ""),
 }
 

@@ -408,3 +408,14 @@ def test_a_shared_function_that_goes_by_the_target_stays_claimed(job, bigquery):
     bigquery.rewrite = lambda sql: "select 1" if "replace function" in sql else sql
     overlap(job, bigquery, {"seen.sql": AFTER_GATE + STAGE}, f"on-run-start: {hook}", "seen", "apart")
     assert "shared.region" in str(job._runs[-1].events("lock"))
+
+
+def test_what_a_hook_leaves_stays_claimed_for_a_child_that_reads_it_by_a_wildcard(job, bigquery):
+    # The emulator cannot query a wildcard.
+    bigquery.rewrite = lambda sql: sql.replace("params_*", "params_1")
+    hook = "{{ config(post_hook='create or replace table {{ target.schema }}.params_1 as select * from {{ this }}') }}"
+    files = dict.fromkeys(["first.sql", "second.sql"], hook + STAGE) | {
+        "gate.sql": "select 'is gate' as name from {{ ref('first') }}",
+        "seen.sql": AFTER_GATE + "select region from `{{ target.schema }}.params_*`",
+    }
+    assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]

@@ -64,6 +64,13 @@ class NeedsFinder:
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
             needs[each.unique_id] = self._with_own_table(each.unique_id, needs[each.unique_id], may_reuse)
+        # A node may read what its ancestors' hooks have left for it by a wildcard, or by a name that it looks up.
+        left: dict[str, frozenset[str]] = {}
+        for node, parents in plan.parents.items():
+            left[node] = frozenset().union(*map(left.__getitem__, parents))
+            if own := needs.get(node):
+                needs[node] = replace(own, reads=own.reads | left[node] - own.writes)
+                left[node] |= self._keys(self._written_by(node).rewritten)
         # A hook may hold a table's name in a variable, and write any that it names and that the nodes read.
         of_nodes = frozenset().union(*(needs[node].reads for node in plan.parents if node in needs))
         of_nodes -= set(map(key_of, self._owners))

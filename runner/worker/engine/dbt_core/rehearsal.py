@@ -55,6 +55,9 @@ def rehearse(config: Any, manifest: Any, node: Any, templates: Iterable[str], sc
             rehearsal.is_exact &= (schema, identifier) == (node.schema, node.identifier)
             return self.Relation.create(database=database, schema=schema, identifier=identifier, type="table")
 
+        def truncate_relation(self, relation: Any) -> None:
+            self.execute(f"truncate table {relation}")
+
         def commit(self) -> None:
             pass
 
