@@ -109,6 +109,8 @@ class BuildOrder(msgspec.Struct, frozen=True):
     force: bool
     labels: dict[str, str | None]
     hard_stop: HardStop
+    # For a full refresh: the tokens of the job's pending triggers, if it leaves those alone.
+    left_alone: Tokens = {}
 
     @property
     def origin(self) -> str:

@@ -140,6 +140,7 @@ class Attempt(Conversation):
             force=context.force,
             labels={"job": execution.job, "run": execution.run_id},
             hard_stop=self._lease.hard_stop,
+            left_alone=context.requests.left_alone() if context.settings.full_refresh and not context.force else {},
         )
 
     def _follow(self) -> None:

@@ -157,6 +157,16 @@ class Requests:
         tokens = [token for each in self.tokens_by_uri(triggers).values() for token in each]
         return {self._origin: tokens} if self._origin and tokens else {}
 
+    def left_alone(self) -> Tokens:
+        """Of the pending triggers that an override leaves to its job."""
+        if not (trigger := self._settings.trigger_left_alone) or self._settings.override.has_other_place:
+            return {}
+        job = Requests(
+            replace(self._settings, trigger=trigger), self._execution, self._services, self._store, self._log
+        )
+        job.read_markers(pending := job.triggers.pending())
+        return job.tokens_of(pending)
+
     def tokens_to_announce(self, triggers: list[Entry]) -> list[str]:
         """They are the same however often a request is announced, all along a chain of jobs."""
         tokens = sorted({token for each in self.tokens_of(triggers).values() for token in each})

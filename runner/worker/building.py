@@ -119,6 +119,7 @@ class Building:
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
         triggers.refuse_to_drain(plan, keeper)
+        triggers.refuse_to_refresh(plan, keeper)
         self._announce(plan)
         if "source_status" in methods:
             steps.warn_of_stale_sources()

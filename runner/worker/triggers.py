@@ -1,5 +1,6 @@
 """How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan, and what follows for appends that have served some."""
 
+import itertools
 from dataclasses import replace
 from functools import cached_property
 
@@ -95,6 +96,21 @@ class TriggerFlow:
         readers = (node.unique_id for node in plan.nodes if node.reads_triggers and node.unique_id in specs.tables)
         marking = {hook for node in readers for hook in self._draining.marking_at_end(node, if_unknown=False)}
         return marking - {hook.unique_id for hook in self._reading_hooks}
+
+    def refuse_to_refresh(self, plan: Plan, keeper: Bookkeeper) -> None:
+        """A full refresh may load a pending upload, which the job would then append again."""
+        specs, project = self._engine.specs, self._engine.project
+        refreshed = [each.unique_id for each in plan.nodes if each.full_refresh and each.unique_id in specs.tables]
+        for node, (origin, tokens) in itertools.product(refreshed, self._order.left_alone.items()):
+            known = keeper.ledger.table(specs[node].key).appends
+            is_jobs = known and (origin in known.served or known.reads_triggers)
+            is_due = known and is_jobs and not known.served.get(origin, {}).keys() >= set(tokens)
+            if is_due and project.repeat_of(node) is Repeat.UNSAFE:
+                raise Refused(
+                    f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
+                    "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
+                    "upload. If it does not, add --force."
+                )
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A request that was complete comes again. A hook must not clear new rows that an append will not take."""

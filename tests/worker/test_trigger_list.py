@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.planning.top_job import LIMITED, SNAPSHOT, start_hooks, with_top_job
-from tests.worker.tables import FILES, TABLES, counts, models, ref
+from tests.worker.tables import APPEND, FILES, TABLES, counts, models, ref
 
 
 @pytest.fixture
@@ -136,3 +136,18 @@ def test_a_load_that_first_deletes_its_own_files_rows_leaves_a_history_that_need
     job.rows("insert into feed_2 values (7, now())")
     job.run(DBT_RUNNER_TRIGGER="").expect("succeeded", 0)
     assert counts(job, "top") == [3]
+
+
+@pytest.mark.thorough
+def test_no_full_refresh_loads_an_upload_that_the_job_would_append_again(job):
+    events = APPEND + "from feed {{ 'where id = (select max(id) from feed)' if is_incremental() }}"
+    job.new_project(models(events=events, top="from " + ref("events")), TABLES).drop_trigger()
+    job.env |= {"DBT_SELECT": "events+", "DBT_RUNNER_DEPLOYED": ""}
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (90, now())")
+    job.drop_trigger()
+    refresh = "build", "--select", "events", "--full-refresh"
+    assert "pending trigger" in job.run(*refresh).expect("refused", 2).finished["message"]
+    job.run().expect("succeeded", 0)
+    assert counts(job, "events") == [91]
+    job.run(*refresh).expect("succeeded", 0)
