@@ -151,7 +151,8 @@ class _History:
             failed, was_broken = _failed(attempt), fault or events.is_anything_broken
             self._expect_green(attempt, fault)
             stuck = [self._project.nodes[name] for name in _stuck(attempt) if not was_broken]
-            if any(node.again == "adds" and (attempt.duties[node.name].owed or request.by == "key") for node in stuck):
+            needs_another = request.by == "key" or "with other vars or variables" in attempt.transcript
+            if any(node.again == "adds" and (attempt.duties[node.name].owed or needs_another) for node in stuck):
                 break
             above_failure = self._project.lineage(failed) if attempt.outcome == "failed" else set()
             if attempt.outcome == "failed":

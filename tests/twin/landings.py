@@ -116,8 +116,8 @@ class Landings:
             # Another request's record has replaced this one's, and it is safe to repeat.
             may_differ |= self._planned_by[node.name] != request.name
             return Duty(True if owed or has_changed else None if may_differ else False, owed, hooks)
-        # Under one run key, other values could be a retry or a new load.
-        changed = changed if request.by == "key" else set()
+        # Under one run key, or in one execution whose script builds twice, other values could be a retry or a new load.
+        changed = changed if request.by != "trigger" else set()
         above = [each for each in self._project.nodes.values() if each.name in self._project.lineage([node.name])]
         read = changed & {"TENANT", *(name for each in above for name in self._project.values(each, {}))}
         was_loaded = bool(self._project.loader) and then.inputs != now.inputs
