@@ -24,7 +24,7 @@ _SOURCE_FOLDERS = {
 _SOURCE_SUFFIXES = (".sql", ".py", ".yml", ".yaml", ".csv", ".md", ".js", ".j2", ".jinja", ".jinja2")
 _GENERATED_FOLDERS = ("target", "logs", "dbt_packages", "node_modules", "venv", "__pycache__")
 # In YAML the quote may be doubled or escaped.
-_ENV_VAR = re.compile(rb"""env_var\(\s*(?:var\s*=\s*)?[\\'"]+(\w+)[\\'"]*\s*(\))?""")
+_ENV_VAR = re.compile(rb"""env_var\s*\(\s*(?:(default\s*=[^()]{0,200}?,\s*)?var\s*=\s*)?[\\'"]+(\w+)[\\'"]*\s*(\))?""")
 # Each starts with its word, which keeps the search of a large seed quick.
 _SETTINGS = (re.compile(rb"var(?<!\wvar)\s*\("), re.compile(rb"target(?<!\wtarget)\s*[.\[]"))
 
@@ -70,7 +70,7 @@ def scan(project_dir: Path, profiles_dir: Path) -> Code:
 
 def _env_reads(content: bytes) -> set[tuple[str, bool]]:
     """Each variable's name, and whether it is read with no default."""
-    return {(name.decode(), bool(closed)) for name, closed in _ENV_VAR.findall(content)}
+    return {(name.decode(), bool(closed and not default)) for default, name, closed in _ENV_VAR.findall(content)}
 
 
 def env_names(root: Path) -> set[str]:

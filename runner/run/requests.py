@@ -159,13 +159,18 @@ class Requests:
 
     def left_alone(self) -> Tokens:
         """Of the pending triggers that an override leaves to its job."""
-        if not (trigger := self._settings.trigger_left_alone) or self._settings.override.has_other_place:
+        if self._settings.trigger or not (
+            trigger := self._settings.trigger_left_alone or self._settings.recorded_trigger
+        ):
             return {}
         job = Requests(
             replace(self._settings, trigger=trigger), self._execution, self._services, self._store, self._log
         )
-        job.read_markers(pending := job.triggers.pending())
-        return job.tokens_of(pending)
+        # While the job itself would be refused, it appends nothing.
+        with contextlib.suppress(Refused):
+            job.read_markers(pending := job.triggers.pending())
+            return job.tokens_of(pending)
+        return {}
 
     def tokens_to_announce(self, triggers: list[Entry]) -> list[str]:
         """They are the same however often a request is announced, all along a chain of jobs."""

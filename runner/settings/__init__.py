@@ -12,7 +12,7 @@ from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.plan import STEP_COMMANDS, Selection, Step
 from runner.project.pull_request import PullRequest
 from runner.protocol import Override, Reuse
-from runner.settings.job import FULL_REFRESH, has_jobs_trigger, override_of, own_variables, places_of
+from runner.settings.job import FULL_REFRESH, has_jobs_trigger, override_of, own_variables, places_of, recorded_trigger
 from runner.settings.options import OPTIONS, RawSettings, variables_of
 from runner.settings.steps import step_alone
 from runner.settings.triggers import DEFAULT_STORE, TriggerSet, is_in_store, matches
@@ -36,6 +36,8 @@ class Settings:
     # The job's recorded variables: those that say where its tables go, and the others.
     places: Mapping[str, str] = field(default_factory=dict)
     own_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # For a full refresh: the trigger in DBT_RUNNER_DEPLOYED, which the run may have blanked.
+    recorded_trigger: TriggerSet | None = None
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
     # Those of a full refresh by hand while that trigger is pending. The job would add its rows a second time.
@@ -101,6 +103,7 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
     settings = replace(settings, places=places_of(raw), own_variables=own_variables(raw))
+    settings = replace(settings, recorded_trigger=recorded_trigger(raw) if settings.full_refresh else None)
     _check_next_triggers(raw, settings)
     as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):

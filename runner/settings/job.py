@@ -122,6 +122,11 @@ def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
     return bool(own and set(own.locations) & set(trigger.locations))
 
 
+def recorded_trigger(raw: RawSettings) -> TriggerSet | None:
+    trigger: TriggerSet | None = RawSettings(raw.get("deployed", {}), {}).get("trigger")
+    return trigger
+
+
 def _job(raw: RawSettings) -> RawSettings:
     """What its record leaves blank, its image may set."""
     if not (record := raw.get("deployed")):
@@ -169,7 +174,10 @@ def _changed_vars(raw: RawSettings) -> tuple[str, ...]:
 def _text(value: object) -> object:
     if isinstance(value, dict):
         return {str(name): _text(each) for name, each in value.items()}
-    return [_text(each) for each in value] if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return [_text(each) for each in value]
+    # Jinja takes the text "False" for true.
+    return value if value is None or isinstance(value, bool) else str(value)
 
 
 def _has_other_profile(raw: RawSettings) -> bool:

@@ -29,16 +29,15 @@ from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
-from runner.warehouse.base import MISSING, Description
 from runner.worker.build_after import may_lag
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
-from runner.worker.lineage import Lineage
+from runner.worker.lineage import Lineage, RunValues
+from runner.worker.missing import lacks_real_table
 from runner.worker.observe import Observer
 from runner.worker.one_off import OneOffGuard, lacks_uploads_of
-from runner.worker.run_values import RunValues
 from runner.worker.watch import Watch
 
 
@@ -65,23 +64,6 @@ class Visit:
         elif self.seen.audit_candidates and decision.reason == self.seen.impurity:
             result["audit_candidates"] = list(self.seen.audit_candidates)
         return result
-
-
-def lacks_real_table(node: NodeSpec, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
-    """A sample is as good as no table. One that this request made, or a job that stops at it, is theirs to finish."""
-    record = ledger.table(node.key)
-    built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
-    is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
-    is_own = built and built.request == order.request and not order.was_complete
-    is_unfit = built and (built.is_one_off or ledger.has_failed(node.key) or ledger.is_untested(node.key))
-    is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit or is_own)
-    # A pre-hook has changed it, and the statement that was to fill it again did not follow.
-    latest = record.appends and record.appends.latest
-    is_unsent = node.may_clear_first and record.is_dirty and not (latest and latest.state in ("committed", "landed"))
-    is_half_built = is_unsent and (not record.built or record.built.stamp not in ("", table.stamp))
-    # A custom materialization may make something that cannot be looked up, such as an export.
-    makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
-    return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
 
 
 @dataclass(kw_only=True)
@@ -184,7 +166,7 @@ class Bookkeeper:
         return None
 
     def _lacks_real_table(self, node: NodeSpec) -> bool:
-        return lacks_real_table(node, self.ledger, self.observer.own(node), self.order)
+        return lacks_real_table(node, self.specs, self.ledger, self.observer, self.order)
 
     def _is_sample(self, node: NodeSpec) -> bool:
         table = self.ledger.table(node.key)
@@ -405,6 +387,5 @@ class Bookkeeper:
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
         for key in keys & self._writers.keys():
             is_tested = failed.is_test and key in self._inputs[failed.unique_id]
-            is_stand_in = self.ledger.has_table(key) and self.ledger.table(key).is_stand_in
-            if self.specs[self._writers[key]].stands_for or (is_tested and is_stand_in):
+            if self.specs[self._writers[key]].stands_for or (is_tested and self.ledger.has_table(key)):
                 self.ledger.save_failure(key)

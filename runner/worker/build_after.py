@@ -19,7 +19,7 @@ def may_lag(node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, 
     return not (
         # These may never look again at the rows that one of their runs has passed.
         any(specs[each].accumulates for each in below)
-        or draining.hands_on(below)
+        or draining.hands_on(below, {node.table, *map(specs.tables.__getitem__, below)})
         or (node.accumulates and not _sees_all_rows_later(node, seen, lineage, draining))
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)

@@ -15,11 +15,11 @@ from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, Hook, label_of
-from runner.project.plan import GOOD_STATUSES, Plan, reachable
+from runner.project.plan import GOOD_STATUSES, Plan
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
-from runner.worker.bookkeeper import Bookkeeper, lacks_real_table
+from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.changes import LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
@@ -28,10 +28,11 @@ from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
+from runner.worker.lineage import RunValues
+from runner.worker.missing import lacks_real_table
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped, check_flags, check_vars, check_window
-from runner.worker.run_values import RunValues
 from runner.worker.starving import DrainGuard, Starving
 from runner.worker.steps import Steps
 from runner.worker.triggers import TriggerFlow
@@ -179,17 +180,10 @@ class Building:
             return set()
         self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
         specs, ledger, observer = self._engine.specs, self._ledger, self._observer
-        # A view is as good as missing without the tables behind it.
-        behind = {
-            node: reachable([node], lambda each: specs[each].parents if specs[each].shape == "view" else ())
-            for node in nodes
-            if node in specs
-        }
-        tables = [specs[node] for node in set().union(*behind.values())]
+        tables = [specs[node] for node in nodes if node in specs]
         ledger.fetch(node.key for node in tables)
         observer.stamps.ask_for(node.relation for node in tables)
-        lacking = {n.unique_id for n in tables if lacks_real_table(n, ledger, observer.own(n), self._build)}
-        return {node for node in behind if not lacking.isdisjoint(behind[node])}
+        return {node.unique_id for node in tables if lacks_real_table(node, specs, ledger, observer, self._build)}
 
     def _get_ready(self) -> None:
         if self._is_ready:

@@ -5,7 +5,7 @@ Where anything does, leaving that node out, or running it for only some of its t
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 
 from runner.project.node import AFTER, END, Relation, key_of
 from runner.project.plan import Plan, reachable
@@ -14,6 +14,8 @@ from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
 
+# A plain table that names itself may add to its own rows.
+_THIS = re.compile(r"\{[{%][^{}]*\bthis\b(?!\.(name|identifier|table|schema|database)\b)")
 _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 
 
@@ -86,14 +88,19 @@ class Draining:
                 found.append((self.sent_reading(hook.unique_id, [hook.code]).union(named), written))
         return found
 
-    def hands_on(self, nodes: Collection[str]) -> bool:
-        """A hook of one of these, or one at the end, may copy their rows to a table that keeps them."""
-        foresight, tables = self._foresight, {self._engine.specs.tables[node] for node in nodes}
-        return any(read & tables for read, _ in self.at_end) or any(
-            not writes.is_foreseen or self.sent_reading(node, foresight.templates(node).around) & tables
-            for node in nodes
-            if (writes := foresight.writes_of(node)) != Writes()
-        )
+    def hands_on(self, nodes: Collection[str], tables: Set[Name]) -> bool:
+        """One of these, or a hook at the end, may copy rows from these tables to one that keeps them."""
+        return any(read & tables for read, _ in self.at_end) or any(self._copies(node, tables) for node in nodes)
+
+    def _copies(self, unique_id: str, tables: Set[Name]) -> bool:
+        foresight, specs = self._foresight, self._engine.specs
+        writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
+        if specs[unique_id].shape == "table" and _THIS.search(specs.mentions.code_reached_by(templates.for_rows)):
+            return True
+        if writes == Writes():
+            return False
+        sending = templates.all if foresight.has_write_word(templates.for_rows) else templates.around
+        return not writes.is_foreseen or bool(self.sent_reading(unique_id, sending) & tables)
 
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""

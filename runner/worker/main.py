@@ -87,7 +87,7 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     parts = engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel)
     starving = Starving(*parts, Draining(*parts))
     blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
-    taking = [node for node in engine.specs.tables if starving.starves(node, is_one_off=True)]
+    taking = [node for node in engine.specs.tables if starving.starves(node, is_one_off=False)]
     channel.send(Verdict(blind_appends=blind, draining=taking))
     while True:
         try:

@@ -17,7 +17,7 @@ from runner.planning.one_off import (
 )
 from runner.project.names import WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
-from runner.project.plan import Plan, Selection, children_of, is_around_build, reachable
+from runner.project.plan import Plan, Selection, children_of, is_around_build, is_test, reachable
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import FLAGS, Use
 from runner.protocol import BuildOrder, Override
@@ -144,7 +144,11 @@ def check_vars(
 
     reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
     free = missing_among(added & reached.keys() - lasting)
-    refuse_to_rewrite({node: reached[node] for node in added & reached.keys() - free}, selection)
+    rewritten = {node: reached[node] for node in added & reached.keys() - free}
+    tests = (node.unique_id for node in plan.nodes if is_test(node.unique_id) and not node.is_named)
+    for test in (test for test in tests if order.override.has_values and specs[test].failures_table):
+        rewritten[test] = values_read(code_of(test), order.override.vars, order.override.variables)
+    refuse_to_rewrite({node: values for node, values in rewritten.items() if values}, selection)
     return set(reached)
 
 

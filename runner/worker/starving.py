@@ -18,11 +18,13 @@ from runner.worker.one_off import added_tables
 
 @dataclass(frozen=True)
 class Marks:
-    """The tables that a build leaves otherwise than it found them. Each set lies within the one before."""
+    """The tables that a build leaves otherwise than it found them."""
 
     # With those that are only scratch.
     seen: set[Name] = field(default_factory=set)
     written: set[Name] = field(default_factory=set)
+    # It writes these once it has read them. A loader or a key map comes first, and only feeds it.
+    spent: set[Name] = field(default_factory=set)
     # It does more than add rows to these.
     changed: set[Name] = field(default_factory=set)
     # It takes rows out of these, and puts none back.
@@ -54,7 +56,8 @@ class Starving:
         found = marks or self.marks_of(unique_id)
         if is_one_off and not (marks or specs[unique_id].accumulates):
             found |= self._marks_after(unique_id)
-        for table in filter(self._keeps_state, found.written - {specs.tables[unique_id]}):
+        marked = found.written if is_one_off else found.written & found.spent
+        for table in filter(self._keeps_state, marked - {specs.tables[unique_id]}):
             readers = self._readers(unique_id, table)
             others = (each for each in self._takers(is_one_off) if each != unique_id) if readers else ()
             if any(self._is_starved(each, readers, table, found) for each in others):
@@ -73,7 +76,8 @@ class Starving:
 
     def _is_starved(self, unique_id: str, readers: set[str], table: Name, marks: Marks) -> bool:
         feeding = self._draining.feeding(unique_id)
-        if not readers.isdisjoint(feeding):
+        batches = (self._engine.specs[each] for each in readers if not self._engine.specs[each].accumulates)
+        if not readers.isdisjoint(feeding) or any(self._readers(unique_id, each.table) for each in batches):
             return True
         if table not in marks.changed or not self._readers(unique_id, table):
             return False
@@ -100,8 +104,12 @@ class Starving:
 
     def _takers_of(self, in_plan_too: bool) -> list[str]:
         specs = self._engine.specs
-        candidates = (node for node in specs.tables if in_plan_too or node not in self._selected)
-        return [node for node in candidates if specs[node].accumulates or self._draining.hands_on([node])]
+        candidates = (specs[node] for node in specs.tables if in_plan_too or node not in self._selected)
+        return [
+            node.unique_id
+            for node in candidates
+            if node.accumulates or self._draining.hands_on([node.unique_id], {node.table, *node.declared})
+        ]
 
     @functools.cached_property
     def _emptied_at_end(self) -> set[Name]:
@@ -163,25 +171,32 @@ class Starving:
     def marks_in(self, first: Sequence[Statement], last: Sequence[Statement]) -> Marks:
         """Of the statements before a node's own and after it. A table that they make afresh for it is only scratch."""
         foresight, resolve = self._foresight, self._engine.warehouse.resolve
-        read, fresh, loaded = set[Name](), set[Name](), set[Name]()
-        for each in (*self._at_start, *first):
+        read, loaded, spent = set[Name](), set[Name](), foresight.targets(last)
+        fresh = foresight.targets(filter(_starts_anew, self._at_start))
+        for each in first:
+            targets = {resolve(each.target)} if each.target else set()
+            spent |= targets & read
             read.update(map(resolve, foresight.effects(each.text).tables))
-            is_anew = each.empties or (each.verb in ("create", "drop") and each.action is not Action.ADDS)
-            unread = {resolve(each.target)} - read if each.target else set()
-            (fresh if is_anew else loaded).update(unread if is_anew or each.loads else ())
-        sent = [*first, *last]
+            fresh.update(targets - read if _starts_anew(each) else ())
+            loaded.update(targets - read if each.loads else ())
+        # A new column or option moves no row.
+        sent = [each for each in (*first, *last) if each.verb != "alter" or each.renamed_to]
         cleared = (each for each in sent if each.action is Action.CLEARS and not each.loads)
         removed = foresight.targets(cleared) - foresight.targets(each for each in last if each.loads)
         changed = foresight.targets(each for each in sent if each.action is not Action.ADDS)
         written = changed | foresight.targets(each for each in sent if each.loads)
         scratch = fresh | (loaded & foresight.targets(each for each in last if each.empties))
-        return Marks(written, written - scratch, changed - scratch, removed - scratch)
+        return Marks(written, written - scratch, spent, changed - scratch, removed - scratch)
 
     @functools.cached_property
     def _at_start(self) -> list[Statement]:
         hooks = self._foresight.hooks_in(BEFORE, START)
         sent = (self._foresight.sent_by(hook.unique_id, hook.code) for hook in hooks)
         return [statement for each in sent for statement in each.statements if statement.writes]
+
+
+def _starts_anew(statement: Statement) -> bool:
+    return statement.empties or (statement.verb in ("create", "drop") and statement.action is not Action.ADDS)
 
 
 def _fills(statement: Statement) -> bool:

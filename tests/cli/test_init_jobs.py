@@ -242,3 +242,18 @@ def test_a_slower_job_stops_at_a_table_that_drains_its_input(repo, run):
     settings = (repo / "cloudrun/terraform/terraform.tfvars").read_text()
     assert re.search(r'upstream_stop += "batch"', settings)
     assert re.search(r'select += "tag:hourly batch"', settings)
+
+
+@pytest.mark.thorough
+def test_no_job_stops_at_a_draining_table_that_only_a_slower_job_builds(repo, run):
+    files = {
+        "models/batch.sql": "{{ config(post_hook='delete from raw.landing') }} select n from raw.landing",
+        "models/fact.sql": model("hourly", "batch", "materialized='incremental', unique_key='n'"),
+        "models/size.sql": model("", "batch"),
+        "selectors.yml": "selectors: [{name: weekly, definition: '+size'}]",
+    }
+    write(repo, files)
+    run()
+    settings = (repo / "cloudrun/terraform/terraform.tfvars").read_text()
+    assert re.search(r'select += "tag:hourly batch"', settings)
+    assert not re.search(r'upstream_stop += ".*batch', settings)

@@ -202,3 +202,14 @@ def test_a_stop_that_makes_no_table_is_not_missing(job, making):
     job.write(models(mart=mart, hourly=f"-- {ref('mart')}\nselect 10 as v") | {"macros/m.sql": FUNCTION})
     job.write({"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
     assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
+
+
+@pytest.mark.thorough
+def test_a_view_at_the_boundary_stands_until_its_own_job_points_it_at_a_renamed_table(job):
+    view = "{{ config(tags=['daily'], materialized='view') }} from "
+    job.write(models(mart=view + ref("stage")) | {"models/s.yml": ""}).run().expect("succeeded", 0)
+    (job.project / "models/stage.sql").rename(job.project / "models/renamed.sql")
+    job.write(models(mart=view + ref("renamed")))
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
+    job.rows("drop table stage")
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"renamed", "mart", "hourly"}

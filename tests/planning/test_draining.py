@@ -86,6 +86,7 @@ OF_A_JOB = {way: WAYS[way][:2] for way in ("a post-hook", "a pre-hook", "a swap"
         MERGES + "from feed where id > 0",
     ),
     "a child that copies": (DRAINS, "{{ config(post_hook='insert into mark from {{ this }}') }} from " + ref("base")),
+    "a reader by name": (DRAINS, MERGES + "from main.base -- {{ ref('top') }}"),
     "a name from a query": ("{{ config(post_hook='{{ clear() }}') }} from main.feed", KEPT),
 }
 
@@ -123,6 +124,20 @@ def test_feeds_that_share_a_table_of_watermarks_run_apart(job):
     for name in "ab":
         job.run("build", "-s", f"kept_{name}").expect("succeeded", 0)
     assert counts(job, "kept_a", "kept_b") == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "pre_hook='insert into feed from mark'",
+        "pre_hook='delete from feed where id in (from mark)'",
+        "post_hook='alter table feed add column if not exists note text'",
+    ],
+    ids=["a loader", "an erasure", "a new column"],
+)
+def test_a_job_adds_an_ancestor_whose_hook_only_prepares_its_input(job, hook):
+    job.new_project(models(base=f"{{{{ config({hook}) }}}} from feed", kept=KEPT, top=KEPT), TABLES)
+    assert job.run(DBT_SELECT="top").expect("succeeded", 0).statuses["base"] == "success"
 
 
 def test_the_advice_keeps_the_jobs_exclusion(job):

@@ -19,10 +19,11 @@ def test_only_code_changes_the_fingerprint(job):
 
 def test_the_variables_that_a_project_reads(job):
     model = """{{ env_var("A") }} {{ env_var( 'B', 'x') }} {{ env_var('DBT_DUCKDB_PATH') }}"""
+    model += "{{ env_var ('D', 'x') }} {{ env_var(default='x', var='E') }}"
     code = scan(
         job.new_project({"models/a.sql": model, "models/a.yml": "x: '{{ env_var(''C'') }}'"}).project, job.project
     )
-    assert code.env_names - code.required_env_names == {"B"}
+    assert code.env_names - code.required_env_names == {"B", "D", "E"}
     assert code.connection_env_names == {"DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET"}
     assert code.required_env_names - code.connection_env_names == {"A", "C", "DBT_DUCKDB_PATH"}
 

@@ -17,8 +17,13 @@ COPY = "create or replace table {{ target.schema }}.seen as select region from {
 MARKS = "sources: [{name: raw, schema: '{{ target.schema }}', tables: [{name: marks}]}]"
 
 
-def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 0), set_up=lambda: None):
-    """The first job stands at `gate` until the second has ended or is waiting. Give the rows of `seen`."""
+def overlap(
+    job, bigquery, files, settings, first, second, ending=("succeeded", 0), set_up=lambda: None, must_pass=False
+):
+    """The first job stands at `gate` until the second has ended or, unless it `must_pass`, is waiting.
+
+    Give the rows of `seen`.
+    """
     job.new_project(
         {"models/gate.sql": "select 'is gate' as name", "models/apart.sql": "select 1 as id"}
         | {f"models/{name}": text for name, text in files.items()},
@@ -41,7 +46,7 @@ def overlap(job, bigquery, files, settings, first, second, ending=("succeeded", 
     earlier = job.start(DBT_TARGET="cloud", DBT_SELECT=first, DBT_VARS="region: us")
     wait_for(reached.is_set)
     later = job.start(DBT_TARGET="cloud", DBT_SELECT=second, DBT_VARS="region: eu")
-    wait_for(lambda: (later.events("lock") and not ending[1]) or later.process.poll() is not None)
+    wait_for(lambda: (later.events("lock") and not (ending[1] or must_pass)) or later.process.poll() is not None)
     opened.set()
     earlier.expect(*ending)
     later.expect("succeeded", 0)
@@ -408,6 +413,14 @@ def test_a_shared_function_that_goes_by_the_target_stays_claimed(job, bigquery):
     bigquery.rewrite = lambda sql: "select 1" if "replace function" in sql else sql
     overlap(job, bigquery, {"seen.sql": AFTER_GATE + STAGE}, f"on-run-start: {hook}", "seen", "apart")
     assert "shared.region" in str(job._runs[-1].events("lock"))
+
+
+def test_a_shared_watermark_is_free_once_its_hook_has_run(job, bigquery):
+    hook = "{{ config(post_hook='create or replace table {{ target.schema }}.marks as select * from {{ this }}') }}"
+    files = dict.fromkeys(["first.sql", "second.sql"], hook + STAGE) | {
+        "seen.sql": "select region, 'is gate' as name from {{ ref('first') }}"
+    }
+    assert overlap(job, bigquery, files, "", "seen", "second", must_pass=True) == ["us"]
 
 
 def test_what_a_hook_leaves_stays_claimed_for_a_child_that_reads_it_by_a_wildcard(job, bigquery):

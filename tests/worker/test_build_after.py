@@ -177,3 +177,42 @@ def test_no_incremental_model_lags_below_one_that_a_hook_empties(job):
         job.rows(f"insert into feed values ({id}, 20)")
         job.run().expect("succeeded", 0)
     assert counts(job, "quick") == [3]
+
+
+COPIES = "insert into sent select feed.* from feed join {{ ref('quick') }} using (id) anti join sent using (id)"
+ITS_OWN = "from {{ ref('quick') }} {% if load_relation(this) %} union from {{ this }} {% endif %}"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("top", "end_hook"),
+    [
+        (f"{{{{ config(post_hook={json.dumps(COPIES)}) }}}} from {ref('quick')}", ""),
+        (f"{{% call statement() %}}{COPIES}{{% endcall %}} from {ref('quick')}", ""),
+        ("from " + ref("quick"), COPIES),
+        (ITS_OWN, ""),
+    ],
+    ids=["a child's hook", "a child's Jinja", "an end hook", "a table that keeps its own rows"],
+)
+def test_no_table_lags_whose_own_rows_are_copied_and_kept(job, top, end_hook):
+    job.rows("create table sent as from feed")
+    with_end_hook(job, end_hook).write(models(quick=LAGGING + "from feed", top=top)).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_a_table_that_gets_build_after_once_its_test_has_failed_is_not_kept(job):
+    job.rows("update feed set v = null")
+    job.write(models(mart="from feed")).env |= {
+        "DBT_RUNNER_UPSTREAM_STOP": "",
+        "DBT_EXCLUDE": "test_name:relationships",
+    }
+    job.run().expect("failed", 1)
+    job.rows("update feed set v = 11")
+    lags = "{name: mart, config: {freshness: {build_after: {count: 4, period: hour}}},"
+    job.write({"models/s.yml": (job.project / "models/s.yml").read_text().replace("{name: mart,", lags)})
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(11,)]

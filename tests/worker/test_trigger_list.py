@@ -148,6 +148,8 @@ def test_no_full_refresh_loads_an_upload_that_the_job_would_append_again(job):
     job.drop_trigger()
     refresh = "build", "--select", "events", "--full-refresh"
     assert "pending trigger" in job.run(*refresh).expect("refused", 2).finished["message"]
+    record = json.dumps({"select": "events+", "trigger": str(job.trigger)})
+    job.run(*refresh, DBT_RUNNER_TRIGGER="", DBT_RUNNER_DEPLOYED=record).expect("refused", 2)
     job.run().expect("succeeded", 0)
     assert counts(job, "events") == [91]
     job.run(*refresh).expect("succeeded", 0)

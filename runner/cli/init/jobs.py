@@ -156,10 +156,11 @@ class Proposer:
         slower = [tag for tag, schedule in self._tags.items() if schedule.minutes > minutes]
         tagged = {tag: {table for table in graph.tables if tag in graph.nodes[table].tags} for tag in slower}
         histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
-        histories &= _named(other for other in jobs if other.schedule.minutes <= minutes)
+        often = [other for other in jobs if other.schedule.minutes <= minutes]
+        histories &= _named(often)
         # One that no job names belongs to the fastest that needs it.
-        faster = itertools.takewhile(lambda other: other is not job, jobs)
-        histories |= graph.draining & (_named(jobs) | _planned(faster))
+        faster = itertools.takewhile(lambda other: other is not job, often)
+        histories |= graph.draining & (_named(often) | _planned(faster))
         foreign = (_named(jobs) & set().union(*tagged.values()) | histories | graph.blind_appends) - named
         met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
         # Tags are listed even if nothing meets them yet, so that they hold for new models.

@@ -19,6 +19,7 @@ from runner.worker.ledger import LedgerCache
 _WHOLE_RUN = "the run"
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
+_WILDCARD = re.compile(r"\.(\w+)\*")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -64,13 +65,6 @@ class NeedsFinder:
         for each in (each for each in plan.nodes if each.unique_id in self._specs):
             may_reuse = reuses_named if each.is_named else reuses_added
             needs[each.unique_id] = self._with_own_table(each.unique_id, needs[each.unique_id], may_reuse)
-        # A node may read what its ancestors' hooks have left for it by a wildcard, or by a name that it looks up.
-        left: dict[str, frozenset[str]] = {}
-        for node, parents in plan.parents.items():
-            left[node] = frozenset().union(*map(left.__getitem__, parents))
-            if own := needs.get(node):
-                needs[node] = replace(own, reads=own.reads | left[node] - own.writes)
-                left[node] |= self._keys(self._written_by(node).rewritten)
         # A hook may hold a table's name in a variable, and write any that it names and that the nodes read.
         of_nodes = frozenset().union(*(needs[node].reads for node in plan.parents if node in needs))
         of_nodes -= set(map(key_of, self._owners))
@@ -170,6 +164,7 @@ class NeedsFinder:
             # It may compute a table's name, and dbt builds only its ancestors before it for sure.
             above = reachable(self._nodes[unique_id].parents, lambda node: self._nodes[node].parents)
             named += [Relation(self._specs.tables[node]) for node in above if node in self._specs.tables]
+            named += [each for node in above if node in self._specs for each in self._written_by(node).rewritten]
         hook = self._hooks.get(unique_id)
         if hook and hook.phase in (END, AFTER) and not is_exact:
             # It may take the name of any table of this run from a query.
@@ -180,11 +175,13 @@ class NeedsFinder:
 
     def _names_in(self, unique_id: str) -> list[Name]:
         """What its code and its macros name, with those of the ephemeral models that become part of it."""
-        words = self._specs.mentions.table_words(" ".join(self._templates(unique_id).all)).read
+        mentions, code = self._specs.mentions, " ".join(self._templates(unique_id).all)
+        words = mentions.table_words(code).read
+        prefixes = tuple(_WILDCARD.findall(mentions.code_reached_by(code))) if self._others else ()
         return [
             *(self._specs[unique_id].declared if unique_id in self._specs else ()),
             *self._foresight.tables_called(words),
-            *(name for name in self._others if name[-1].lower() in words),
+            *(name for name in self._others if name[-1].lower() in words or name[-1].startswith(prefixes)),
             *(name for parent in self._inlined_in(unique_id) for name in self._named_by(parent)),
         ]
 
