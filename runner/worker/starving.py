@@ -220,7 +220,7 @@ class DrainGuard:
         taking = set(filter(self._drains, self._added))
         refuse_to_drain(missing_among(taking) if self._is_sampled else taking, self._selection)
 
-    def before_writing(self, holder: str, statements: Sequence[Statement]) -> None:
+    def before_deleting(self, holder: str, statements: Sequence[Statement]) -> None:
         """For a table whose name, or a branch whose turn, only the real run has shown."""
         if holder in self._added:
             marks, seen = self._starving.marks_in([], statements), self._starving.marks_of(holder).seen

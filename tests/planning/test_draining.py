@@ -132,8 +132,9 @@ def test_feeds_that_share_a_table_of_watermarks_run_apart(job):
         "pre_hook='insert into feed from mark'",
         "pre_hook='delete from feed where id in (from mark)'",
         "post_hook='alter table feed add column if not exists note text'",
+        """pre_hook="{{ 'create or replace table feed as select 1 as id' if execute and run_query('select 1') }}" """,
     ],
-    ids=["a loader", "an erasure", "a new column"],
+    ids=["a loader", "an erasure", "a new column", "a reload after a query"],
 )
 def test_a_job_adds_an_ancestor_whose_hook_only_prepares_its_input(job, hook):
     job.new_project(models(base=f"{{{{ config({hook}) }}}} from feed", kept=KEPT, top=KEPT), TABLES)
