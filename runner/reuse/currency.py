@@ -237,4 +237,5 @@ def retry_obstacle(built: Built, seen: Observation, request: RequestState) -> bo
 
 def _may_stand(built: Built, seen: Observation, request: RequestState) -> bool:
     is_young = 0 <= request.now - built.at < seen.stands_for
-    return is_young and not (request.forbids_lag or seen.mode or built.is_one_off) and built.recipe == seen.recipe
+    is_a_jobs = bool(built.job) and not built.is_one_off
+    return is_young and is_a_jobs and not (request.forbids_lag or seen.mode) and built.recipe == seen.recipe

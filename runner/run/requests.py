@@ -20,7 +20,7 @@ from runner.state.attempts import Attempts
 from runner.state.completion import Completion, CompletionNote
 from runner.state.request import Request, Setup, caller_folder, caller_of, setup_of, trigger_folder
 from runner.store import Store
-from runner.store.base import Entry
+from runner.store.base import Entry, MissingBucket, MissingFolder
 from runner.store.documents import TakenOver
 from runner.store.location import Location
 
@@ -159,15 +159,14 @@ class Requests:
 
     def left_alone(self) -> Tokens:
         """Of the pending triggers that an override leaves to its job."""
-        if self._settings.trigger or not (
-            trigger := self._settings.trigger_left_alone or self._settings.recorded_trigger
-        ):
+        trigger = self._settings.recorded_trigger or self._settings.trigger_left_alone
+        if not trigger or trigger == self._settings.trigger:
             return {}
         job = Requests(
             replace(self._settings, trigger=trigger), self._execution, self._services, self._store, self._log
         )
-        # While the job itself would be refused, it appends nothing.
-        with contextlib.suppress(Refused):
+        # While the job itself could not start, it appends nothing.
+        with contextlib.suppress(Refused, MissingFolder, MissingBucket):
             job.read_markers(pending := job.triggers.pending())
             return job.tokens_of(pending)
         return {}

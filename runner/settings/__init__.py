@@ -36,7 +36,7 @@ class Settings:
     # The job's recorded variables: those that say where its tables go, and the others.
     places: Mapping[str, str] = field(default_factory=dict)
     own_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # For a full refresh: the trigger in DBT_RUNNER_DEPLOYED, which the run may have blanked.
+    # For a full refresh: the trigger in DBT_RUNNER_DEPLOYED, which the run may have blanked or replaced.
     recorded_trigger: TriggerSet | None = None
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None

@@ -14,7 +14,7 @@ from runner.project.names import IMAGE_VARIABLES, PER_RUN_VARIABLES, PREPARED_FO
 from runner.project.plan import Selection
 from runner.protocol import Override
 from runner.settings.options import OPTIONS, WAYS_TO_SELECT, RawSettings, variables_of
-from runner.settings.triggers import TriggerSet
+from runner.settings.triggers import TriggerSet, overlaps
 from runner.settings.values import FILTERS, boolean, tidy
 
 FULL_REFRESH = "full refresh"
@@ -119,7 +119,7 @@ def _is_known(raw: RawSettings) -> bool:
 def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
     """One of several is enough, since the job would wait for it in vain once it was consumed."""
     own: TriggerSet | None = _job(raw).get("trigger", trigger if raw.get("deployed") else None)
-    return bool(own and set(own.locations) & set(trigger.locations))
+    return bool(own and any(overlaps(one, other) for one in own.locations for other in trigger.locations))
 
 
 def recorded_trigger(raw: RawSettings) -> TriggerSet | None:

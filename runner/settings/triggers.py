@@ -48,6 +48,15 @@ def matches(trigger: Location, uri: str, store: Location | None) -> bool:
     return bool(_pattern(str(trigger)).fullmatch(uri)) and not (hidden or placeholder or is_in_store(uri, store))
 
 
+def overlaps(one: Location, other: Location) -> bool:
+    """They are the same, or one lies within the other."""
+
+    def holds(outer: Location, inner: Location) -> bool:
+        return bool(_pattern(str(outer)).fullmatch(str(inner) + "*" * str(inner).endswith("/")))
+
+    return one == other or holds(one, other) or holds(other, one)
+
+
 @functools.cache
 def _pattern(text: str) -> re.Pattern[str]:
     parts = re.split(r"(\*\*/?|\*)", text + "**" if text.endswith("/") else text)

@@ -291,7 +291,9 @@ class Bookkeeper:
             if not (self.turns.await_inputs(node.unique_id, labels) and self.turns.changes != changes):
                 break
         is_fed = self._is_from_triggers(node, seen, compiled)
-        is_allowed = seen.stands_for and may_lag(node, seen, self._lineage, self.watch.set_up, self.draining)
+        is_allowed = seen.stands_for and may_lag(
+            node, seen, self._lineage, self.watch.set_up, self.draining, self.observer.stamps
+        )
         seen = amend(seen, is_from_triggers=is_fed, stands_for=seen.stands_for if is_allowed else 0)
         seen = self._guard.reaching(rule.state, seen, compiled)
         if trace and trace.running and trace != self._traced(node, trace.compiling, trace.running):

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 
-from runner.project.node import NodeSpec
+from runner.project.node import NodeSpec, Relation
 from runner.project.plan import kind_of, reachable
 from runner.project.trace import PER_RUN, Use
 from runner.reuse.currency import Observation
+from runner.sql import Name
+from runner.warehouse.stamps import StampCache
 from runner.worker.draining import Draining
 from runner.worker.lineage import Lineage
 from runner.worker.set_up import SetUp
@@ -13,13 +15,19 @@ from runner.worker.set_up import SetUp
 _ASKS = Use.MACRO.key("statement")
 
 
-def may_lag(node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, draining: Draining) -> bool:
+def may_lag(
+    node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, draining: Draining, stamps: StampCache
+) -> bool:
     """Only new rows may be waited for, and only if a later build is sure to find them."""
     specs, below = lineage.specs, lineage.below(node.unique_id) & lineage.specs.tables.keys()
+
+    def behind(names: set[Name]) -> set[Name]:
+        return {relation.name for relation in stamps.reach(map(Relation, names)).relations}
+
     return not (
         # These may never look again at the rows that one of their runs has passed.
         any(specs[each].accumulates for each in below)
-        or draining.hands_on(below, {node.table, *map(specs.tables.__getitem__, below)})
+        or draining.hands_on(below, {node.table, *map(specs.tables.__getitem__, below)}, behind)
         or (node.accumulates and not _sees_all_rows_later(node, seen, lineage, draining))
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)

@@ -228,7 +228,7 @@ class Building:
     def _guard_draining(self, plan: Plan, starving: Starving) -> None:
         guard = DrainGuard(self._engine, plan, self._order, starving)
         guard.check(self._missing_among)
-        self._watch.before_deleting = guard.before_deleting
+        self._watch.before_emptying = guard.before_emptying
 
     def _forget(self, keys: Collection[str] | None) -> None:
         """Another run has written these tables, or any."""

@@ -5,17 +5,16 @@ Where anything does, leaving that node out, or running it for only some of its t
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 
-from runner.project.node import AFTER, END, Relation, key_of
+from runner.project.node import AFTER, BEFORE, END, START, Relation, key_of
 from runner.project.plan import Plan, reachable
 from runner.sql import Name
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
 from runner.worker.ledger import LedgerCache
 
-# A plain table that names itself may add to its own rows.
-_THIS = re.compile(r"\{[{%][^{}]*\bthis\b(?!\.(name|identifier|table|schema|database)\b)")
+_THIS = re.compile(r"\{[{%][^{}]*\bthis\b(\.(?:name|identifier|table|schema|database)\b)?")
 _EMPTIES = re.compile(r"(?i)\btruncate|\bdrop_relation")
 
 
@@ -79,28 +78,42 @@ class Draining:
 
     @functools.cached_property
     def at_end(self) -> list[tuple[set[Name], set[Name]]]:
-        """What each end hook or step that writes reads, and what it writes."""
+        """What each end hook or step reads, and what it writes."""
         foresight, words = self._foresight, self._engine.specs.own_mentions.table_words
         found = []
         for hook in foresight.hooks_in(END, AFTER):
-            if written := (writes := foresight.writes_of(hook.unique_id)).tables | writes.words:
-                named = () if writes.is_whole else foresight.tables_called(words(hook.code).read)
-                found.append((self.sent_reading(hook.unique_id, [hook.code]).union(named), written))
+            writes = foresight.writes_of(hook.unique_id)
+            named = () if writes.is_whole else foresight.tables_called(words(hook.code).read)
+            found.append((self.sent_reading(hook.unique_id, [hook.code]).union(named), writes.tables | writes.words))
         return found
 
-    def hands_on(self, nodes: Collection[str], tables: Set[Name]) -> bool:
-        """One of these, or a hook at the end, may copy rows from these tables to one that keeps them."""
-        return any(read & tables for read, _ in self.at_end) or any(self._copies(node, tables) for node in nodes)
+    def hands_on(
+        self, nodes: Collection[str], tables: Set[Name], behind: Callable[[set[Name]], set[Name]] = lambda read: read
+    ) -> bool:
+        """One of these, or the project's hooks and steps, may keep rows of these tables, in a table or in a file."""
+        foresight, read = self._foresight, set[Name]().union(*(read for read, _ in self.at_end))
+        read = read.union(
+            *(self.sent_reading(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(BEFORE, START))
+        )
+        for node in nodes:
+            templates = foresight.templates(node)
+            if not foresight.writes_of(node).is_foreseen or self._reads_itself(node):
+                return True
+            read |= self.sent_reading(
+                node, templates.all if foresight.has_write_word(templates.for_rows) else templates.around
+            )
+        return not tables.isdisjoint(behind(read))
 
-    def _copies(self, unique_id: str, tables: Set[Name]) -> bool:
-        foresight, specs = self._foresight, self._engine.specs
-        writes, templates = foresight.writes_of(unique_id), foresight.templates(unique_id)
-        if specs[unique_id].shape == "table" and _THIS.search(specs.mentions.code_reached_by(templates.for_rows)):
-            return True
-        if writes == Writes():
+    def _reads_itself(self, unique_id: str) -> bool:
+        specs, templates = self._engine.specs, self._foresight.templates(unique_id)
+        node, code = specs[unique_id], specs.mentions.code_reached_by(templates.for_rows)
+        if node.shape != "table":
             return False
-        sending = templates.all if foresight.has_write_word(templates.for_rows) else templates.around
-        return not writes.is_foreseen or bool(self.sent_reading(unique_id, sending) & tables)
+        looks_up = specs.mentions.table_words(templates.for_rows).looks_up
+        is_named = specs.may_read(unique_id, [node.table]) and node.table in self.sent_reading(
+            unique_id, [templates.sql]
+        )
+        return is_named or any(looks_up or not part for part in _THIS.findall(code))
 
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""

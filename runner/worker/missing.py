@@ -1,6 +1,7 @@
 """When a table that a run would leave as it is counts as missing, and so has to be built."""
 
 from runner.project.node import NodeSpec
+from runner.project.plan import reachable
 from runner.protocol import BuildOrder
 from runner.warehouse.base import MISSING, Description
 from runner.worker.engine.base import Specs
@@ -11,10 +12,12 @@ from runner.worker.observe import Observer
 def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer: Observer, order: BuildOrder) -> bool:
     """A view needs the tables that it reads as it stands, whatever its new code would read."""
     tables = [node]
-    if node.shape == "view":
+    if observer.own(node).kind == "view":
         behind = observer.stamps.reach([node.relation]).relations
         found = {each.name: table.kind for each, table in behind.items() if not each.is_routine}
-        tables += (specs[owner] for owner, name in specs.tables.items() if name in found)
+        # A walk upstream could mend no other.
+        above = reachable(node.parents, lambda each: specs[each].parents)
+        tables += (specs[each] for each in above if specs[each].table in found)
         gone = {name for name, kind in found.items() if kind == "missing"}
         if gone.difference(specs.sources.values(), (each.table for each in tables)):
             return True

@@ -147,7 +147,8 @@ def check_vars(
     rewritten = {node: reached[node] for node in added & reached.keys() - free}
     tests = (node.unique_id for node in plan.nodes if is_test(node.unique_id) and not node.is_named)
     for test in (test for test in tests if order.override.has_values and specs[test].failures_table):
-        rewritten[test] = values_read(code_of(test), order.override.vars, order.override.variables)
+        values = values_read(code_of(test), order.override.vars, order.override.variables)
+        rewritten[test] = values if values and not missing_among(set(specs[test].parents)) else set()
     refuse_to_rewrite({node: values for node, values in rewritten.items() if values}, selection)
     return set(reached)
 

@@ -23,7 +23,7 @@ class Marks:
     # With those that are only scratch.
     seen: set[Name] = field(default_factory=set)
     written: set[Name] = field(default_factory=set)
-    # It writes these once it has read them. A loader or a key map comes first, and only feeds it.
+    # Less those that a loader, a key map or an erasure only prepares for it.
     spent: set[Name] = field(default_factory=set)
     # It does more than add rows to these.
     changed: set[Name] = field(default_factory=set)
@@ -175,7 +175,8 @@ class Starving:
         fresh = foresight.targets(filter(_starts_anew, self._at_start))
         for each in first:
             targets = {resolve(each.target)} if each.target else set()
-            spent |= targets & read
+            # An update may move a window, or claim rows.
+            spent |= targets if each.verb == "update" else set() if each.loads else targets & read
             read.update(map(resolve, foresight.effects(each.text).tables))
             fresh.update(targets - read if _starts_anew(each) else ())
             loaded.update(targets - read if each.loads else ())
@@ -220,7 +221,7 @@ class DrainGuard:
         taking = set(filter(self._drains, self._added))
         refuse_to_drain(missing_among(taking) if self._is_sampled else taking, self._selection)
 
-    def before_deleting(self, holder: str, statements: Sequence[Statement]) -> None:
+    def before_emptying(self, holder: str, statements: Sequence[Statement]) -> None:
         """For a table whose name, or a branch whose turn, only the real run has shown."""
         if holder in self._added:
             marks, seen = self._starving.marks_in([], statements), self._starving.marks_of(holder).seen

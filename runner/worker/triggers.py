@@ -101,9 +101,10 @@ class TriggerFlow:
         """A full refresh may load a pending upload, which the job would then append again."""
         specs, project = self._engine.specs, self._engine.project
         refreshed = [each.unique_id for each in plan.nodes if each.full_refresh and each.unique_id in specs.tables]
+        is_jobs_place = not self._order.override.has_other_place
         for node, (origin, tokens) in itertools.product(refreshed, self._order.left_alone.items()):
             known = keeper.ledger.table(specs[node].key).appends
-            is_jobs = known and (origin in known.served or known.reads_triggers)
+            is_jobs = known and (origin in known.served or (known.reads_triggers and is_jobs_place))
             is_due = known and is_jobs and not known.served.get(origin, {}).keys() >= set(tokens)
             if is_due and project.repeat_of(node) is Repeat.UNSAFE:
                 raise Refused(

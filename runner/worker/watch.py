@@ -41,7 +41,7 @@ class Watch:
         # A node was not run though there may be new rows above it.
         self.has_passed_over = False
         self.is_unforeseen_at_end: Callable[[Name], bool] = lambda _: False
-        self.before_deleting: Callable[[str, Sequence[Statement]], None] = lambda _, __: None
+        self.before_emptying: Callable[[str, Sequence[Statement]], None] = lambda _, __: None
         self._read = functools.lru_cache(100)(observer.read)
 
     def before_lookup(self, holder: str, table: Name) -> None:
@@ -61,8 +61,8 @@ class Watch:
         reading = self._read(sql)
         names = None if reading.may_write_any else frozenset(map(self._observer.warehouse.resolve, reading.writes))
         rewritten = list(map(self._observer.warehouse.resolve, reading.writes - reading.inserts))
-        if deleting := [each for each in reading.statements or () if each.deletes]:
-            self.before_deleting(holder, deleting)
+        if emptying := [each for each in reading.statements or () if each.empties]:
+            self.before_emptying(holder, emptying)
         if self._is_sharing(holder):
             self._await(holder, [*self._observer.read_by(reading), *map(Relation, rewritten)])
         if names is None or names or reading.defines:

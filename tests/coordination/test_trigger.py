@@ -12,7 +12,7 @@ from runner.execution import Execution
 from runner.outcome import Refused
 from runner.run.services import Services
 from runner.settings.options import RawSettings
-from runner.settings.triggers import TriggerSet
+from runner.settings.triggers import TriggerSet, overlaps
 from runner.store.location import Location
 from tests.rig.processes import wait_for
 from tests.rig.storage import ROBOT
@@ -165,3 +165,12 @@ IN_PROD = '{"trigger": "gs://landing/ready", "env": {"DATASET": "prod", "DBT_PRO
 def test_only_the_jobs_own_selection_serves_its_trigger(job, flags, env, is_served):
     raw = RawSettings(flags, job.environment(**{"DBT_RUNNER_TRIGGER": "gs://landing/ready", **env}))
     assert bool(settings.load(raw, Execution("run")).trigger) == is_served
+
+
+@pytest.mark.parametrize(
+    ("other", "is_shared"),
+    [("in/a.done", True), ("in/*.done", True), ("in/more/", True), ("inbox/", False)],
+)
+def test_a_trigger_within_the_jobs_prefix_overlaps_it(other, is_shared):
+    one, other = Location.parse("gs://bucket/in/"), Location.parse(f"gs://bucket/{other}")
+    assert (overlaps(one, other), overlaps(other, one)) == (is_shared, is_shared)

@@ -213,3 +213,12 @@ def test_a_view_at_the_boundary_stands_until_its_own_job_points_it_at_a_renamed_
     assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
     job.rows("drop table stage")
     assert tables(job.run().expect("succeeded", 0).statuses) == {"renamed", "mart", "hourly"}
+
+
+@pytest.mark.thorough
+def test_a_broken_view_at_the_boundary_is_missing_though_its_new_code_is_a_table(job):
+    job.write(models(mart=DAILY + "{{ config(materialized='view') }} from " + ref("stage")) | {"models/s.yml": ""})
+    job.run().expect("succeeded", 0)
+    job.rows("drop table stage")
+    job.write(models(mart=DAILY + "from " + ref("stage"))).run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]

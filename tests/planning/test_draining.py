@@ -87,6 +87,10 @@ OF_A_JOB = {way: WAYS[way][:2] for way in ("a post-hook", "a pre-hook", "a swap"
     ),
     "a child that copies": (DRAINS, "{{ config(post_hook='insert into mark from {{ this }}') }} from " + ref("base")),
     "a reader by name": (DRAINS, MERGES + "from main.base -- {{ ref('top') }}"),
+    "a window": (
+        "{{ config(pre_hook='update mark set id = (select max(id) from feed)') }} from feed semi join mark using (id)",
+        KEPT,
+    ),
     "a name from a query": ("{{ config(post_hook='{{ clear() }}') }} from main.feed", KEPT),
 }
 

@@ -483,5 +483,7 @@ def test_a_backfill_begins_no_custom_materialization_that_was_not_named(job):
 def test_one_off_vars_rewrite_no_stored_failures_of_an_ancestors_test(job):
     test = "{{ config(store_failures=true, severity='warn') }} " + LIMITED.replace("feed", ref("base"), 1)
     job.new_project(models(base="from feed", top="from " + ref("base")) | {"tests/low.sql": test}, TABLES)
+    job.run(*ONE_OFF).expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
     assert job.run(*ONE_OFF).expect("refused", 2).finished["message"].endswith("--exclude low")
     job.run(*ONE_OFF, "--exclude", "low").expect("succeeded", 0)

@@ -22,6 +22,7 @@ BUILT = Built(
     request="first",
     attempt=2,
     at=1000,
+    job="daily",
 )
 PRESENT = Observation(RECIPE, "sql", {"p": PARENT, "s": SOURCE}, sql="sql", own=OWN)
 ANOTHER, RETRY = RequestState("second", now=1060), RequestState("first")

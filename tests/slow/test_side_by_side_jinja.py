@@ -423,12 +423,16 @@ def test_a_shared_watermark_is_free_once_its_hook_has_run(job, bigquery):
     assert overlap(job, bigquery, files, "", "seen", "second", must_pass=True) == ["us"]
 
 
-def test_what_a_hook_leaves_stays_claimed_for_a_child_that_reads_it_by_a_wildcard(job, bigquery):
+@pytest.mark.parametrize("name", ["`{{ target.schema }}`.`params_*`", "{{ target.schema }}.over_params"])
+def test_what_a_hook_leaves_stays_claimed_for_a_child_that_reads_it_by_another_name(job, bigquery, name):
     # The emulator cannot query a wildcard.
     bigquery.rewrite = lambda sql: sql.replace("params_*", "params_1")
-    hook = "{{ config(post_hook='create or replace table {{ target.schema }}.params_1 as select * from {{ this }}') }}"
+    table = "create or replace table {{ target.schema }}.params_1 as select * from {{ this }}"
+    view = "create or replace view {{ target.schema }}.over_params as select * from {{ target.schema }}.params_1"
+    hook = f"{{{{ config(post_hook={[table, view] if 'over' in name else [table]}) }}}}"
     files = dict.fromkeys(["first.sql", "second.sql"], hook + STAGE) | {
         "gate.sql": "select 'is gate' as name from {{ ref('first') }}",
-        "seen.sql": AFTER_GATE + "select region from `{{ target.schema }}.params_*`",
+        "seen.sql": AFTER_GATE + "select region from " + name,
+        "second.sql": f"{{{{ config(post_hook={[table]}) }}}}" + STAGE,
     }
     assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]

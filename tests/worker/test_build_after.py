@@ -180,6 +180,7 @@ def test_no_incremental_model_lags_below_one_that_a_hook_empties(job):
 
 
 COPIES = "insert into sent select feed.* from feed join {{ ref('quick') }} using (id) anti join sent using (id)"
+BY_PARTS = "adapter.get_relation(target.database, this.schema, this.identifier)"
 ITS_OWN = "from {{ ref('quick') }} {% if load_relation(this) %} union from {{ this }} {% endif %}"
 
 
@@ -191,11 +192,22 @@ ITS_OWN = "from {{ ref('quick') }} {% if load_relation(this) %} union from {{ th
         (f"{{% call statement() %}}{COPIES}{{% endcall %}} from {ref('quick')}", ""),
         ("from " + ref("quick"), COPIES),
         (ITS_OWN, ""),
+        (ITS_OWN.replace("load_relation(this)", BY_PARTS).replace("{{ this }}", "main.top"), ""),
+        ("from " + ref("quick"), COPIES.replace(ref("quick"), "v")),
+        (f"{{{{ config(post_hook=\"copy {{{{ this }}}} to 'x.csv'\") }}}} from {ref('quick')}", ""),
     ],
-    ids=["a child's hook", "a child's Jinja", "an end hook", "a table that keeps its own rows"],
+    ids=[
+        "a child's hook",
+        "a child's Jinja",
+        "an end hook",
+        "its own rows",
+        "those by name",
+        "through a view",
+        "to a file",
+    ],
 )
 def test_no_table_lags_whose_own_rows_are_copied_and_kept(job, top, end_hook):
-    job.rows("create table sent as from feed")
+    job.rows("create table sent as from feed; create table quick as from feed; create view v as from quick")
     with_end_hook(job, end_hook).write(models(quick=LAGGING + "from feed", top=top)).env["DBT_SELECT"] = "top"
     job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
@@ -216,3 +228,11 @@ def test_a_table_that_gets_build_after_once_its_test_has_failed_is_not_kept(job)
     job.write({"models/s.yml": (job.project / "models/s.yml").read_text().replace("{name: mart,", lags)})
     job.run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(11,)]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_that_an_override_has_built(job):
+    job.write(models(quick=LAGGING + "from feed")).run("build", "--select", "quick").expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "quick") == [2]

@@ -96,7 +96,9 @@ class Proposer:
 
     def propose(self) -> Proposal:
         scheduled = self._scheduled()
-        jobs = {name: self._bounded(job, [*scheduled.values()]) for name, job in scheduled.items()}
+        jobs = dict(scheduled)
+        for name, job in scheduled.items():
+            jobs[name] = self._bounded(job, [*jobs.values()])
         everything = _planned([self._try(_REST, Selection(("fqn:*",)))])
         # A job with no selection of its own follows the default selector, as dbt does.
         wanted = _planned([self._try(_REST, Selection())]) or everything

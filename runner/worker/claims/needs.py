@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from runner.project.node import AFTER, BEFORE, END, START, Relation, covers, key_of
@@ -19,7 +19,7 @@ from runner.worker.ledger import LedgerCache
 _WHOLE_RUN = "the run"
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
-_WILDCARD = re.compile(r"\.(\w+)\*")
+_VIEW = re.compile(r"(?i)\bcreate\s+(or\s+replace\s+)?view\b")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -36,8 +36,11 @@ class NeedsFinder:
         self._owners = {name: node for node, name in specs.tables.items()}
         self._known = {*self._owners, *specs.sources.values()}
         self._wildcards = [name for name in specs.sources.values() if name[-1].endswith("*")]
-        # The tables that the run writes and the project does not know.
+        # The tables that the run's hooks write, and those of them that the project does not know.
+        self._written: set[Name] = set()
         self._others: set[Name] = set()
+        # What the views that its hooks make will read.
+        self._views: dict[Name, list[Relation]] = {}
         self._named_by = functools.cache(self._names_in)
         self._rendered_by = functools.cache(self._rendered_relations_in)
         self._is_new = functools.cache(self._lacks_build)
@@ -58,7 +61,9 @@ class NeedsFinder:
         written = {name for each in found for name in each.tables}
         if not (all(each.is_foreseen for each in found) and written.isdisjoint(self._planned)):
             return None
-        self._others = written - self._known
+        self._written, self._others = written, written - self._known
+        writers = (node for nodes in holders.values() for node in nodes if self._written_by(node).rewritten)
+        self._views = {name: read for node in writers for name, read in self._views_made_by(node)}
         new = (name for node in plan.parents if self._is_new(node) for name in self._named_by(node))
         self._outside.ask_for(filter(self._may_hide_tables, map(Relation, new)))
         needs = {holder: self._needs_of(nodes) for holder, nodes in holders.items()}
@@ -83,6 +88,17 @@ class NeedsFinder:
         logs = self._keys(relation for each in first for relation in each.inserted) & read
         set_up = self._keys(relation for each in first for relation in each.rewritten)
         return needs | {_WHOLE_RUN: Needs(reads=set_up.union(logs, held.get(START, ()), held.get(BEFORE, ())))}
+
+    def _views_made_by(self, holder: str) -> Iterator[tuple[Name, list[Relation]]]:
+        foresight = self._foresight
+        sent = (
+            each for template in self._templates(holder).all for each in foresight.sent_by(holder, template).statements
+        )
+        for each in (each for each in sent if each.target and _VIEW.search(each.text)):
+            yield (
+                self._engine.warehouse.resolve(each.target),
+                foresight.in_datasets(foresight.effects(each.text).tables),
+            )
 
     def _keys(self, relations: Iterable[Relation]) -> frozenset[str]:
         names = {relation.key: relation.name for relation in relations}
@@ -111,7 +127,7 @@ class NeedsFinder:
 
     def _read_by(self, nodes: list[str]) -> set[Relation]:
         """Through the project's views, and through wildcards."""
-        needs_rendering = not all(map(self._is_on_record, nodes))
+        needs_rendering = not all(map(self._is_on_record, nodes)) or any(map(self._may_find_written, nodes))
         # A record does not tell a log that was read from one that was only added to.
         looks_behind = any(self._is_new(node) or self._written_by(node).inserted for node in nodes)
 
@@ -123,13 +139,27 @@ class NeedsFinder:
 
         def below(relation: Relation) -> list[Relation]:
             if relation.name[-1].endswith("*"):
-                return [Relation(name) for name in self._owners if covers(relation.name, name)]
+                return [Relation(name) for name in (*self._owners, *self._written) if covers(relation.name, name)]
+            if relation.name in self._views:
+                return self._views[relation.name]
             if owner := self._owners.get(relation.name):
                 return relations_in(owner) if self._specs[owner].shape == "view" else []
             sql = self._outside.of(relation).sql if looks_behind and self._may_hide_tables(relation) else None
             return self._outside.relations_in(self._foresight.effects(sql), relation.name) if sql else []
 
         return reachable([relation for node in nodes for relation in relations_in(node)], below)
+
+    def _may_find_written(self, unique_id: str) -> bool:
+        """A record lacks the shards of a wildcard, and a table that its Jinja looked for in vain."""
+        built, code = self._ledger.last_build(self._specs[unique_id]), " ".join(self._templates(unique_id).all)
+        looks_up = bool(self._written) and self._specs.mentions.table_words(code).looks_up
+        return looks_up or not self._wildcards_of_written.isdisjoint(built.inputs if built else ())
+
+    @functools.cached_property
+    def _wildcards_of_written(self) -> set[str]:
+        return {
+            key_of((*name[:-1], name[-1][:end] + "*")) for name in self._written for end in range(len(name[-1]) + 1)
+        }
 
     def _lacks_build(self, unique_id: str) -> bool:
         """No build has shown what lies behind the views and routines outside the project that it reads."""
@@ -175,13 +205,11 @@ class NeedsFinder:
 
     def _names_in(self, unique_id: str) -> list[Name]:
         """What its code and its macros name, with those of the ephemeral models that become part of it."""
-        mentions, code = self._specs.mentions, " ".join(self._templates(unique_id).all)
-        words = mentions.table_words(code).read
-        prefixes = tuple(_WILDCARD.findall(mentions.code_reached_by(code))) if self._others else ()
+        words = self._specs.mentions.table_words(" ".join(self._templates(unique_id).all)).read
         return [
             *(self._specs[unique_id].declared if unique_id in self._specs else ()),
             *self._foresight.tables_called(words),
-            *(name for name in self._others if name[-1].lower() in words or name[-1].startswith(prefixes)),
+            *(name for name in self._others if name[-1].lower() in words),
             *(name for parent in self._inlined_in(unique_id) for name in self._named_by(parent)),
         ]
 
