@@ -28,12 +28,16 @@ _REFRESH = re.compile(
 
 
 def vars_read(code: str, names: Collection[str]) -> set[str]:
-    code = JINJA_COMMENT.sub("", code)
-    return set(names) if _ANY.search(_BY_NAME.sub("", code)) else set(names).intersection(_BY_NAME.findall(code))
+    return set(names) if _ANY.search(_BY_NAME.sub("", JINJA_COMMENT.sub("", code))) else vars_named(code, names)
 
 
 def values_read(code: str, dbt_vars: Collection[str], variables: Collection[str]) -> set[str]:
     return vars_read(code, dbt_vars) | set(variables).intersection(_VARIABLE.findall(JINJA_COMMENT.sub("", code)))
+
+
+def vars_named(code: str, names: Collection[str]) -> set[str]:
+    """Only those that it spells out. A package that runs around every test may well compute its own vars' names."""
+    return set(names).intersection(_BY_NAME.findall(JINJA_COMMENT.sub("", code)))
 
 
 def reached_by_values(

@@ -176,8 +176,8 @@ def _text(value: object) -> object:
         return {str(name): _text(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_text(each) for each in value]
-    # Jinja takes the text "False" for true.
-    return value if value is None or isinstance(value, bool) else str(value)
+    # Jinja takes the texts "False" and "0" for true.
+    return value if value is None or isinstance(value, int | float) else str(value)
 
 
 def _has_other_profile(raw: RawSettings) -> bool:

@@ -159,7 +159,10 @@ class Bookkeeper:
         if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
         was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
-        if was_missing and not self._lacks_real_table(node):
+        # A view that was missing for want of its tables still has its old definition.
+        builds = (self._finished.get(self.specs[each].key) for each in node.parents if node.shape == "view")
+        is_repaired = any(each and each.run_id == self.order.run_id for each in builds)
+        if was_missing and not (is_repaired or self._lacks_real_table(node)):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
             return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE

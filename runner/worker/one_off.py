@@ -14,6 +14,7 @@ from runner.planning.one_off import (
     refuse_to_spare,
     refuse_to_undo,
     values_read,
+    vars_named,
 )
 from runner.project.names import WINDOW_VARIABLES
 from runner.project.node import BEFORE, START, Compiled, Hook, NodeSpec, Repeat, key_of, label_of
@@ -147,7 +148,9 @@ def check_vars(
     rewritten = {node: reached[node] for node in added & reached.keys() - free}
     tests = (node.unique_id for node in plan.nodes if is_test(node.unique_id) and not node.is_named)
     for test in (test for test in tests if order.override.has_values and specs[test].failures_table):
-        values = values_read(code_of(test), order.override.vars, order.override.variables)
+        values = vars_named(code := code_of(test), order.override.vars) | values_read(
+            code, (), order.override.variables
+        )
         rewritten[test] = values if values and not missing_among(set(specs[test].parents)) else set()
     refuse_to_rewrite({node: values for node, values in rewritten.items() if values}, selection)
     return set(reached)

@@ -487,3 +487,13 @@ def test_one_off_vars_rewrite_no_stored_failures_of_an_ancestors_test(job):
     job.run().expect("succeeded", 0)
     assert job.run(*ONE_OFF).expect("refused", 2).finished["message"].endswith("--exclude low")
     job.run(*ONE_OFF, "--exclude", "low").expect("succeeded", 0)
+
+
+@pytest.mark.thorough
+def test_a_backfill_reads_no_view_of_the_jobs_whose_dropped_table_it_has_rebuilt(job):
+    view = "{{ config(materialized='view') }} " + LIMITED.replace("feed", ref("first"), 1)
+    job.new_project(models(first="from feed", base=view, top=APPEND + "from " + ref("base")), TABLES)
+    job.run().expect("succeeded", 0)
+    job.rows("drop table first")
+    assert "one-off values" in job.run(*ONE_OFF).expect("failed", 1).transcript
+    assert counts(job, "top") == [90]
