@@ -176,8 +176,8 @@ def _text(value: object) -> object:
         return {str(name): _text(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_text(each) for each in value]
-    # Jinja takes the texts "False" and "0" for true.
-    return value if value is None or isinstance(value, int | float) else str(value)
+    # Jinja takes the texts "False" and "0" for true, and prints `true`, 1 and 1.0 each in its own way.
+    return str(value), value is None or isinstance(value, int | float)
 
 
 def _has_other_profile(raw: RawSettings) -> bool:

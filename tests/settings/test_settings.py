@@ -130,6 +130,7 @@ OWN = {"DBT_TARGET": "prod", "DBT_VARS": "{n: 1, day: 2026-01-31}"}
         (RECORDED, {"target": "prod", "vars": OWN["DBT_VARS"]}, (), {}, (), ()),
         (RECORDED, {"vars": "{n: 1, day: 2025-03-01}"}, (), OWN, ("vars",), ("day",)),
         ({"vars": {"dry": 0}}, {}, (), {"DBT_VARS": "dry: '0'"}, ("vars",), ("dry",)),
+        ({"vars": {"dry": 1}}, {}, (), {"DBT_VARS": "dry: true"}, ("vars",), ("dry",)),
         ({"vars": {"dry": False}}, {}, (), {"DBT_VARS": "dry: 'False'"}, ("vars",), ("dry",)),
         (RECORDED, {}, (), OWN | {"DBT_VARS": "{n: 1, more: 2}"}, ("vars",), ("day", "more")),
         (RECORDED, {}, (), OWN | {"DBT_TARGET": "dev"}, ("target",), ()),
