@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from runner.outcome import Refused
 from runner.phrases import some
+from runner.project.fingerprint import env_names_in
 from runner.project.plan import Plan, Selection, display_name, is_test
 from runner.sql.templates import JINJA_COMMENT
 
@@ -17,7 +18,6 @@ _ANY = re.compile(
     r"""(?:(?<![.\w])|has_|builtins\.|context\.)var\s*\(|=\s*var\s*-?%\}|\{[{%][^{}]*?[(,=\[:]\s*var\s*[,)\]}]|\[\\*['"]var\\*['"]\]"""
     r"""|\binvocation_args_dict\W{1,4}(?:get\W{1,4})?vars\b|\bflags\.VARS\b"""
 )
-_VARIABLE = re.compile(r"""\benv_var\s*\(\s*\\*['"]([^'"\\]+)""")
 _WINDOW = re.compile(r"(?i)event_time_(start|end)")
 _FLAGS = re.compile(r"\b(flags|invocation_args_dict|env_var)\b")
 # In small letters it is also a config, and a value that loaders write.
@@ -32,7 +32,7 @@ def vars_read(code: str, names: Collection[str]) -> set[str]:
 
 
 def values_read(code: str, dbt_vars: Collection[str], variables: Collection[str]) -> set[str]:
-    return vars_read(code, dbt_vars) | set(variables).intersection(_VARIABLE.findall(JINJA_COMMENT.sub("", code)))
+    return vars_read(code, dbt_vars) | env_names_in(JINJA_COMMENT.sub("", code).encode()).intersection(variables)
 
 
 def vars_named(code: str, names: Collection[str]) -> set[str]:

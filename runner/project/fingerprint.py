@@ -73,9 +73,13 @@ def _env_reads(content: bytes) -> set[tuple[str, bool]]:
     return {(name.decode(), bool(closed and not default)) for default, name, closed in _ENV_VAR.findall(content)}
 
 
+def env_names_in(content: bytes) -> set[str]:
+    return {name for name, _ in _env_reads(content)}
+
+
 def env_names(root: Path) -> set[str]:
     """The variables that the project reads by name, without those that only its profile reads."""
-    return {name for _, path in _project_files(root) for name, _ in _env_reads(path.read_bytes())}
+    return {name for _, path in _project_files(root) for name in env_names_in(path.read_bytes())}
 
 
 def has_python_files(root: Path) -> bool:

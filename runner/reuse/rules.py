@@ -114,6 +114,12 @@ class Rule:
         is_unasked = not (state.is_named or state.node.is_test) and (state.is_one_off or is_reached)
         return state.is_stand_in or is_unasked
 
+    def adopted(self, table: TableRecord, seen: Observation, decision: Decision) -> TableRecord | None:
+        """A stand-in that its own job finds current is that job's table from then on."""
+        is_current = decision.reason.why is Why.CURRENT and not self.state.node.is_test
+        is_own = table.is_stand_in and self.state.job and not self._is_stand_in(seen.is_reached)
+        return replace(table, is_stand_in=False, tests_due=[]) if is_current and is_own else None
+
     def _marked(self, seen: Observation) -> TableRecord:
         """Until a sample is whole, no one may take it for a table that its own job has built."""
         state = self.state

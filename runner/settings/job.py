@@ -162,7 +162,7 @@ def _changed_vars(raw: RawSettings) -> tuple[str, ...]:
         return ()
     # YAML reads some of JSON's numbers and escapes in its own way.
     with contextlib.suppress(ValueError):
-        if json.loads(job.text("vars") or "") == json.loads(raw.text("vars") or ""):
+        if _text(json.loads(job.text("vars") or "")) == _text(json.loads(raw.text("vars") or "")):
             return ()
     own, given = job.get("vars", {}), raw.get("vars", {})
     # As text, since YAML reads a date where JSON has a string, and Jinja prints the two alike.

@@ -3,9 +3,11 @@
 import functools
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.project.plan import reachable
 from runner.settings.values import json_list, tidy
 from runner.store.location import Location
 from runner.store.markers import sign_of_data
@@ -49,17 +51,28 @@ def matches(trigger: Location, uri: str, store: Location | None) -> bool:
 
 
 def overlaps(one: Location, other: Location) -> bool:
-    """They are the same, or one lies within the other."""
+    """Some name may match both."""
+    left, right = ([*re.findall(r"(?s)\*\*/?|.", _spelled_out(str(each))), ""] for each in (one, other))
 
-    def holds(outer: Location, inner: Location) -> bool:
-        return bool(_pattern(str(outer)).fullmatch(str(inner) + "*" * str(inner).endswith("/")))
+    def further(at: tuple[int, int]) -> Iterator[tuple[int, int]]:
+        (i, j), a, b = at, left[at[0]], right[at[1]]
+        # A wildcard may end here, or stand for the other's next character.
+        for wild, rest, moves in ((a, b, ((i + 1, j), (i, j + 1))), (b, a, ((i, j + 1), (i + 1, j)))):
+            if wild in _WILDCARDS:
+                yield from moves if rest and (wild, rest) != ("*", "/") else moves[:1]
+        if a and a == b:
+            yield i + 1, j + 1
 
-    return one == other or holds(one, other) or holds(other, one)
+    return (len(left) - 1, len(right) - 1) in reachable([(0, 0)], further)
+
+
+def _spelled_out(text: str) -> str:
+    return text + "**" if text.endswith("/") else text
 
 
 @functools.cache
 def _pattern(text: str) -> re.Pattern[str]:
-    parts = re.split(r"(\*\*/?|\*)", text + "**" if text.endswith("/") else text)
+    parts = re.split(r"(\*\*/?|\*)", _spelled_out(text))
     return re.compile("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts), re.DOTALL)
 
 

@@ -106,7 +106,11 @@ class Bookkeeper:
         self._finished: dict[str, Built] = {}
         self._lineage = Lineage(self.plan, self.project, self.specs, self.ledger, self.run_values, order.request)
         self._guard = OneOffGuard(
-            order=order, specs=self.specs, shaped=self.watch.shaped, lacks_real_table=self._lacks_real_table
+            order=order,
+            specs=self.specs,
+            shaped=self.watch.shaped,
+            lacks_real_table=self._lacks_real_table,
+            exists=lambda name: self.observer.stamps.of(Relation(name)).kind != "missing",
         )
 
     def after_start_hooks(self) -> None:
@@ -351,6 +355,8 @@ class Bookkeeper:
             ledger.save_built(node, built)
         elif executed:
             ledger.save(node.key, rule.completed(built) if built else rule.failed(executed))
+        if decision and seen and (adopted := rule.adopted(ledger.table(node.key), seen, decision)):
+            ledger.save(node.key, adopted)
         if not node.is_test and (finished := ledger.built(node)):
             self._finished[node.key] = finished
         if is_failure({"status": execution.status}):
@@ -390,7 +396,9 @@ class Bookkeeper:
 
         keys = {key for node in reachable([failed.unique_id], above) for key in self._inputs.get(node, ())}
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
+        is_added_test = failed.is_test and not self._planned[failed.unique_id].is_named
         for key in keys & self._writers.keys():
-            is_tested = failed.is_test and key in self._inputs[failed.unique_id]
+            # A named test runs again whether or not the table at the boundary counts as missing.
+            is_tested = is_added_test and key in self._inputs[failed.unique_id]
             if self.specs[self._writers[key]].stands_for or (is_tested and self.ledger.has_table(key)):
                 self.ledger.save_failure(key)

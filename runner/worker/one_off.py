@@ -222,6 +222,7 @@ class OneOffGuard:
     specs: Specs
     shaped: Shaped
     lacks_real_table: Callable[[NodeSpec], bool]
+    exists: Callable[[Name], bool]
 
     def reaching(self, state: NodeState, seen: Observation, compiled: Compiled) -> Observation:
         node, route = state.node, self._route(state, seen)
@@ -270,7 +271,9 @@ class OneOffGuard:
 
     def objection(self, rule: Rule, seen: Observation) -> Explanation | None:
         state, node, route = rule.state, rule.state.node, seen.one_off_route
-        lacks_list = seen.is_from_triggers and not node.is_test and lacks_uploads_of(self.order, state.table.built)
+        if node.is_test:
+            return self._objection_to_test(state, seen)
+        lacks_list = seen.is_from_triggers and lacks_uploads_of(self.order, state.table.built)
         if self.order.override and seen.is_made_from_itself and not (state.is_named or state.is_sampled):
             return Explanation(Why.ADDS_TO_ITSELF)
         if state.is_named or not (route or lacks_list):
@@ -279,6 +282,14 @@ class OneOffGuard:
         if not is_kept or rule.judge(replace(seen, own=state.describe())).reuses:
             return None
         return Explanation(Why.ONE_OFF_VALUES, route or "a list without the triggers that it was built from")
+
+    def _objection_to_test(self, state: NodeState, seen: Observation) -> Explanation | None:
+        """Its stored failures are a table too. Its parents have had their own turn."""
+        table, parents = state.node.failures_table, set(map(key_of, state.node.declared))
+        if not table or state.is_named or state.is_sampled:
+            return None
+        route = self.shaped.route((), {key: each.label for key, each in seen.inputs.items() if key not in parents})
+        return Explanation(Why.ONE_OFF_VALUES, route) if route and self.exists(table) else None
 
     def note(self, state: NodeState, seen: Observation, decision: Decision) -> None:
         built = state.table.built

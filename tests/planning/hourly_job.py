@@ -6,7 +6,6 @@ DAILY = "{{ config(tags=['daily']) }} "
 SNAPSHOT = """{%% snapshot nightly %%}
 {{ config(unique_key='id', strategy='check', check_cols='all', %s) }} from feed
 {%% endsnapshot %%}"""
-MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
 
 
 def with_hourly_job(job):

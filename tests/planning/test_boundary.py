@@ -7,10 +7,10 @@ import duckdb
 import pytest
 
 from runner.outcome import Refused
-from tests.planning.hourly_job import DAILY, MERGES, with_hourly_job
+from tests.planning.hourly_job import DAILY, with_hourly_job
 from tests.rig.processes import short, wait_for
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import APPEND, counts, models, ref, source, sources
+from tests.worker.tables import APPEND, MERGES, counts, models, ref, source, sources
 
 
 @pytest.fixture
@@ -222,3 +222,25 @@ def test_a_broken_view_at_the_boundary_is_missing_though_its_new_code_is_a_table
     job.rows("drop table stage")
     job.write(models(mart=DAILY + "from " + ref("stage"))).run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_stand_in_that_has_passed_is_not_missing_again_when_this_jobs_own_test_fails(job):
+    job.rows("create table stray (v int)")
+    job.write({"tests/known.sql": f"from stray except from {ref('hourly')} except select v from {ref('mart')}"})
+    job.run().expect("succeeded", 0)
+    job.rows("insert into stray values (5)")
+    job.run().expect("failed", 1)
+    job.rows("delete from stray; update feed set v = 11")
+    assert "mart" not in job.run().expect("succeeded", 0).statuses
+
+
+@pytest.mark.thorough
+def test_a_stand_in_that_its_own_job_has_reused_is_read_as_it_is(job):
+    job.rows("create table stray (v int)")
+    job.write({"tests/known.sql": f"from stray except select v from {ref('mart')}"}).run().expect("succeeded", 0)
+    job.rows("insert into stray values (5)")
+    job.run(DBT_SELECT="mart", DBT_RUNNER_UPSTREAM_STOP="", DBT_RUNNER_REUSE="all").expect("failed", 1)
+    job.rows("update feed set v = 11")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "nightly") == [1]

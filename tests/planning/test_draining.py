@@ -3,10 +3,9 @@
 import pytest
 
 from tests.planning.top_job import DEV
-from tests.worker.tables import TABLES, counts, models, ref, source, sources
+from tests.worker.tables import MERGES, TABLES, counts, models, ref, source, sources
 
 pytestmark = pytest.mark.thorough
-MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
 DRAINS = "{{ config(post_hook='delete from feed') }} from feed"
 KEPT = MERGES + "from " + ref("base")
 MACROS = """{% macro empty(table) %}{% do adapter.truncate_relation(table) if execute %}{% endmacro %}"""

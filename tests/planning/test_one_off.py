@@ -490,6 +490,16 @@ def test_one_off_vars_rewrite_no_stored_failures_of_an_ancestors_test(job):
 
 
 @pytest.mark.thorough
+def test_one_off_vars_reach_no_stored_failures_through_a_hooks_table(job):
+    test = "{{ config(store_failures=true, severity='warn') }} from " + ref("base") + " where id < (from params)"
+    hook = "on-run-start: ['create or replace table params as select {{ var(\"most\", 90) }} as n']\n"
+    job.new_project(models(base="from feed", top="from " + ref("base")) | {"tests/low.sql": test}, TABLES + hook)
+    job.run().expect("succeeded", 0)
+    assert "one-off values" in job.run(*ONE_OFF).expect("failed", 1).transcript
+    assert counts(job, "main_dbt_test__audit.low") == [90]
+
+
+@pytest.mark.thorough
 def test_a_backfill_reads_no_view_of_the_jobs_whose_dropped_table_it_has_rebuilt(job):
     view = "{{ config(materialized='view') }} " + LIMITED.replace("feed", ref("first"), 1)
     job.new_project(models(first="from feed", base=view, top=APPEND + "from " + ref("base")), TABLES)

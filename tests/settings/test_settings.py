@@ -13,7 +13,7 @@ from runner.cli.arguments import normalise
 from runner.execution import Execution
 from runner.outcome import Refused
 from runner.settings.options import RawSettings
-from runner.settings.triggers import TriggerSet
+from runner.settings.triggers import TriggerSet, overlaps
 from runner.store.location import Location
 from tests.rig.processes import ROOT
 
@@ -131,6 +131,7 @@ OWN = {"DBT_TARGET": "prod", "DBT_VARS": "{n: 1, day: 2026-01-31}"}
         (RECORDED, {"vars": "{n: 1, day: 2025-03-01}"}, (), OWN, ("vars",), ("day",)),
         ({"vars": {"dry": 0}}, {}, (), {"DBT_VARS": "dry: '0'"}, ("vars",), ("dry",)),
         ({"vars": {"dry": 1}}, {}, (), {"DBT_VARS": "dry: true"}, ("vars",), ("dry",)),
+        ({"vars": {"dry": 1}}, {}, (), {"DBT_VARS": '{"dry": true}'}, ("vars",), ("dry",)),
         ({"vars": {"dry": False}}, {}, (), {"DBT_VARS": "dry: 'False'"}, ("vars",), ("dry",)),
         (RECORDED, {}, (), OWN | {"DBT_VARS": "{n: 1, more: 2}"}, ("vars",), ("day", "more")),
         (RECORDED, {}, (), OWN | {"DBT_TARGET": "dev"}, ("target",), ()),
@@ -285,3 +286,22 @@ def test_a_list_of_triggers_cannot_be_given(load):
     load(DBT_RUN_TRIGGERS="[]")
     with pytest.raises(Refused, match="upload their triggers"):
         load(DBT_RUN_TRIGGERS='["gs://b/a.done"]')
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "do_overlap"),
+    [
+        ("in/a.done", "in/a.done", True),
+        ("in/", "in/deep/a.done", True),
+        ("in/eu_*", "in/*.done", True),
+        ("*/_READY", "eu/**", True),
+        ("**/_SUCCESS", "_SUCCESS", True),
+        ("in/a.done", "in/b.done", False),
+        ("in/*.done", "in/deep/*.done", False),
+        ("in/*.done", "in/*.ok", False),
+        ("in/", "inbox/", False),
+    ],
+)
+def test_two_triggers_overlap_if_some_name_matches_both(one, other, do_overlap):
+    both = [Location.parse("gs://landing/" + each) for each in (one, other)]
+    assert [overlaps(*both), overlaps(*reversed(both))] == [do_overlap] * 2

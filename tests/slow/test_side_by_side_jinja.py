@@ -436,3 +436,18 @@ def test_what_a_hook_leaves_stays_claimed_for_a_child_that_reads_it_by_another_n
         "second.sql": f"{{{{ config(post_hook={[table]}) }}}}" + STAGE,
     }
     assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]
+
+
+def test_a_log_that_a_hook_begins_stays_claimed_for_a_child_that_lists_the_dataset(job, bigquery):
+    log = "{{ target.schema }}.params_1"
+    hooks = [
+        f"create table if not exists {log} (region string)",
+        f"insert into {log} select region from {{{{ this }}}}",
+    ]
+    listed = "adapter.list_relations_without_caching(this.without_identifier()) if execute else []"
+    files = dict.fromkeys(["first.sql", "second.sql"], f"{{{{ config(post_hook={hooks}) }}}}" + STAGE) | {
+        "gate.sql": "select 'is gate' as name from {{ ref('first') }}",
+        "seen.sql": AFTER_GATE + f"{{% for each in ({listed}) if each.identifier[0] == 'p' %}}"
+        "select region from {{ each }} {% endfor %}",
+    }
+    assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]

@@ -6,6 +6,7 @@ from tests.rig.processes import short
 
 TABLES = "models: {+materialized: table}\n"
 APPEND = "{{ config(materialized='incremental') }} "
+MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
 FILES = "select unnest({{ fromjson(env_var('DBT_RUN_TRIGGERS', '[]')) }}::text[]) as file"
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.planning.hourly_job import DAILY, MERGES, SNAPSHOT, with_hourly_job
-from tests.worker.tables import APPEND, counts, daily_batches, models, ref, reused, source, sources, whys
+from tests.planning.hourly_job import DAILY, SNAPSHOT, with_hourly_job
+from tests.worker.tables import APPEND, MERGES, counts, daily_batches, models, ref, reused, source, sources, whys
 
 
 @pytest.fixture

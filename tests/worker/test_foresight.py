@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.worker.tables import APPEND, FILES, TABLES, counts, models, ref, source, upload, values
+from tests.worker.tables import APPEND, FILES, MERGES, TABLES, counts, models, ref, source, upload, values
 
 pytestmark = pytest.mark.thorough
 
@@ -12,7 +12,6 @@ MARKED = (
     "{{ config(materialized='incremental', post_hook='update mark set id = (select max(id) from {{ this }})') }}"
     "select id from %s where id > (from mark)"
 )
-MERGES = "{{ config(materialized='incremental', unique_key='id') }} "
 REWIND = """{% macro rewind(name) %}{% if execute and flags.FULL_REFRESH %}
 update {{ name }} set id = {{ run_query('select min(id) - 1 from feed').rows[0][0] }}
 {% endif %}{% endmacro %}

@@ -20,6 +20,7 @@ _WHOLE_RUN = "the run"
 # dbt's own calls, which name no table that the manifest does not.
 _DECLARED = re.compile(r"\{\{-?\s*(ref|source|config|test_\w+)\((?:[^{}]|\{[^{}]*\})*\)\s*-?\}\}")
 _VIEW = re.compile(r"(?i)\bcreate\s+(or\s+replace\s+)?view\b")
+_LISTS_TABLES = re.compile(r"(?i)\blist_relations|\binformation_schema\b|\b__tables__\b")
 _MAY_NAME_TABLE = re.compile(r"\{[{%]|\.")
 
 
@@ -194,7 +195,9 @@ class NeedsFinder:
             # It may compute a table's name, and dbt builds only its ancestors before it for sure.
             above = reachable(self._nodes[unique_id].parents, lambda node: self._nodes[node].parents)
             named += [Relation(self._specs.tables[node]) for node in above if node in self._specs.tables]
-            named += [each for node in above if node in self._specs for each in self._written_by(node).rewritten]
+            found = [self._written_by(node) for node in above if node in self._specs]
+            named += [each for writes in found for each in writes.rewritten]
+            named += [each for writes in found if _LISTS_TABLES.search(code) for each in writes.inserted]
         hook = self._hooks.get(unique_id)
         if hook and hook.phase in (END, AFTER) and not is_exact:
             # It may take the name of any table of this run from a query.
