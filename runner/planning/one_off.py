@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 from runner.outcome import Refused
 from runner.phrases import some
 from runner.project.fingerprint import env_names_in
-from runner.project.plan import Plan, Selection, display_name, is_test
+from runner.project.plan import Selection, display_name
 from runner.sql.templates import JINJA_COMMENT
 
 _WITH_FLAGS = "With this run's --full-refresh or window, "
@@ -40,17 +40,6 @@ def vars_named(code: str, names: Collection[str]) -> set[str]:
     return set(names).intersection(_BY_NAME.findall(JINJA_COMMENT.sub("", code)))
 
 
-def reached_by_values(
-    plan: Plan, dbt_vars: Collection[str], variables: Collection[str], code_of: Callable[[str], str]
-) -> dict[str, set[str]]:
-    """For each planned node whose code or whose parents read some of these vars or variables: which."""
-    reached: dict[str, set[str]] = {}
-    for node in (node for node in plan.nodes if (dbt_vars or variables) and not is_test(node.unique_id)):
-        inherited = (reached.get(parent, ()) for parent in node.parents)
-        reached[node.unique_id] = values_read(code_of(node.unique_id), dbt_vars, variables).union(*inherited)
-    return {node: found for node, found in reached.items() if found}
-
-
 def refuse_to_rewrite(existing: Mapping[str, set[str]], selection: Selection) -> None:
     """`existing` are the added ancestors that one-off vars reach, and that have a table or are incremental."""
     if existing:
@@ -67,7 +56,7 @@ def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
     if missing:
         tables, names = sorted(map(display_name, missing)), sorted(set().union(*missing.values()))
         raise Refused(
-            f"{some(tables)} is another job's, and has no table yet. That job would only add to what this job's "
+            f"{some(tables)} is another job's, and has no table yet. That job would only add to what another job's "
             f"values ({some(names)}) put there. Run that job first, or run once with `{' '.join(tables)}` selected."
         )
 

@@ -41,6 +41,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         "vars": names,
         **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in places_of(raw).items()},
         **dict.fromkeys(variables, True),
+        "trigger": _has_part_of_trigger(raw),
         "deferral": raw.defers != job_defers,
         FULL_REFRESH: own("full_refresh", False) != raw.get("full_refresh", False),
         # With more steps than the job has, a run still does all of the job's work.
@@ -53,7 +54,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         variables=tuple(variables),
         steps=tuple(steps),
         has_other_place=any(differs[name] for name in ("target", *places_of(raw))),
-        has_values=any(differs[name] for name in differs.keys() - {"selection", FULL_REFRESH, "steps"}),
+        has_values=any(differs[name] for name in differs.keys() - {"selection", "trigger", FULL_REFRESH, "steps"}),
     )
 
 
@@ -120,6 +121,12 @@ def has_jobs_trigger(raw: RawSettings, trigger: TriggerSet) -> bool:
     """One of several is enough, since the job would wait for it in vain once it was consumed."""
     own: TriggerSet | None = _job(raw).get("trigger", trigger if raw.get("deployed") else None)
     return bool(own and any(overlaps(one, other) for one in own.locations for other in trigger.locations))
+
+
+def _has_part_of_trigger(raw: RawSettings) -> bool:
+    """It would serve some of the job's markers under another lock, and with other receipts."""
+    trigger = raw.get("trigger")
+    return bool(trigger and _job(raw).get("trigger", trigger) != trigger and has_jobs_trigger(raw, trigger))
 
 
 def recorded_trigger(raw: RawSettings) -> TriggerSet | None:

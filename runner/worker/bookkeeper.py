@@ -227,7 +227,9 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            tests_due=[digest(test) for test in tests if self.specs[test].key == node.key],
+            tests_due=[
+                digest(test) for test in tests if self.specs[test].key == node.key and not self._planned[test].is_named
+            ],
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
             is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
@@ -394,7 +396,9 @@ class Bookkeeper:
             by_name = (self._writers.get(key) for key in self._inputs.get(node, ()))
             return [*self.project.nodes[node].parents, *filter(None, by_name)]
 
-        keys = {key for node in reachable([failed.unique_id], above) for key in self._inputs.get(node, ())}
+        lineage = reachable([failed.unique_id], above)
+        keys = {key for node in lineage for key in self._inputs.get(node, ())}
+        keys.update(self.specs[node].key for node in lineage - {failed.unique_id} if node in self.specs.tables)
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
         is_added_test = failed.is_test and not self._planned[failed.unique_id].is_named
         for key in keys & self._writers.keys():

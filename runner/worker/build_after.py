@@ -19,7 +19,14 @@ def may_lag(
     node: NodeSpec, seen: Observation, lineage: Lineage, set_up: SetUp, draining: Draining, stamps: StampCache
 ) -> bool:
     """Only new rows may be waited for, and only if a later build is sure to find them."""
-    specs, below = lineage.specs, lineage.below(node.unique_id) & lineage.specs.tables.keys()
+    specs, planned = lineage.specs, lineage.below(node.unique_id)
+    # Another job may read what this one makes of it.
+    below = draining.below(node.unique_id) & specs.tables.keys()
+
+    def has_new_code(unique_id: str) -> bool:
+        """It may need a column that the source has gained since."""
+        built = lineage.ledger.last_build(specs[unique_id])
+        return bool(built and built.recipe.body != specs.recipe(unique_id, built.trace).body)
 
     def behind(names: set[Name]) -> set[Name]:
         return {relation.name for relation in stamps.reach(map(Relation, names)).relations}
@@ -27,6 +34,7 @@ def may_lag(
     return not (
         # These may never look again at the rows that one of their runs has passed.
         any(specs[each].accumulates for each in below)
+        or any(map(has_new_code, below & planned))
         or draining.hands_on(below, {node.table, *map(specs.tables.__getitem__, below)}, behind)
         or (node.accumulates and not _sees_all_rows_later(node, seen, lineage, draining))
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))

@@ -29,7 +29,7 @@ from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import RunValues
-from runner.worker.missing import lacks_real_table
+from runner.worker.missing import check_beginnings, lacks_real_table
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped, check_flags, check_vars, check_window
@@ -116,6 +116,7 @@ class Building:
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
+        check_beginnings(engine, plan, self._build, self._hooks, self._ledger, self._missing_among)
         keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Set
 
 from runner.project.node import AFTER, BEFORE, END, START, Relation, key_of
-from runner.project.plan import Plan, reachable
+from runner.project.plan import Plan, children_of, reachable
 from runner.sql import Name
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight, Writes
@@ -156,6 +156,14 @@ class Draining:
         read = (self.owners.get(key) for key in built.inputs) if built else ()
         later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))
         return {node for node in later if unique_id in reachable([node], lambda each: nodes[each].parents)}
+
+    def below(self, unique_id: str) -> set[str]:
+        """In the whole project."""
+        return reachable(self.children[unique_id], self.children.__getitem__)
+
+    @functools.cached_property
+    def children(self) -> dict[str, list[str]]:
+        return children_of({unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()})
 
     @functools.cached_property
     def owners(self) -> dict[str, str]:

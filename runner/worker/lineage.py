@@ -18,6 +18,11 @@ _NAMES = re.compile(r"\b(invocation_id|run_started_at)\b")
 _VALUE = re.compile(r"[\w:.+-]+")
 
 
+def read_through(node: NodeSpec, specs: Specs) -> set[str]:
+    """Its parents, and those behind the views and functions among them."""
+    return reachable(node.parents, lambda each: specs[each].parents if specs[each].shape in ("view", "routine") else ())
+
+
 class RunValues:
     """Which nodes pass the id or the time of a run to one another, so that a retry must not mix two attempts."""
 

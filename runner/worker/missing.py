@@ -1,10 +1,14 @@
-"""When a table that a run would leave as it is counts as missing, and so has to be built."""
+"""When a table that a run would leave as it is counts as missing, and whether this job may then begin it."""
 
-from runner.project.node import NodeSpec
-from runner.project.plan import reachable
+from collections.abc import Callable
+
+from runner.planning.one_off import refuse_to_begin, values_read
+from runner.project.node import BEFORE, START, Hook, NodeSpec, key_of
+from runner.project.plan import Plan, reachable
 from runner.protocol import BuildOrder
+from runner.sql.templates import may_write
 from runner.warehouse.base import MISSING, Description
-from runner.worker.engine.base import Specs
+from runner.worker.engine.base import Engine, Specs
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
 
@@ -18,8 +22,10 @@ def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer
         # A walk upstream could mend no other.
         above = reachable(node.parents, lambda each: specs[each].parents)
         tables += (specs[each] for each in above if specs[each].table in found)
-        gone = {name for name, kind in found.items() if kind == "missing"}
-        if gone.difference(specs.sources.values(), (each.table for each in tables)):
+        gone = {name for name, kind in found.items() if kind == "missing"} - {each.table for each in tables}
+        ledger.fetch(map(key_of, gone))
+        # What was never a node's may be a trained model, which cannot be looked up as a table.
+        if any(name in specs.tables.values() or ledger.table(key_of(name)).built for name in gone):
             return True
     ledger.fetch(each.key for each in tables)
     return any(_is_unfit(each, ledger, observer.own(each), order) for each in tables)
@@ -40,3 +46,40 @@ def _is_unfit(node: NodeSpec, ledger: LedgerCache, table: Description, order: Bu
     # A custom materialization may make something that cannot be looked up, such as an export.
     makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
     return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
+
+
+def check_beginnings(
+    engine: Engine,
+    plan: Plan,
+    order: BuildOrder,
+    hooks: list[Hook],
+    ledger: LedgerCache,
+    missing_among: Callable[[set[str]], set[str]],
+) -> None:
+    """Another job's incremental model would keep the mark of the values that it was begun with."""
+    specs, nodes = engine.specs, engine.project.nodes
+    stops = {node.unique_id for node in plan.nodes if node.is_stop}
+    if not stops or engine.project.is_sampled:
+        return
+    named = [node.unique_id for node in plan.nodes if node.is_named]
+    own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
+    others = {node for node in plan.parents.keys() - own if node in specs.tables and specs[node].accumulates}
+    first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
+    set_up = " ".join(filter(may_write, first))
+
+    def values_in(unique_id: str) -> set[str]:
+        values = values_read(specs.code_behind(unique_id) + set_up, engine.var_names, order.own_variables)
+        if unique_id in plan.parents:
+            return values
+        # It is read as it stands, and nothing shows that its last build was that job's.
+        if not (built := ledger.last_build(specs[unique_id])):
+            return set()
+        had_others = built.is_one_off or built.recipe.given != specs.recipe(unique_id, built.trace).given
+        return {"those of an earlier run"} if had_others else values
+
+    reached = {}
+    for node in missing_among(others):
+        above = reachable([node], lambda each: nodes[each].parents) & specs.tables.keys()
+        ledger.fetch(specs[each].key for each in above)
+        reached[node] = set[str]().union(*map(values_in, above))
+    refuse_to_begin({node: values for node, values in reached.items() if values})

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 from runner.outcome import Refused
 from runner.planning.one_off import (
-    reached_by_values,
     reads_one_off_flag,
     reads_window,
-    refuse_to_begin,
     refuse_to_rewrite,
     refuse_to_spare,
     refuse_to_undo,
@@ -26,16 +24,16 @@ from runner.records import ANNOUNCED, Built
 from runner.reuse.currency import ANY_SOURCE, Decision, Observation
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Effects, Name
-from runner.sql.templates import may_write
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
+from runner.worker.lineage import read_through
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
 _HAS_TWO_BRANCHES = re.compile(r"(?i)is_incremental|full_refresh|(get|load|load_cached)_relation|microbatch")
 _GRAPH = re.compile(r"\bgraph\b")
-_TARGET, _OF_GRAPH = map(Use.CONTEXT.key, ("target", "graph"))
+_TARGET, *_OF_GRAPH = map(Use.CONTEXT.key, ("target", "graph", "model"))
 
 
 def check_window(engine: Engine, plan: Plan, hooks_read_window: bool, is_one_task: bool) -> list[str]:
@@ -125,16 +123,6 @@ def check_vars(
         return set()
     added = {node.unique_id for node in plan.nodes if node.reason == "upstream" and node.unique_id in specs}
     lasting = {node for node in added if specs[node].accumulates}
-    stops = {node.unique_id for node in plan.nodes if node.is_stop}
-    named = [node.unique_id for node in plan.nodes if node.is_named]
-    own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
-    if others := lasting - own if stops else None:
-        first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
-        set_up = " ".join(filter(may_write, first))
-        reached = reached_by_values(
-            plan, engine.var_names, order.own_variables, lambda n: specs.code_behind(n) + set_up
-        )
-        refuse_to_begin({node: reached[node] for node in missing_among(others & reached.keys())})
     # A start hook can leave a value in `graph` for the models.
     own_code = (specs.own_mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     left = " ".join(filter(_GRAPH.search, own_code))
@@ -143,14 +131,18 @@ def check_vars(
         code = specs.code_behind(node)
         return code + left if left and _GRAPH.search(code) else code
 
-    reached = reached_by_values(plan, order.override.vars, order.override.variables, code_of)
+    reached: dict[str, set[str]] = {}
+    dbt_vars, variables = order.override.vars, order.override.variables
+    for node in (node for node in plan.parents if (dbt_vars or variables) and node in specs.tables):
+        # A table that is not built passes nothing on.
+        inherited = (reached.get(parent, ()) for parent in read_through(specs[node], specs))
+        if values := values_read(code_of(node), dbt_vars, variables).union(*inherited):
+            reached[node] = values
     free = missing_among(added & reached.keys() - lasting)
     rewritten = {node: reached[node] for node in added & reached.keys() - free}
     tests = (node.unique_id for node in plan.nodes if is_test(node.unique_id) and not node.is_named)
     for test in (test for test in tests if order.override.has_values and specs[test].failures_table):
-        values = vars_named(code := code_of(test), order.override.vars) | values_read(
-            code, (), order.override.variables
-        )
+        values = vars_named(code := code_of(test), dbt_vars) | values_read(code, (), variables)
         rewritten[test] = values if values and not missing_among(set(specs[test].parents)) else set()
     refuse_to_rewrite({node: values for node, values in rewritten.items() if values}, selection)
     return set(reached)
@@ -258,7 +250,9 @@ class OneOffGuard:
             "other inputs": then.relation != now.relation and may_set(" ".join([settings, *parents])),
             "another config": then.configs != now.configs and may_set(settings),
             # The values may enable other nodes, or give them other settings.
-            "other SQL from `graph`": _OF_GRAPH in seen.used and then.body == now.body and has_other_sql,
+            "other SQL from `graph` or `model`": not seen.used.isdisjoint(_OF_GRAPH)
+            and then.body == now.body
+            and has_other_sql,
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 

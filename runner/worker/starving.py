@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from runner.planning.one_off import advice_on_draining, refuse_to_drain
 from runner.project.node import AFTER, BEFORE, END, START, key_of
-from runner.project.plan import Plan, children_of, reachable
+from runner.project.plan import Plan, reachable
 from runner.protocol import Order
 from runner.sql import Action, Name, Statement
 from runner.worker.draining import Draining
@@ -98,7 +98,7 @@ class Starving:
     def _marks_after(self, unique_id: str) -> Marks:
         """What its children take out, what the end hooks empty, and what those write from its rows."""
         specs = self._engine.specs
-        children = (self.marks_of(each).removed for each in self._children[unique_id] if each in specs.tables)
+        children = (self.marks_of(each).removed for each in self._draining.children[unique_id] if each in specs.tables)
         marked = (written for read, written in self._draining.at_end if specs.tables[unique_id] in read)
         return Marks(written=self._emptied_at_end.union(*children, *marked))
 
@@ -117,10 +117,6 @@ class Starving:
         foresight = self._foresight
         emptied = (self._draining.cleared_by(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(END, AFTER))
         return set[Name]().union(*emptied) - foresight.targets(filter(_fills, self._at_start))
-
-    @functools.cached_property
-    def _children(self) -> dict[str, list[str]]:
-        return children_of({unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()})
 
     def _reads_for_rows(self, unique_id: str, table: Name) -> bool:
         """Unlike `may_read`, it leaves out what only its hooks name, and a word that is no table where that shows."""

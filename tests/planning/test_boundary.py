@@ -227,7 +227,8 @@ def test_a_broken_view_at_the_boundary_is_missing_though_its_new_code_is_a_table
 @pytest.mark.thorough
 def test_a_stand_in_that_has_passed_is_not_missing_again_when_this_jobs_own_test_fails(job):
     job.rows("create table stray (v int)")
-    job.write({"tests/known.sql": f"from stray except from {ref('hourly')} except select v from {ref('mart')}"})
+    known = f"from stray except from {ref('report')} except select v from {ref('mart')}"
+    job.write(models(report="select v from " + ref("mart")) | {"tests/known.sql": known}).env["DBT_SELECT"] = "report"
     job.run().expect("succeeded", 0)
     job.rows("insert into stray values (5)")
     job.run().expect("failed", 1)
@@ -244,3 +245,15 @@ def test_a_stand_in_that_its_own_job_has_reused_is_read_as_it_is(job):
     job.rows("update feed set v = 11")
     job.run().expect("succeeded", 0)
     assert counts(job, "nightly") == [1]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("given", ["v: 2", "{}"])
+def test_a_missing_incremental_model_is_not_begun_from_a_table_that_vars_have_shaped(job, given):
+    base, kept = DAILY + "select {{ var('v', 1) }} as id", MERGES + DAILY + "from " + ref("base")
+    job.write(models(base=base, kept=kept, one="from " + ref("base"), two="from " + ref("kept")))
+    job.run(DBT_SELECT="one", DBT_VARS="v: 2").expect("succeeded", 0)
+    assert "Run that job first" in job.run(DBT_SELECT="two", DBT_VARS=given).expect("refused", 2).transcript
+    job.run(DBT_SELECT="base").expect("succeeded", 0)
+    job.run(DBT_SELECT="two").expect("succeeded", 0)
+    assert job.rows("from two") == [(1,)]

@@ -490,6 +490,14 @@ def test_one_off_vars_rewrite_no_stored_failures_of_an_ancestors_test(job):
 
 
 @pytest.mark.thorough
+def test_one_off_vars_rewrite_no_stored_failures_through_a_generic_tests_where(job):
+    test = "not_null: {config: {store_failures: true, where: \"id < {{ var('most', 90) }}\"}}"
+    files = {"models/s.yml": "models: [{name: base, columns: [{name: id, data_tests: [{" + test + "}]}]}]"}
+    job.new_project(models(base="from feed", top="from " + ref("base")) | files, TABLES).run().expect("succeeded", 0)
+    assert "--exclude not_null_base_id" in job.run(*ONE_OFF).expect("refused", 2).finished["message"]
+
+
+@pytest.mark.thorough
 def test_one_off_vars_reach_no_stored_failures_through_a_hooks_table(job):
     test = "{{ config(store_failures=true, severity='warn') }} from " + ref("base") + " where id < (from params)"
     hook = "on-run-start: ['create or replace table params as select {{ var(\"most\", 90) }} as n']\n"
@@ -507,3 +515,22 @@ def test_a_backfill_reads_no_view_of_the_jobs_whose_dropped_table_it_has_rebuilt
     job.rows("drop table first")
     assert "one-off values" in job.run(*ONE_OFF).expect("failed", 1).transcript
     assert counts(job, "top") == [90]
+
+
+@pytest.mark.thorough
+def test_one_off_vars_rewrite_no_ancestor_through_a_columns_meta(job):
+    columns = "models: [{name: base, columns: [{name: id, config: {meta: {most: \"{{ var('most', 90) }}\"}}}]}]"
+    base = "from feed where id < {{ model.columns.id.config.meta.most if execute else 0 }}"
+    job.new_project(models(base=base, top="from " + ref("base")) | {"models/s.yml": columns}, TABLES)
+    job.run().expect("succeeded", 0)
+    job.run(*ONE_OFF).expect("refused", 2)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("kind", "ending"), [("table", ("succeeded", 0)), ("view", ("refused", 2))])
+def test_one_off_vars_pass_a_stop_only_if_it_is_a_view(job, kind, ending):
+    stop = f"{{{{ config(materialized='{kind}') }}}} from " + ref("first")
+    job.new_project(models(first=LIMITED, stop=stop, base="from " + ref("stop"), top="from " + ref("base")), TABLES)
+    job.run().expect("succeeded", 0)
+    job.run(*ONE_OFF, "--select", "first", "top", "--upstream-stop", "stop").expect(*ending)
+    assert counts(job, "base") == [90]

@@ -177,6 +177,23 @@ def test_a_run_with_other_values_than_the_job_is_an_override(load, record, flags
     assert (bool(loaded.trigger), bool(loaded.next_triggers)) == (not differs, not differs)
 
 
+@pytest.mark.parametrize(
+    ("trigger", "is_override"),
+    [
+        ("gs://landing/orders/", True),
+        ("gs://landing/orders/1.done", True),
+        ("gs://landing/other", False),
+        (None, False),
+    ],
+)
+def test_a_run_with_a_part_of_the_jobs_trigger_is_an_override(load, trigger, is_override):
+    own = ["gs://landing/orders/", "gs://landing/stock"]
+    job = {"DBT_RUNNER_TRIGGER": json.dumps(own), "DBT_RUNNER_NEXT_TRIGGER": "gs://landing/next", "DBT_SELECT": "a"}
+    deployed = json.dumps({"trigger": own, "select": "a"})
+    loaded = load({"trigger": trigger} if trigger else {}, (), DBT_RUNNER_DEPLOYED=deployed, **job)
+    assert (not loaded.trigger, not loaded.next_triggers) == (is_override, is_override)
+
+
 def finish_image(project, env):
     """The Dockerfile's last line, after ENV lines that set `env`."""
     (project / ".dbt-runner-prepared").mkdir()

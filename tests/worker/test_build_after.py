@@ -95,13 +95,36 @@ NEW = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% en
 
 
 @pytest.mark.thorough
-def test_no_table_lags_above_an_incremental_model(job):
-    fact = f"{MERGES}select id from {ref('quick')} where true {NEW}"
-    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", fact=fact)).env["DBT_SELECT"] = "fact"
+@pytest.mark.parametrize("last", ["fact", "between"])
+def test_no_table_lags_above_an_incremental_model_of_any_job(job, last):
+    fact = f"{MERGES}select id from {ref('between')} where true {NEW}"
+    bodies = models(quick=f"{{{{ config({LAGS}) }}}} from feed", between="from " + ref("quick"), fact=fact)
+    job.write(bodies).env["DBT_SELECT"] = last
     job.run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     job.run().expect("succeeded", 0)
-    assert counts(job, "fact") == [2]
+    assert counts(job, last) == [2]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_when_a_reader_has_new_code(job):
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", top="from " + ref("quick"))).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows("alter table feed add column w int default 5")
+    job.write(models(top="select w from " + ref("quick"))).run().expect("succeeded", 0)
+    assert job.rows("from top") == [(5,)]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_once_a_test_far_below_it_has_failed_in_a_run_without_it(job):
+    bodies = models(
+        quick=f"{{{{ config({LAGS}) }}}} from feed", between="from " + ref("quick"), top="from " + ref("between")
+    )
+    job.write(bodies | {"tests/whole.sql": "from feed except from " + ref("top")}).env["DBT_SELECT"] = "top"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run(DBT_RUNNER_UPSTREAM="false").expect("failed", 1)
+    job.run().expect("succeeded", 0)
 
 
 @pytest.mark.thorough

@@ -14,6 +14,7 @@ from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
+from runner.worker.lineage import read_through
 
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
@@ -119,10 +120,10 @@ class NeedsFinder:
         # A retry may reuse even what is named, but has little to gain by going ahead of a reader.
         may_reuse = may_reuse and not (node.never or writes or needs.inserts) and bool(self._ledger.built(node))
         writes |= frozenset(() if node.is_test else [node.key])
-        routines = (self._specs[each].key for each in node.parents if self._specs[each].shape == "routine")
+        behind = (self._specs[each].key for each in read_through(node, self._specs))
         # Its last build also knows the views outside the project, and the tables that a macro named.
         built = self._ledger.last_build(node)
-        reads = needs.reads.union(routines, set(built.inputs if built else ()) - needs.inserts)
+        reads = needs.reads.union(behind, set(built.inputs if built else ()) - needs.inserts)
         tested = frozenset(map(key_of, node.declared) if is_test(unique_id) else ())
         return replace(needs, writes=writes, reads=reads - writes, tests=tested, must_write=not may_reuse)
 

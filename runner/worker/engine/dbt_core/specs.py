@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -186,8 +186,14 @@ class DbtSpecs:
         """Its entries, less what describes or tests it."""
         file = self._manifest.files.get(getattr(node, "patch_path", None) or node.file_id)
         kind, name = str(node.resource_type), getattr(node, "source_name", node.name)
+        if tested := getattr(node, "file_key_name", None):
+            # dbt keeps a generic test's config only as rendered.
+            section, _, name = tested.partition(".")
+            entries = [each for each in getattr(file, "dfy", {}).get(section) or () if each.get("name") == name]
+            return [each for each in _tests_in(entries) if node.test_metadata.name in repr(each)]
         entries = [each for each in getattr(file, "dfy", {}).get(f"{kind}s") or () if each.get("name") == name]
         entries += [table for each in entries for table in each.get("tables") or () if table.get("name") == node.name]
+        entries += [column for each in entries for column in each.get("columns") or ()]
         return [value for each in entries for key, value in each.items() if key not in _ABOUT_A_NODE]
 
     def holds_triggers(self, unique_id: str) -> bool:
@@ -452,6 +458,12 @@ def _may_lag_for(node: Any) -> float:
             f"The build_after of {node.name} cannot be read. Write it like {{count: 24, period: hour}}, with minute, "
             "hour or day as the period."
         ) from None
+
+
+def _tests_in(entries: Iterable[Mapping[str, Any]]) -> Iterator[object]:
+    for entry in entries:
+        yield from (test for key in ("tests", "data_tests") for test in entry.get(key) or ())
+        yield from _tests_in(part for key in ("tables", "versions", "columns") for part in entry.get(key) or ())
 
 
 def _shape(kind: str, node: Any) -> Shape:
