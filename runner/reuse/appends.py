@@ -1,5 +1,6 @@
 """Which requests a model's rows are in its table for, by its receipts and by the warehouse. Pure functions."""
 
+import itertools
 from collections.abc import Callable, Container, Mapping
 
 from msgspec.structs import replace
@@ -63,6 +64,16 @@ def landed(appends: Appends) -> Appends:
 
 def taken_as_served(appends: Appends, tokens: Tokens, is_sure: bool = True) -> Appends:
     return replace(appends, served=_with(appends.served, tokens, is_sure))
+
+
+def with_earlier_origins(appends: Appends, pending: Tokens) -> Appends:
+    """An upload is the same one however the trigger that matched it was spelled. A request may have several markers."""
+    served = dict(appends.served)
+    for origin, other in itertools.product(pending, appends.served.keys() - {CALLERS, *pending}):
+        uploads = (token for token in pending[origin] if not token.startswith(ANNOUNCED))
+        if known := {token: served[other][token] for token in uploads if token in served[other]}:
+            served[origin] = known | served.get(origin, {})
+    return replace(appends, served=served)
 
 
 def unserved(triggers: Mapping[str, list[str]], served: Container[str]) -> list[str]:

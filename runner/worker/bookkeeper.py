@@ -24,7 +24,7 @@ from runner.project.reasons import Explanation, Why
 from runner.project.trace import TRIGGERS
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Appends, Batch, Built, Trace, digest
-from runner.reuse.appends import settle
+from runner.reuse.appends import settle, with_earlier_origins
 from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
@@ -268,7 +268,7 @@ class Bookkeeper:
         if known and self.project.is_trimmed(node.unique_id):
             # That it has shrunk says nothing of the rows that landed.
             known = replace(known, rows=None)
-        return self._settled(node, known) if known else Appends()
+        return with_earlier_origins(self._settled(node, known), self.order.pending) if known else Appends()
 
     def _settled(self, node: NodeSpec, known: Appends) -> Appends:
         warehouse = self.observer.warehouse

@@ -19,8 +19,13 @@ _VALUE = re.compile(r"[\w:.+-]+")
 
 
 def read_through(node: NodeSpec, specs: Specs) -> set[str]:
-    """Its parents, and those behind the views and functions among them."""
-    return reachable(node.parents, lambda each: specs[each].parents if specs[each].shape in ("view", "routine") else ())
+    """Its parents, and those behind the views and functions among them. A custom materialization may make either."""
+
+    def behind(unique_id: str) -> Iterable[str]:
+        each = specs[unique_id]
+        return each.parents if each.shape in ("view", "routine") or each.is_custom else ()
+
+    return reachable(node.parents, behind)
 
 
 class RunValues:

@@ -257,3 +257,13 @@ def test_a_missing_incremental_model_is_not_begun_from_a_table_that_vars_have_sh
     job.run(DBT_SELECT="base").expect("succeeded", 0)
     job.run(DBT_SELECT="two").expect("succeeded", 0)
     assert job.rows("from two") == [(1,)]
+
+
+@pytest.mark.thorough
+def test_a_view_at_the_boundary_is_not_missing_for_a_name_that_was_never_a_nodes(job):
+    job.rows("create table trained as select 1 as weight")
+    view = "{{ config(tags=['daily'], materialized='view') }} select v from " + ref("stage") + ", trained"
+    hourly = f"-- depends_on: {ref('mart')}\nselect 1 as v"
+    job.write(models(mart=view, hourly=hourly) | {"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
+    job.rows("drop table trained")
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}

@@ -296,3 +296,14 @@ def test_each_of_two_feeds_has_a_model_that_goes_by_the_list_selected_for_its_tr
         (trigger := job.trigger.with_name(f"{name}.done")).touch()
         job.run(DBT_SELECT="source_status:fresher+", DBT_RUNNER_TRIGGER=trigger).expect("succeeded", 0)
     assert counts(job, "events") == [2]
+
+
+@pytest.mark.thorough
+def test_an_upload_is_not_appended_again_after_the_trigger_is_narrowed(job):
+    job.new_project(models(events=APPEND + FILES, last=f"from {ref('events')}, gate")).env["DBT_SELECT"] = "+last"
+    upload(job, "a")
+    job.run(DBT_RUNNER_TRIGGER=f"{job.trigger.parent}/").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    upload(job, "b")
+    job.run().expect("succeeded", 0)
+    assert job.rows("select parse_filename(file, true) from events order by 1") == [("a",), ("b",)]

@@ -451,3 +451,16 @@ def test_a_log_that_a_hook_begins_stays_claimed_for_a_child_that_lists_the_datas
         "select region from {{ each }} {% endfor %}",
     }
     assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]
+
+
+def test_a_table_stays_claimed_for_the_reader_of_a_materialized_view_over_it(job, bigquery):
+    # BigQuery answers from such a view as from the present rows of its table.
+    made = re.compile(r"(?is)create materialized view if not exists\s+(\S+).*?\bas\s")
+    bigquery.rewrite = lambda sql: made.sub(r"create view \1 as ", sql)
+    files = {
+        "stage.sql": STAGE,
+        "over.sql": "{{ config(materialized='materialized_view') }} select region from {{ ref('stage') }}",
+        "gate.sql": "select 'is gate' as name from {{ ref('over') }}",
+        "seen.sql": AFTER_GATE + "select region from {{ ref('over') }}",
+    }
+    assert overlap(job, bigquery, files, "", "seen", "stage") == ["us"]
