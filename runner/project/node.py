@@ -133,6 +133,11 @@ class NodeSpec:
         return self.never is Why.UNKNOWN_MATERIALIZATION and not self.is_test
 
     @property
+    def may_pass_reads_on(self) -> bool:
+        """To read it may be to read its inputs. A custom materialization may make a view or a function."""
+        return self.shape in ("view", "routine") or self.is_custom
+
+    @property
     def accumulates(self) -> bool:
         """Its table may keep rows from earlier builds."""
         return self.shape == "incremental" or self.is_custom

@@ -160,11 +160,11 @@ class Bookkeeper:
         planned, table = self._planned[node.unique_id], self.ledger.table(node.key)
         if node.is_test:
             return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
-        if self.project.is_sampled and node.shape != "routine" and self.observer.own(node).kind != "missing":
+        if self.project.is_sampled and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
         was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
         # A view that was missing for want of its tables still has its old definition.
-        builds = (self._finished.get(self.specs[each].key) for each in node.parents if node.shape == "view")
+        builds = (self._finished.get(self.specs[each].key) for each in node.parents if node.may_pass_reads_on)
         is_repaired = any(each and each.run_id == self.order.run_id for each in builds)
         if was_missing and not (is_repaired or self._lacks_real_table(node)):
             return Why.BUILT_MEANWHILE

@@ -18,16 +18,6 @@ _NAMES = re.compile(r"\b(invocation_id|run_started_at)\b")
 _VALUE = re.compile(r"[\w:.+-]+")
 
 
-def read_through(node: NodeSpec, specs: Specs) -> set[str]:
-    """Its parents, and those behind the views and functions among them. A custom materialization may make either."""
-
-    def behind(unique_id: str) -> Iterable[str]:
-        each = specs[unique_id]
-        return each.parents if each.shape in ("view", "routine") or each.is_custom else ()
-
-    return reachable(node.parents, behind)
-
-
 class RunValues:
     """Which nodes pass the id or the time of a run to one another, so that a retry must not mix two attempts."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from runner.planning.one_off import refuse_to_begin, values_read
-from runner.project.node import BEFORE, START, Hook, NodeSpec, key_of
+from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
 from runner.project.plan import Plan, reachable
 from runner.protocol import BuildOrder
 from runner.sql.templates import may_write
@@ -14,11 +14,11 @@ from runner.worker.observe import Observer
 
 
 def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer: Observer, order: BuildOrder) -> bool:
-    """A view needs the tables that it reads as it stands, whatever its new code would read."""
+    """A view or a function needs the tables that it reads as it stands, whatever its new code would read."""
     tables = [node]
-    if observer.own(node).kind == "view":
-        behind = observer.stamps.reach([node.relation]).relations
-        found = {each.name: table.kind for each, table in behind.items() if not each.is_routine}
+    if (kind := observer.own(node).kind) in ("view", "routine"):
+        behind = observer.stamps.reach([Relation(node.table, kind == "routine")]).relations
+        found = {each.name: table.kind for each, table in behind.items()}
         # A walk upstream could mend no other.
         above = reachable(node.parents, lambda each: specs[each].parents)
         tables += (specs[each] for each in above if specs[each].table in found)

@@ -27,7 +27,6 @@ from runner.sql import Effects, Name
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.foresight import Change, Foresight, may_write_any
-from runner.worker.lineage import read_through
 from runner.worker.observe import Observer
 
 _WINDOW = FLAGS.union(map(Use.VARIABLE.key, WINDOW_VARIABLES))
@@ -135,7 +134,8 @@ def check_vars(
     dbt_vars, variables = order.override.vars, order.override.variables
     for node in (node for node in plan.parents if (dbt_vars or variables) and node in specs.tables):
         # A table that is not built passes nothing on.
-        inherited = (reached.get(parent, ()) for parent in read_through(specs[node], specs))
+        read = reachable(specs[node].parents, lambda n: specs[n].parents if specs[n].may_pass_reads_on else ())
+        inherited = (reached.get(parent, ()) for parent in read)
         if values := values_read(code_of(node), dbt_vars, variables).union(*inherited):
             reached[node] = values
     free = missing_among(added & reached.keys() - lasting)

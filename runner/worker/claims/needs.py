@@ -14,7 +14,6 @@ from runner.worker.claims.gate import Needs
 from runner.worker.engine.base import Engine
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
-from runner.worker.lineage import read_through
 
 # A waiter that is never done, so that its claims last as long as the run.
 _WHOLE_RUN = "the run"
@@ -120,15 +119,14 @@ class NeedsFinder:
         # A retry may reuse even what is named, but has little to gain by going ahead of a reader.
         may_reuse = may_reuse and not (node.never or writes or needs.inserts) and bool(self._ledger.built(node))
         writes |= frozenset(() if node.is_test else [node.key])
-        behind = (self._specs[each].key for each in read_through(node, self._specs))
         # Its last build also knows the views outside the project, and the tables that a macro named.
         built = self._ledger.last_build(node)
-        reads = needs.reads.union(behind, set(built.inputs if built else ()) - needs.inserts)
+        reads = needs.reads.union(set(built.inputs if built else ()) - needs.inserts)
         tested = frozenset(map(key_of, node.declared) if is_test(unique_id) else ())
         return replace(needs, writes=writes, reads=reads - writes, tests=tested, must_write=not may_reuse)
 
     def _read_by(self, nodes: list[str]) -> set[Relation]:
-        """Through the project's views, and through wildcards."""
+        """Through the project's views and functions, and through wildcards."""
         needs_rendering = not all(map(self._is_on_record, nodes)) or any(map(self._may_find_written, nodes))
         # A record does not tell a log that was read from one that was only added to.
         looks_behind = any(self._is_new(node) or self._written_by(node).inserted for node in nodes)
@@ -137,6 +135,8 @@ class NeedsFinder:
             # Whether it also reads a table that it adds rows to is for its rendering to show.
             inserted = self._written_by(unique_id).inserted
             named = set(map(Relation, self._named_by(unique_id))) - inserted
+            parents = self._specs[unique_id].parents if unique_id in self._specs else ()
+            named.update(self._specs[each].relation for each in parents if self._specs[each].shape == "routine")
             return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
         def below(relation: Relation) -> list[Relation]:
@@ -145,7 +145,7 @@ class NeedsFinder:
             if relation.name in self._views:
                 return self._views[relation.name]
             if owner := self._owners.get(relation.name):
-                return relations_in(owner) if self._specs[owner].shape == "view" else []
+                return relations_in(owner) if self._specs[owner].may_pass_reads_on else []
             sql = self._outside.of(relation).sql if looks_behind and self._may_hide_tables(relation) else None
             return self._outside.relations_in(self._foresight.effects(sql), relation.name) if sql else []
 
