@@ -177,7 +177,7 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     is_sample: bool = False
     # A job that stops at it made it, or a run with one-off values did, because it was missing.
     is_stand_in: bool = False
-    # For a stand-in: a digest of the id of each test that its run was to give it.
+    # For a stand-in: a digest of the id of each test that it has yet to pass.
     tests_due: list[str] = []
 
     def is_still_sample(self, stamp: str) -> bool:

@@ -15,7 +15,8 @@ from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, HookEffects, Observation, loaded
 from runner.reuse.rules import Rule
-from runner.sql.templates import code_of, may_write
+from runner.sql import code_of
+from runner.sql.templates import may_write
 
 _MOST_UNFINISHED = 10
 

@@ -104,7 +104,9 @@ class Rule:
         if decision.reuses:
             return self._renewing(decision, seen)
         # A record that is missing or dirty already says to build, but not that its table may be unfit to stop at.
-        may_be_unfit = state.leaves_sample or seen.clears_itself or self._is_stand_in(seen.is_reached)
+        may_be_unfit = (
+            (state.is_sampled and not state.node.is_test) or seen.clears_itself or self._is_stand_in(seen.is_reached)
+        )
         is_needed = may_be_unfit or (state.earlier and not state.node.is_test)
         self.record = self._marked(seen) if is_needed else state.table
         return amend(decision, mark=self.record if is_needed else None)
@@ -114,17 +116,12 @@ class Rule:
         is_unasked = not (state.is_named or state.node.is_test) and (state.is_one_off or is_reached)
         return state.is_stand_in or is_unasked
 
-    def adopted(self, table: TableRecord, seen: Observation, decision: Decision) -> TableRecord | None:
-        """A stand-in that its own job finds current is that job's table from then on."""
-        is_current = decision.reason.why is Why.CURRENT and not self.state.node.is_test
-        is_own = table.is_stand_in and self.state.job and not self._is_stand_in(seen.is_reached)
-        return replace(table, is_stand_in=False, tests_due=[]) if is_current and is_own else None
-
     def _marked(self, seen: Observation) -> TableRecord:
-        """Until a sample is whole, no one may take it for a table that its own job has built."""
+        """Until it is whole, no one may take a sample or a stand-in for a table that its own job has built."""
         state = self.state
         table = TableRecord(is_sample=True) if state.leaves_sample else state.table
-        return replace(table, is_dirty=True, is_stand_in=self._is_stand_in(seen.is_reached))
+        is_stand_in = table.is_stand_in or state.is_sampled or self._is_stand_in(seen.is_reached)
+        return replace(table, is_dirty=True, is_stand_in=is_stand_in and not state.node.is_test)
 
     def _renewing(self, decision: Decision, seen: Observation) -> Decision:
         """A table can be current under a new recipe, and must then no longer count as modified."""

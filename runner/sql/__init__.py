@@ -10,9 +10,14 @@ Name = tuple[str, ...]
 # A name that DuckDB takes for a file's.
 FILE = re.compile(r"(?i)/|\.(csv|tsv|parquet|jsonl?|ndjson|xlsx|avro|gz|zst|db|duckdb)$")
 _QUERY = re.compile(r"(?i)\b(select|from|values|clone|copy)\b")
-_COMMENT = re.compile(r"(?s)--[^\n]*|/\*.*?\*/")
+_COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
 _CONDITION = re.compile(r"(?i)\bwhere\b(?![\s(]*(true|1\s*=\s*1)[\s)]*$)")
 _POLICY = re.compile(r"(?i)\brow\s+access\s+polic")
+
+
+def code_of(sql: str) -> str:
+    """Without its comments, and with its strings emptied."""
+    return _COMMENT_OR_STRING.sub(lambda found: " '' " if found[0][0] == "'" else " ", sql)
 
 
 class Action(Enum):
@@ -55,7 +60,7 @@ class Statement:
 
     @property
     def empties(self) -> bool:
-        return self.deletes and not _CONDITION.search(_COMMENT.sub(" ", self.text))
+        return self.deletes and not _CONDITION.search(code_of(self.text))
 
     @property
     def loads(self) -> bool:

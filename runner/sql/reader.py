@@ -10,10 +10,10 @@ from itertools import pairwise
 from sqlglot import Dialect, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from runner.sql import FILE, Action, Effects, Name, Statement, scope, vocabulary
+from runner.sql import FILE, Action, Effects, Name, Statement, code_of, scope, vocabulary
 from runner.sql.audit import AuditColumns
 from runner.sql.statements import divide, is_string, parse
-from runner.sql.templates import NAME, code_of, writes_in
+from runner.sql.templates import NAME, writes_in
 
 # Longer SQL is opaque, and is not parsed: that would take seconds.
 MAX_CHARACTERS = 500_000

@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from runner.sql import Name, effects, scope
+from runner.sql import Name, code_of, effects, scope
 from runner.sql.reader import MAX_CHARACTERS
 from runner.sql.statements import divide, parse
-from runner.sql.templates import code_of
 
 _EARLIER = (exp.Sub, exp.DateSub, exp.TimestampSub, exp.DatetimeSub, exp.Neg, exp.Least, exp.Min)
 _LATER = (exp.Add, exp.DateAdd, exp.TimestampAdd, exp.DatetimeAdd)

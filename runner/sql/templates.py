@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from runner.sql import Action
+from runner.sql import Action, code_of
 
 IF = r"(if (not )?exists )?"
 _TABLE = r"(\w+ )?(table|view) "
@@ -46,7 +46,6 @@ _INDIRECT = _pattern(
     r"|get_(create|replace|drop|rename|merge|delete|insert)\w*_sql)\s*+\("
 )
 _SILENT = _pattern(rf"\s*+($|({_ANY_VERB}|grant|revoke|comment|analyze|begin|commit)\b)")
-_COMMENT_OR_STRING = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
 
 # Its last argument, so that `source('shop', 'orders')` is not taken for the model `orders`.
 _CALL = re.compile(r"""\b(ref|source)\(\s*(?:\\*['"][\w.-]+\\*['"]\s*,\s*)?\\*['"](\w+)\\*['"][^()]*\)""")
@@ -157,11 +156,6 @@ def _is_computed(name: str) -> bool:
 
 def _as_printed(piece: re.Match[str]) -> str:
     return piece[0] if piece["printed"] else f"{{{{ {piece['joined'] or 'x'} }}}}"
-
-
-def code_of(sql: str) -> str:
-    """Without its comments, and with its strings emptied."""
-    return _COMMENT_OR_STRING.sub(lambda found: " '' " if found[0][0] == "'" else " ", sql)
 
 
 def may_write(text: str) -> bool:

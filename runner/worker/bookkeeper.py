@@ -35,7 +35,7 @@ from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import Lineage, RunValues
-from runner.worker.missing import lacks_real_table
+from runner.worker.missing import beyond_boundary, lacks_real_table
 from runner.worker.observe import Observer
 from runner.worker.one_off import OneOffGuard, lacks_uploads_of
 from runner.worker.watch import Watch
@@ -99,6 +99,7 @@ class Bookkeeper:
         forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
+        self._beyond = beyond_boundary(self.plan)
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
@@ -211,7 +212,8 @@ class Bookkeeper:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         reads_one_off_vars = node.unique_id in self.with_one_off_vars
-        tests = (each for each in self._lineage.children[node.unique_id] if planned.is_stop and kind_of(each) == "test")
+        is_stand_in = node.unique_id in self._beyond and not node.is_test
+        tests = (each for each in self._lineage.children[node.unique_id] if is_stand_in and kind_of(each) == "test")
         return NodeState(
             node=node,
             order=self.order,
@@ -223,13 +225,11 @@ class Bookkeeper:
             is_modified=node.unique_id in self.moved,
             # Under --empty and --sample an added node is built only if it is missing.
             leaves_sample=is_sampled and not node.is_test and (not planned.is_named or self._is_sample(node)),
-            is_stand_in=planned.is_stop,
+            is_stand_in=is_stand_in,
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            tests_due=[
-                digest(test) for test in tests if self.specs[test].key == node.key and not self._planned[test].is_named
-            ],
+            tests_due=list(map(digest, tests)),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
             is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
@@ -357,8 +357,8 @@ class Bookkeeper:
             ledger.save_built(node, built)
         elif executed:
             ledger.save(node.key, rule.completed(built) if built else rule.failed(executed))
-        if decision and seen and (adopted := rule.adopted(ledger.table(node.key), seen, decision)):
-            ledger.save(node.key, adopted)
+        if node.is_test and has_passed:
+            ledger.note_pass(node, (self.specs[parent].key for parent in node.parents))
         if not node.is_test and (finished := ledger.built(node)):
             self._finished[node.key] = finished
         if is_failure({"status": execution.status}):
@@ -400,9 +400,7 @@ class Bookkeeper:
         keys = {key for node in lineage for key in self._inputs.get(node, ())}
         keys.update(self.specs[node].key for node in lineage - {failed.unique_id} if node in self.specs.tables)
         self.ledger.line.send(Suspects(sorted(keys - self._writers.keys())))
-        is_added_test = failed.is_test and not self._planned[failed.unique_id].is_named
         for key in keys & self._writers.keys():
-            # A named test runs again whether or not the table at the boundary counts as missing.
-            is_tested = is_added_test and key in self._inputs[failed.unique_id]
+            is_tested = failed.is_test and key in self._inputs[failed.unique_id]
             if self.specs[self._writers[key]].stands_for or (is_tested and self.ledger.has_table(key)):
                 self.ledger.save_failure(key)

@@ -26,7 +26,7 @@ def may_lag(
     def has_new_code(unique_id: str) -> bool:
         """It may need a column that the source has gained since."""
         built = lineage.ledger.last_build(specs[unique_id])
-        return bool(built and built.recipe.body != specs.recipe(unique_id, built.trace).body)
+        return not (built and built.recipe.has_code_of(specs.recipe(unique_id, built.trace)))
 
     def behind(names: set[Name]) -> set[Name]:
         return {relation.name for relation in stamps.reach(map(Relation, names)).relations}

@@ -87,14 +87,16 @@ class Draining:
             found.append((self.sent_reading(hook.unique_id, [hook.code]).union(named), writes.tables | writes.words))
         return found
 
+    @functools.cached_property
+    def _read_by_hooks(self) -> set[Name]:
+        first = (self.sent_reading(hook.unique_id, [hook.code]) for hook in self._foresight.hooks_in(BEFORE, START))
+        return set[Name]().union(*first, *(read for read, _ in self.at_end))
+
     def hands_on(
         self, nodes: Collection[str], tables: Set[Name], behind: Callable[[set[Name]], set[Name]] = lambda read: read
     ) -> bool:
         """One of these, or the project's hooks and steps, may keep rows of these tables, in a table or in a file."""
-        foresight, read = self._foresight, set[Name]().union(*(read for read, _ in self.at_end))
-        read = read.union(
-            *(self.sent_reading(hook.unique_id, [hook.code]) for hook in foresight.hooks_in(BEFORE, START))
-        )
+        foresight, read = self._foresight, set(self._read_by_hooks)
         for node in nodes:
             templates = foresight.templates(node)
             if not foresight.writes_of(node).is_foreseen or self._reads_itself(node):
@@ -151,11 +153,11 @@ class Draining:
 
     def read_back(self, unique_id: str) -> set[str]:
         """The models that it goes by and that are built after it, such as a list of the ids that have been loaded."""
-        specs, nodes = self._engine.specs, self._engine.project.nodes
-        built = self._ledger.last_build(specs[unique_id])
-        read = (self.owners.get(key) for key in built.inputs) if built else ()
-        later = (node for node in read if node and node not in (unique_id, *specs[unique_id].parents))
-        return {node for node in later if unique_id in reachable([node], lambda each: nodes[each].parents)}
+        node = self._engine.specs[unique_id]
+        built = self._ledger.last_build(node)
+        read = {self.owners[key] for key in (built.inputs if built else ()) if key in self.owners}
+        others = read - {unique_id, *node.parents}
+        return others and others & self.below(unique_id)
 
     def below(self, unique_id: str) -> set[str]:
         """In the whole project."""

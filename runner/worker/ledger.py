@@ -29,6 +29,7 @@ class LedgerCache:
         self._tests_to_come: Counter[str] = Counter()
         self._stale: set[str] = set()
         self._fetching = threading.Lock()
+        self._passing = threading.Lock()
         self._mutex = threading.Lock()
 
     def fetch(self, keys: Iterable[str]) -> None:
@@ -77,13 +78,13 @@ class LedgerCache:
         failure, built = record.tests.get(_FAILURE), record.table.built
         return bool(failure and built and (failure.run_id, failure.at) == (built.run_id, built.at))
 
-    def is_untested(self, key: str) -> bool:
-        """A stand-in's run ended before all of its tests had passed."""
-        record = self._records[key]
-        built, passes = record.table.built, map(record.tests.get, record.table.tests_due)
-        return not all(
-            each and built and (each.at >= built.at or each.inputs.get(key) == built.stamp) for each in passes
-        )
+    def note_pass(self, test: NodeSpec, keys: Iterable[str]) -> None:
+        """The stand-ins among these tables no longer wait for it."""
+        with self._passing:
+            for key in keys:
+                table, passed = self.table(key), digest(test.unique_id)
+                if passed in table.tests_due:
+                    self.save(key, replace(table, tests_due=[each for each in table.tests_due if each != passed]))
 
     def save_failure(self, key: str) -> None:
         """It names the build that failed, and is kept with the passes, since any run may test a table."""

@@ -6,6 +6,7 @@ from runner.planning.one_off import refuse_to_begin, values_read
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
 from runner.project.plan import Plan, reachable
 from runner.protocol import BuildOrder
+from runner.records import digest
 from runner.sql.templates import may_write
 from runner.warehouse.base import MISSING, Description
 from runner.worker.engine.base import Engine, Specs
@@ -28,17 +29,19 @@ def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer
         if any(name in specs.tables.values() or ledger.table(key_of(name)).built for name in gone):
             return True
     ledger.fetch(each.key for each in tables)
-    return any(_is_unfit(each, ledger, observer.own(each), order) for each in tables)
+    return any(_is_unfit(each, specs, ledger, observer.own(each), order) for each in tables)
 
 
-def _is_unfit(node: NodeSpec, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
+def _is_unfit(node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
     """A sample is as good as no table. One that this request made, or a job that stops at it, is theirs to finish."""
     record = ledger.table(node.key)
     built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
-    is_unfit = built and (built.is_one_off or ledger.has_failed(node.key) or ledger.is_untested(node.key))
-    is_unfinished = record.is_stand_in and (record.is_dirty or is_unfit or is_own)
+    is_untested = record.tests_due and not set(record.tests_due).isdisjoint(map(digest, specs.tests))
+    is_unfit = built and (built.is_one_off or is_untested)
+    is_begun = record.is_dirty and not (built and table.kind == "table" and built.stamp == table.stamp)
+    is_unfinished = record.is_stand_in and (is_begun or is_unfit or is_own)
     # A pre-hook has changed it, and the statement that was to fill it again did not follow.
     latest = record.appends and record.appends.latest
     is_unsent = node.may_clear_first and record.is_dirty and not (latest and latest.state in ("committed", "landed"))
@@ -46,6 +49,14 @@ def _is_unfit(node: NodeSpec, ledger: LedgerCache, table: Description, order: Bu
     # A custom materialization may make something that cannot be looked up, such as an export.
     makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
     return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
+
+
+def beyond_boundary(plan: Plan) -> set[str]:
+    """The missing stops, and what is planned only because they need it."""
+    if not (stops := {node.unique_id for node in plan.nodes if node.is_stop}):
+        return set()
+    named = [node.unique_id for node in plan.nodes if node.is_named]
+    return stops | (plan.parents.keys() - reachable(named, lambda node: () if node in stops else plan.parents[node]))
 
 
 def check_beginnings(
@@ -58,12 +69,9 @@ def check_beginnings(
 ) -> None:
     """Another job's incremental model would keep the mark of the values that it was begun with."""
     specs, nodes = engine.specs, engine.project.nodes
-    stops = {node.unique_id for node in plan.nodes if node.is_stop}
-    if not stops or engine.project.is_sampled:
+    others = {node for node in beyond_boundary(plan) if node in specs.tables and specs[node].accumulates}
+    if not others or engine.project.is_sampled:
         return
-    named = [node.unique_id for node in plan.nodes if node.is_named]
-    own = reachable(named, lambda node: () if node in stops else plan.parents[node]) - stops
-    others = {node for node in plan.parents.keys() - own if node in specs.tables and specs[node].accumulates}
     first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     set_up = " ".join(filter(may_write, first))
 
@@ -72,10 +80,11 @@ def check_beginnings(
         if unique_id in plan.parents:
             return values
         # It is read as it stands, and nothing shows that its last build was that job's.
-        if not (built := ledger.last_build(specs[unique_id])):
+        record = ledger.table(specs[unique_id].key)
+        if not ((built := record.built) or record.is_dirty):
             return set()
-        had_others = built.is_one_off or built.recipe.given != specs.recipe(unique_id, built.trace).given
-        return {"those of an earlier run"} if had_others else values
+        is_alike = built and not built.is_one_off and built.recipe.given == specs.recipe(unique_id, built.trace).given
+        return values if is_alike and not record.is_dirty else {"those of an earlier run"}
 
     reached = {}
     for node in missing_among(others):

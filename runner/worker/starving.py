@@ -39,7 +39,7 @@ class Starving:
         self, engine: Engine, plan: Plan, foresight: Foresight, ledger: LedgerCache, draining: Draining
     ) -> None:
         self._engine = engine
-        self._selected = {node: place for place, node in enumerate(plan.parents)}
+        self._selected = plan.parents.keys()
         self._foresight = foresight
         self._ledger = ledger
         self._draining = draining
@@ -64,15 +64,9 @@ class Starving:
                 return True
         if marks or specs[unique_id].accumulates or specs[unique_id].shape == "view" or unique_id not in self._selected:
             return False
-        is_batch = self._goes_by_later_model(unique_id)
+        # Its watermark may be a model below it, which this run moves.
+        is_batch = not self._draining.read_back(unique_id).isdisjoint(self._selected)
         return is_batch and any(unique_id in self._draining.feeding(each) for each in self._takers(False))
-
-    def _goes_by_later_model(self, unique_id: str) -> bool:
-        """Its watermark may be a model below it, which this run moves."""
-        built, place = self._ledger.last_build(self._engine.specs[unique_id]), self._selected
-        read = map(self._draining.owners.get, built.inputs if built else ())
-        later = {node for node in read if node in place and place[node] > place[unique_id]}
-        return bool(later and later & self._draining.read_back(unique_id))
 
     def _is_starved(self, unique_id: str, readers: set[str], table: Name, marks: Marks) -> bool:
         feeding = self._draining.feeding(unique_id)

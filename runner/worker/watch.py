@@ -8,8 +8,8 @@ from runner.project.node import AFTER, END, Relation, covers, key_of, label_of
 from runner.project.plan import is_around_build
 from runner.protocol import BuildOrder, Suspects
 from runner.reuse.currency import ANY_SOURCE, SOME_TABLE, loaded
-from runner.sql import Action, Name, Statement
-from runner.sql.templates import code_of, writes_in
+from runner.sql import Action, Name, Statement, code_of
+from runner.sql.templates import writes_in
 from runner.worker.claims import Turns
 from runner.worker.engine.base import Failure
 from runner.worker.ledger import Line

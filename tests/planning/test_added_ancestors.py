@@ -1,5 +1,7 @@
 """An ancestor that nobody named never loses or doubles rows."""
 
+from importlib.metadata import version
+
 import pytest
 
 from runner.outcome import Refused
@@ -178,3 +180,16 @@ def test_a_full_refresh_gives_an_added_seed_its_new_columns(job):
     job.run("build", "-s", "top").expect("succeeded", 0)
     job.write({"seeds/codes.csv": "id,name\n1,one\n"}).run("build", "-s", "top", "-f").expect("succeeded", 0)
     assert job.rows("from top") == [(1, "one")]
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(version("dbt-core").startswith("1.10"), reason="it has no functions")
+def test_a_function_that_exists_is_left_as_it_is_under_empty(job, bigquery):
+    files = {
+        "functions/rate.sql": f"(select count(*) from {ref('rates')})",
+        "functions/s.yml": "functions: [{name: rate, returns: {data_type: int64}}]",
+    }
+    bodies = models(rates="select 1 as id", top="-- depends_on: {{ function('rate') }}\nselect 1 as id")
+    job.new_project(bodies | files, TABLES).env |= {"DBT_TARGET": "cloud", "DBT_SELECT": "top"}
+    assert job.run().expect("succeeded", 0).statuses["rate"] == "success"
+    assert job.run("build", "--empty").expect("succeeded", 0).statuses["rate"] == "no-op"

@@ -237,7 +237,7 @@ def test_a_stand_in_that_has_passed_is_not_missing_again_when_this_jobs_own_test
 
 
 @pytest.mark.thorough
-def test_a_stand_in_that_its_own_job_has_reused_is_read_as_it_is(job):
+def test_a_stand_in_that_has_passed_is_read_as_it_is_when_a_test_fails_in_its_own_job(job):
     job.rows("create table stray (v int)")
     job.write({"tests/known.sql": f"from stray except select v from {ref('mart')}"}).run().expect("succeeded", 0)
     job.rows("insert into stray values (5)")
@@ -267,3 +267,65 @@ def test_a_view_at_the_boundary_is_not_missing_for_a_name_that_was_never_a_nodes
     job.write(models(mart=view, hourly=hourly) | {"models/s.yml": ""}).run(DBT_SELECT="+mart").expect("succeeded", 0)
     job.rows("drop table trained")
     assert tables(job.run().expect("succeeded", 0).statuses) == {"hourly"}
+
+
+@pytest.mark.thorough
+def test_a_function_at_the_boundary_needs_a_real_table_behind_it(job):
+    mart = "{{ config(tags=['daily'], materialized='table_function') }} from " + ref("stage")
+    job.write(models(mart=mart, hourly=f"select v from {ref('mart')}()") | {"models/s.yml": ""})
+    job.run(DBT_SELECT="+mart").expect("succeeded", 0)
+    job.run("build", "--select", "stage", "--empty").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_table_that_was_built_behind_a_view_at_the_boundary_must_pass_its_tests(job):
+    view = "{{ config(tags=['daily'], materialized='view') }} from " + ref("quick")
+    tests = {"models/s.yml": "models: [{name: quick, columns: [{name: v, data_tests: [not_null]}]}]"}
+    job.write(models(mart=view, hourly="from " + ref("mart")) | tests).run(DBT_SELECT="+mart").expect("succeeded", 0)
+    job.rows("drop table quick; update feed set v = null")
+    for _ in range(2):
+        job.run().expect("failed", 1)
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    job.run().expect("failed", 1)
+    job.rows("update feed set v = 11")
+    job.run().expect("succeeded", 0)
+    assert job.rows("select v from hourly") == [(11,)]
+
+
+@pytest.mark.thorough
+def test_a_backfills_stand_in_is_still_missing_after_its_own_job_has_failed_to_replace_it(job):
+    mart = DAILY + "select v + (from gate) as v from feed where id <= {{ var('most', 1) }}"
+    job.write(models(mart=mart, hourly="from " + ref("mart")) | {"models/s.yml": ""})
+    job.rows("create table gate as select 0")
+    job.run("build", "--vars", "most: 0").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    job.rows("create table gate as select 0")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_table_that_an_unfinished_run_with_empty_has_replaced_counts_as_missing(job):
+    mart = "{{ config(tags=['daily'], post_hook=after_commit('from gate')) }} from " + ref("quick")
+    job.write(models(mart=mart, hourly="select v from " + ref("mart")) | {"models/s.yml": ""})
+    job.rows("create table gate as select 0")
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run("build", "--select", "mart", "--empty").expect("failed", 1)
+    job.rows("create table gate as select 0")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_missing_incremental_model_is_not_begun_from_a_table_that_a_backfill_left_unfinished(job):
+    base = "{{ config(tags=['daily'], post_hook=after_commit('from gate')) }} select {{ var('v', 1) }} as id"
+    job.write(models(base=base, kept=MERGES + DAILY + "from " + ref("base"), two="from " + ref("kept")))
+    job.rows("create table gate as select 0")
+    job.run(DBT_SELECT="base").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run("build", "--select", "base", "--vars", "v: 2").expect("failed", 1)
+    assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript

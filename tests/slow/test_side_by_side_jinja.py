@@ -453,7 +453,8 @@ def test_a_log_that_a_hook_begins_stays_claimed_for_a_child_that_lists_the_datas
     assert overlap(job, bigquery, files, "", "seen", "second") == ["us"]
 
 
-def test_a_table_stays_claimed_for_the_reader_of_a_materialized_view_over_it(job, bigquery):
+@pytest.mark.parametrize("is_hook", [False, True])
+def test_a_table_stays_claimed_for_the_reader_of_a_materialized_view_over_it(job, bigquery, is_hook):
     # BigQuery answers from such a view as from the present rows of its table.
     made = re.compile(r"(?is)create materialized view if not exists\s+(\S+).*?\bas\s")
     bigquery.rewrite = lambda sql: made.sub(r"create view \1 as ", sql)
@@ -461,6 +462,9 @@ def test_a_table_stays_claimed_for_the_reader_of_a_materialized_view_over_it(job
         "stage.sql": STAGE,
         "over.sql": "{{ config(materialized='materialized_view') }} select region from {{ ref('stage') }}",
         "gate.sql": "select 'is gate' as name from {{ ref('over') }}",
-        "seen.sql": AFTER_GATE + "select region from {{ ref('over') }}",
     }
-    assert overlap(job, bigquery, files, "", "seen", "stage") == ["us"]
+    read = "select region from {{ ref('over') }}"
+    copy = "create table {{ target.schema }}.seen as " + read
+    hook = f"""on-run-end: "{{% if var('region') == 'us' %}}{copy}{{% endif %}}" """
+    files |= {} if is_hook else {"seen.sql": AFTER_GATE + read}
+    assert overlap(job, bigquery, files, hook * is_hook, "gate" if is_hook else "seen", "stage") == ["us"]

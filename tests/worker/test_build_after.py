@@ -107,12 +107,13 @@ def test_no_table_lags_above_an_incremental_model_of_any_job(job, last):
 
 
 @pytest.mark.thorough
-def test_no_table_lags_when_a_reader_has_new_code(job):
+@pytest.mark.parametrize("reader", ["top", "new"])
+def test_no_table_lags_when_a_reader_has_new_code(job, reader):
     job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", top="from " + ref("quick"))).env["DBT_SELECT"] = "top"
     job.run().expect("succeeded", 0)
     job.rows("alter table feed add column w int default 5")
-    job.write(models(top="select w from " + ref("quick"))).run().expect("succeeded", 0)
-    assert job.rows("from top") == [(5,)]
+    job.write(models(**{reader: "select w from " + ref("quick")})).run(DBT_SELECT=reader).expect("succeeded", 0)
+    assert job.rows(f"from {reader}") == [(5,)]
 
 
 @pytest.mark.thorough

@@ -92,9 +92,11 @@ class NeedsFinder:
 
     def _views_made_by(self, holder: str) -> Iterator[tuple[Name, list[Relation]]]:
         foresight = self._foresight
-        sent = (
-            each for template in self._templates(holder).all for each in foresight.sent_by(holder, template).statements
+        templates = self._templates(holder)
+        writing = (
+            templates.all if holder in self._hooks or foresight.has_write_word(templates.for_rows) else templates.around
         )
+        sent = (each for template in writing for each in foresight.sent_by(holder, template).statements)
         for each in (each for each in sent if each.target and _VIEW.search(each.text)):
             yield (
                 self._engine.warehouse.resolve(each.target),

@@ -150,6 +150,9 @@ class Specs(Protocol):
     def sources(self) -> Mapping[str, Name]: ...
 
     @property
+    def tests(self) -> Sequence[str]: ...
+
+    @property
     def overriding_code(self) -> str:
         """The project's macros that take the place of those of dbt's that run in a build."""
 

@@ -75,10 +75,10 @@ class DbtSpecs:
         self._is_custom = functools.cache(self._is_custom_materialization)
         self.tables = {node: self._name(node) for node in project.nodes if self._writes(node)}
         self.sources = {node: self._name(node) for node in project.nodes if kind_of(node) == "source"}
-        self._ids = [*self.tables, *filter(is_test, project.nodes)]
+        self.tests = list(filter(is_test, project.nodes))
 
     def values(self) -> list[NodeSpec]:
-        return [self[unique_id] for unique_id in self._ids]
+        return [self[unique_id] for unique_id in (*self.tables, *self.tests)]
 
     def __contains__(self, unique_id: object) -> bool:
         return unique_id in self.tables or is_test(str(unique_id))

@@ -17,7 +17,8 @@ from jinja2.runtime import Context
 
 from runner.project.trace import WATCHED, Use
 from runner.records import digest
-from runner.sql.templates import code_of, may_write
+from runner.sql import code_of
+from runner.sql.templates import may_write
 from runner.worker.engine.base import Listener, Witness
 from runner.worker.engine.dbt_core.patches import overriding, patch, wrap
 from runner.worker.engine.dbt_core.scope import showing
