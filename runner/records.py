@@ -11,6 +11,8 @@ Batch = tuple[str, str]
 # For each trigger setting, or for the callers that have no trigger: a token for each thing to be served.
 Tokens = dict[str, list[str]]
 CALLERS = "callers"
+# In place of a trigger setting: the tokens for a marker and a request that it has announced.
+MARKERS = "markers"
 # The first letter of a token that stands for an earlier job's request. Unlike an upload, that can come twice.
 ANNOUNCED = "r"
 # That of a token which only says that tables were built again for such a request.

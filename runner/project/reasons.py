@@ -105,6 +105,10 @@ class Why(Enum):
         "The selection does not name this model, which reads its own table, so a one-off run could double its rows. "
         "To allow that, add it to the selection. To leave what is there, exclude it."
     )
+    STOP_LOST = (
+        "This node reads {subject} at the boundary, and another run has left that table unfinished or without its real "
+        "rows since this one was planned. Run the job again, and it will build that table."
+    )
     OVERTAKEN = (
         "This node reads {subject} by a name that could not be told before the build, and another run has begun to "
         "rebuild that table since this one did. Run the job again. To prevent it, name the table with ref()."

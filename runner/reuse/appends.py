@@ -1,11 +1,10 @@
 """Which requests a model's rows are in its table for, by its receipts and by the warehouse. Pure functions."""
 
-import itertools
 from collections.abc import Callable, Container, Mapping
 
 from msgspec.structs import replace
 
-from runner.records import ANNOUNCED, CALLERS, Appends, Receipt, Tokens
+from runner.records import ANNOUNCED, CALLERS, MARKERS, Appends, Receipt, Tokens, trigger_token
 from runner.warehouse.base import Description
 
 # Each caller has two.
@@ -66,14 +65,22 @@ def taken_as_served(appends: Appends, tokens: Tokens, is_sure: bool = True) -> A
     return replace(appends, served=_with(appends.served, tokens, is_sure))
 
 
-def with_earlier_origins(appends: Appends, pending: Tokens) -> Appends:
-    """An upload is the same one however the trigger that matched it was spelled. A request may have several markers."""
-    served = dict(appends.served)
-    for origin, other in itertools.product(pending, appends.served.keys() - {CALLERS, *pending}):
-        uploads = (token for token in pending[origin] if not token.startswith(ANNOUNCED))
-        if known := {token: served[other][token] for token in uploads if token in served[other]}:
-            served[origin] = known | served.get(origin, {})
-    return replace(appends, served=served)
+def by_marker(triggers: Tokens) -> dict[str, str]:
+    """The earlier jobs' requests, each by a token for it and its marker. Two markers may have it for two jobs."""
+    announced = ((uri, token) for uri, tokens in triggers.items() for token in tokens if token.startswith(ANNOUNCED))
+    return {trigger_token(uri, token): token for uri, token in announced}
+
+
+def under_origin(appends: Appends, origin: str, triggers: Tokens) -> Appends:
+    """A marker that was served stays so when the trigger that matches it is spelled otherwise."""
+    others = [tokens for key, tokens in appends.served.items() if key not in (CALLERS, origin)]
+    uploads = {token: token for tokens in triggers.values() for token in tokens if not token.startswith(ANNOUNCED)}
+    known = {
+        token: each[key] for key, token in (uploads | by_marker(triggers)).items() for each in others if key in each
+    }
+    return (
+        replace(appends, served=appends.served | {origin: known | appends.served.get(origin, {})}) if known else appends
+    )
 
 
 def unserved(triggers: Mapping[str, list[str]], served: Container[str]) -> list[str]:
@@ -93,7 +100,9 @@ def without_consumed(appends: Appends, pending: Tokens) -> Appends:
 
 def _with(served: dict[str, dict[str, bool]], tokens: Tokens, is_sure: bool = True) -> dict[str, dict[str, bool]]:
     merged = served | {origin: served.get(origin, {}) | dict.fromkeys(new, is_sure) for origin, new in tokens.items()}
-    return merged | {CALLERS: dict(list(merged.get(CALLERS, {}).items())[-_MOST_CALLER_TOKENS:])}
+    # Nothing shows when these are gone for good.
+    endless = {CALLERS} | (merged.keys() & {MARKERS})
+    return merged | {key: dict(list(merged.get(key, {}).items())[-_MOST_CALLER_TOKENS:]) for key in endless}
 
 
 def _all_as(served: dict[str, dict[str, bool]], is_sure: bool) -> dict[str, dict[str, bool]]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runner.project.node import Compiled, Repeat
 from runner.project.reasons import Explanation, Why
 from runner.project.trace import PER_RUN, Use
-from runner.records import CALLERS, Appends, Built, Receipt, TableRecord, Tokens, digest
+from runner.records import CALLERS, MARKERS, Appends, Built, Receipt, TableRecord, Tokens, digest
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, HookEffects, Observation, loaded
 from runner.reuse.rules import Rule
@@ -55,7 +55,8 @@ class ReceiptRule(Rule):
         order = self.state.order
         listed = [token for tokens in order.triggers.values() for token in tokens]
         triggers = dict.fromkeys(order.pending, listed) if self.reads_triggers else order.pending
-        return triggers | {CALLERS: order.caller}
+        markers = list(appends.by_marker(order.triggers))
+        return triggers | {CALLERS: order.caller} | ({MARKERS: markers} if markers else {})
 
     @cached_property
     def _repeat(self) -> Repeat:

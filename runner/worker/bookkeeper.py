@@ -24,7 +24,7 @@ from runner.project.reasons import Explanation, Why
 from runner.project.trace import TRIGGERS
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Appends, Batch, Built, Trace, digest
-from runner.reuse.appends import settle, with_earlier_origins
+from runner.reuse.appends import settle, under_origin
 from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
@@ -99,7 +99,7 @@ class Bookkeeper:
         forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
-        self._beyond = beyond_boundary(self.plan)
+        self._beyond, self._stops = beyond_boundary(self.plan), set(self.plan.stops)
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
@@ -186,7 +186,19 @@ class Bookkeeper:
         is_unstamped = node.shape == "incremental" and not (table.built and table.built.stamp)
         return is_unstamped and self._is_sample(node) and self.observer.own(node).kind != "missing"
 
+    def _lost_stop(self, node: NodeSpec) -> NodeSpec | None:
+        """The boundary was judged before the run had its turn."""
+        stops = (self.specs[each] for each in node.parents if each in self._stops)
+        lost = (
+            each
+            for each in stops
+            if lacks_real_table(each, self.specs, self.ledger, self.observer, self.order, self._planned)
+        )
+        return next(lost, None)
+
     def reason_to_fail(self, node: NodeSpec) -> Explanation | None:
+        if lost := self._lost_stop(node):
+            return Explanation(Why.STOP_LOST, label_of(lost.table))
         is_accepted = self.order.force and self._planned[node.unique_id].is_named
         return Explanation(Why.SAMPLE_IN_DOUBT) if self._may_be_real(node) and not is_accepted else None
 
@@ -268,7 +280,7 @@ class Bookkeeper:
         if known and self.project.is_trimmed(node.unique_id):
             # That it has shrunk says nothing of the rows that landed.
             known = replace(known, rows=None)
-        return with_earlier_origins(self._settled(node, known), self.order.pending) if known else Appends()
+        return under_origin(self._settled(node, known), self.order.origin, self.order.triggers) if known else Appends()
 
     def _settled(self, node: NodeSpec, known: Appends) -> Appends:
         warehouse = self.observer.warehouse

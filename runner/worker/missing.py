@@ -1,6 +1,6 @@
 """When a table that a run would leave as it is counts as missing, and whether this job may then begin it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from runner.planning.one_off import refuse_to_begin, values_read
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
@@ -14,7 +14,14 @@ from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
 
 
-def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer: Observer, order: BuildOrder) -> bool:
+def lacks_real_table(
+    node: NodeSpec,
+    specs: Specs,
+    ledger: LedgerCache,
+    observer: Observer,
+    order: BuildOrder,
+    apart_from: Container[str] = (),
+) -> bool:
     """A view or a function needs the tables that it reads as it stands, whatever its new code would read."""
     tables = [node]
     if (kind := observer.own(node).kind) in ("view", "routine"):
@@ -28,6 +35,7 @@ def lacks_real_table(node: NodeSpec, specs: Specs, ledger: LedgerCache, observer
         # What was never a node's may be a trained model, which cannot be looked up as a table.
         if any(name in specs.tables.values() or ledger.table(key_of(name)).built for name in gone):
             return True
+    tables = [each for each in tables if each.unique_id not in apart_from]
     ledger.fetch(each.key for each in tables)
     return any(_is_unfit(each, specs, ledger, observer.own(each), order) for each in tables)
 

@@ -8,6 +8,7 @@ import yaml
 
 from runner.outcome import Refused
 from tests.rig.repository import PROJECT, REAL_PROJECT, snapshot, write
+from tests.worker.tables import APPEND, models, ref
 
 TFVARS = "cloudrun/terraform/terraform.tfvars"
 PLUGIN = """
@@ -69,6 +70,21 @@ def test_a_real_project_fills_in_the_variables_once_it_parses(repo, run, monkeyp
     write(repo, {TFVARS: "mine"})
     run()
     assert settings(repo) == ["mine"]
+
+
+@pytest.mark.thorough
+def test_init_does_without_the_jobs_values_and_says_what_they_may_change(repo, run):
+    newer = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
+    bodies = models(
+        kept=APPEND + "select id from src where id >= {{ var('start') }} " + newer,
+        live="{{ config(tags='hourly') }} select id from " + ref("kept"),
+        export="{{ config(enabled=env_var('STAGE') == 'prod') }} select 1 as id",
+        either="{{ config(materialized='incremental' if env_var('STAGE') == 'prod' else 'table') }} select 1 as id",
+    )
+    write(repo, bodies)
+    output = " ".join(run().split())
+    assert "enable them: export." in output and "makes it append: either." in output
+    assert [line for line in settings(repo) if line.startswith("upstream_stop") and "kept" in line] == []
 
 
 def test_the_profile_keeps_the_settings_and_no_credentials(repo, run):

@@ -307,3 +307,15 @@ def test_an_upload_is_not_appended_again_after_the_trigger_is_narrowed(job):
     upload(job, "b")
     job.run().expect("succeeded", 0)
     assert job.rows("select parse_filename(file, true) from events order by 1") == [("a",), ("b",)]
+
+
+@pytest.mark.thorough
+def test_an_earlier_jobs_request_is_appended_once_for_each_marker_however_the_trigger_is_spelled(job):
+    job.new_project(models(first="select 1", events=APPEND + "select 1 as id", last=f"from {ref('events')}, gate"))
+    eu, us = (job.trigger.parent / f"{name}.done" for name in ("eu", "us"))
+    job.run(DBT_SELECT="first", DBT_RUNNER_NEXT_TRIGGER=f'["{eu}", "{us}"]').expect("succeeded", 0)
+    job.run(DBT_SELECT="+last", DBT_RUNNER_TRIGGER=job.trigger.parent / "e*.done").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    for marker, rows in ((eu, 1), (us, 2)):
+        job.run(DBT_SELECT="+last", DBT_RUNNER_TRIGGER=marker).expect("succeeded", 0)
+        assert counts(job, "events") == [rows]

@@ -8,6 +8,7 @@ import pytest
 
 from tests.rig.processes import wait_for
 from tests.rig.server import error
+from tests.worker.tables import TABLES, models
 
 AFTER_GATE = "-- depends_on: {{ ref('gate') }}\n"
 STAGE = "select '{{ var('region') }}' as region"
@@ -468,3 +469,34 @@ def test_a_table_stays_claimed_for_the_reader_of_a_materialized_view_over_it(job
     hook = f"""on-run-end: "{{% if var('region') == 'us' %}}{copy}{{% endif %}}" """
     files |= {} if is_hook else {"seen.sql": AFTER_GATE + read}
     assert overlap(job, bigquery, files, hook * is_hook, "gate" if is_hook else "seen", "stage") == ["us"]
+
+
+def test_a_stop_that_an_earlier_run_empties_meanwhile_is_not_read(job, bigquery):
+    files = {
+        "gate": "select 'is gate' as name",
+        "stage": AFTER_GATE + "select region from {{ source('raw', 'marks') }}",
+        "seen": "select region from {{ ref('stage') }}",
+    }
+    job.new_project(models(**files) | {"models/raw.yml": MARKS}, TABLES).env["DBT_TARGET"] = "cloud"
+    bigquery.rows("create schema {dataset}")
+    bigquery.rows("create table {dataset}.marks as select 'old' as region")
+    job.run().expect("succeeded", 0)
+    reached, opened = threading.Event(), threading.Event()
+
+    def gate(request, answer):
+        if b"is gate" in request.body:
+            reached.set()
+            opened.wait(120)
+        return answer()
+
+    bigquery.fault = gate
+    earlier = job.start("build", "--select", "gate", "stage", "--empty")
+    wait_for(reached.is_set)
+    job.env |= {"DBT_SELECT": "seen", "DBT_RUNNER_UPSTREAM_STOP": "stage"}
+    later = job.start()
+    wait_for(lambda: later.events("lock"))
+    opened.set()
+    earlier.expect("succeeded", 0)
+    assert "at the boundary" in later.expect("failed", 1).transcript
+    job.run().expect("succeeded", 0)
+    assert bigquery.rows("select region from {dataset}.seen") == [("old",)]

@@ -1,5 +1,6 @@
 """What a deployment must know about the project, from a parse with the jobs' own profile."""
 
+import json
 import os
 import re
 from contextlib import closing
@@ -14,15 +15,17 @@ from runner.cli.init.jobs import Graph, Proposal, Proposer
 from runner.cli.init.profile import Profile
 from runner.cli.init.repository import Repository
 from runner.cli.inspection import Inspection
+from runner.phrases import some
 from runner.project import fingerprint
 from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
-from runner.project.plan import Plan, Selection
+from runner.project.plan import Plan, Selection, display_name
 from runner.settings import load_for_project
 from runner.settings.options import RawSettings
 
 # It passes as a name and as a small number, and shows which names depend on a value that init does not have.
 STAND_IN = "9_0_7"
 _SET_BY_THE_DEPLOYMENT = ("DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET", "DBT_LAKEHOUSE_", "CLOUD_RUN_")
+_KIND_BY_VALUE = re.compile(r"\b(materialized|unique_key|incremental_strategy)\s*=[^,}]*var\s*\(")
 _KEY = re.compile(r"""(\w+)['"]?\s*:""")
 _VAR = re.compile(r"""\bvar\(\s*['"](\w+)['"]\s*(\))?""")
 
@@ -70,6 +73,7 @@ class _Manifest(msgspec.Struct):
     selectors: dict[str, object]
     parent_map: dict[str, list[str]]
     child_map: dict[str, list[str]]
+    disabled: dict[str, msgspec.Raw]
     # Since dbt 1.11.
     functions: dict[str, _Node] = {}
 
@@ -89,7 +93,13 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     project, dataset = profile.connection
     env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
     folders = {"project_dir": str(repository.folder), "profiles_dir": str(repository.root / "cloudrun")}
-    raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
+    # Without them a model cannot be rehearsed, and would pass for a blind append.
+    files = (
+        path for kind in ("model", "macro") for path in fingerprint.source_files(repository.folder, f"{kind}-paths")
+    )
+    code = "\n".join(path.read_text(errors="replace") for path in files if path.suffix == ".sql")
+    dbt_vars = json.dumps(dict.fromkeys(sorted(_required_vars(repository, code)), STAND_IN))
+    raw = RawSettings(folders | {"vars": dbt_vars}, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
     planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
         verdict = planner.ask(Selection())
@@ -112,8 +122,24 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     columns = str([node.columns for node in [*stored, *sources]])
     found.taxonomies = set(re.findall(r"(projects/[^/\s]+/locations/[^/\s]+/taxonomies/\d+)/policyTags/", columns))
     own = [node for node in manifest.nodes.values() if node.package_name == repository.config.get("name")]
+    found.proposal.notes.extend(_notes_on_values(manifest, repository.config.get("name")))
     found.vars = _required_vars(repository, "\n".join(node.raw_code for node in own))
     return found
+
+
+def _notes_on_values(manifest: _Manifest, project: object) -> list[str]:
+    """The jobs' vars and variables may give another project than the one that init has parsed."""
+    own = tuple(f"{kind}.{project}." for kind in ("model", "seed", "snapshot"))
+    disabled = manifest.disabled.keys() - manifest.nodes.keys()
+    chosen = {name for name, node in manifest.nodes.items() if _KIND_BY_VALUE.search(node.raw_code)}
+    notes = {
+        "These are disabled here, so give them a job if its values enable them": disabled,
+        "A var or variable chooses how these are built, so keep each in one job if that makes it append": chosen,
+    }
+    names = {
+        note: sorted(display_name(each) for each in nodes if each.startswith(own)) for note, nodes in notes.items()
+    }
+    return [f"{note}: {some(each)}." for note, each in names.items() if each]
 
 
 def _required_vars(repository: Repository, code: str) -> set[str]:
