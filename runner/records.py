@@ -103,7 +103,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str = ""
     # It is a backfill or a sample.
     is_one_off: bool = False
-    # --empty or --sample has left it without its real rows.
+    # It was made with --empty or --sample, which can cost even an incremental model its rows.
     is_sampled: bool = False
     # Its code or its inputs were new to it then, so a job with other values has yet to build it with them.
     had_news: bool = False

@@ -165,7 +165,7 @@ class Rule:
             job=state.job,
             target=state.target,
             is_one_off=state.is_one_off or seen.is_reached,
-            is_sampled=state.is_sampled and (state.node.shape != "incremental" or seen.is_anew),
+            is_sampled=state.is_sampled,
             had_news=bool(has_old_news or not was_current),
             origin=origin if seen.is_from_triggers else "",
         )
@@ -194,5 +194,5 @@ class Rule:
 
     def completed(self, built: Built) -> TableRecord:
         state = self.state
-        is_stand_in = self._is_stand_in(built.is_one_off)
+        is_stand_in = self._is_stand_in(built.is_one_off) or bool(state.tests_due)
         return TableRecord(built, is_sample=state.leaves_sample, is_stand_in=is_stand_in, tests_due=state.tests_due)

@@ -99,7 +99,7 @@ class Bookkeeper:
         forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
-        self._beyond, self._stops = beyond_boundary(self.plan), set(self.plan.stops)
+        self._beyond, self._stops = beyond_boundary(self.plan, self.project), set(self.plan.stops)
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
@@ -225,7 +225,6 @@ class Bookkeeper:
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         reads_one_off_vars = node.unique_id in self.with_one_off_vars
         is_stand_in = node.unique_id in self._beyond and not node.is_test
-        tests = (each for each in self._lineage.children[node.unique_id] if is_stand_in and kind_of(each) == "test")
         return NodeState(
             node=node,
             order=self.order,
@@ -241,7 +240,7 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            tests_due=list(map(digest, tests)),
+            tests_due=[] if node.is_test else self._tests_due(node, is_stand_in),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
             is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
@@ -253,6 +252,13 @@ class Bookkeeper:
             rewritten_at_start=self.watch.set_up.has_rewritten,
             keep=functools.partial(self.ledger.save, node.key),
         )
+
+    def _tests_due(self, node: NodeSpec, is_stand_in: bool) -> list[str]:
+        """Its own job's build does not make up for a test that a stand-in has yet to pass."""
+        due = self.ledger.table(node.key).tests_due
+        below = self._lineage.children[node.unique_id] if is_stand_in or due else ()
+        tests = (each for each in below if kind_of(each) == "test" and node.unique_id in self.specs[each].parents)
+        return [each for each in map(digest, tests) if is_stand_in or each in due]
 
     def rule_for(self, node: NodeSpec, task: Task) -> Rule:
         if task.is_batched:

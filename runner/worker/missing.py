@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container
 
 from runner.planning.one_off import refuse_to_begin, values_read
+from runner.project.graph import Project
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
 from runner.project.plan import Plan, reachable
 from runner.protocol import BuildOrder
@@ -43,7 +44,8 @@ def lacks_real_table(
 def _is_unfit(node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
     """A sample is as good as no table. One that this request made, or a job that stops at it, is theirs to finish."""
     record = ledger.table(node.key)
-    built = record.built if record.built and (record.is_dirty or record.built.stamp == table.stamp) else None
+    # Whatever has written it since, such as an end hook, may not have mended it.
+    built = record.built
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
     is_untested = record.tests_due and not set(record.tests_due).isdisjoint(map(digest, specs.tests))
@@ -59,12 +61,13 @@ def _is_unfit(node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Descript
     return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
 
 
-def beyond_boundary(plan: Plan) -> set[str]:
+def beyond_boundary(plan: Plan, project: Project) -> set[str]:
     """The missing stops, and what is planned only because they need it."""
     if not (stops := {node.unique_id for node in plan.nodes if node.is_stop}):
         return set()
-    named = [node.unique_id for node in plan.nodes if node.is_named]
-    return stops | (plan.parents.keys() - reachable(named, lambda node: () if node in stops else plan.parents[node]))
+    named, boundary = [node.unique_id for node in plan.nodes if node.is_named], stops.union(plan.stops)
+    own = reachable(named, lambda node: () if node in boundary else project.nodes[node].parents)
+    return stops | (plan.parents.keys() - own)
 
 
 def check_beginnings(
@@ -77,7 +80,9 @@ def check_beginnings(
 ) -> None:
     """Another job's incremental model would keep the mark of the values that it was begun with."""
     specs, nodes = engine.specs, engine.project.nodes
-    others = {node for node in beyond_boundary(plan) if node in specs.tables and specs[node].accumulates}
+    others = {
+        node for node in beyond_boundary(plan, engine.project) if node in specs.tables and specs[node].accumulates
+    }
     if not others or engine.project.is_sampled:
         return
     first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
@@ -85,14 +90,16 @@ def check_beginnings(
 
     def values_in(unique_id: str) -> set[str]:
         values = values_read(specs.code_behind(unique_id) + set_up, engine.var_names, order.own_variables)
-        if unique_id in plan.parents:
-            return values
-        # It is read as it stands, and nothing shows that its last build was that job's.
         record = ledger.table(specs[unique_id].key)
-        if not ((built := record.built) or record.is_dirty):
-            return set()
-        is_alike = built and not built.is_one_off and built.recipe.given == specs.recipe(unique_id, built.trace).given
-        return values if is_alike and not record.is_dirty else {"those of an earlier run"}
+        built, is_planned = record.built, unique_id in plan.parents
+        if built and not built.is_one_off:
+            # That may have been its own job, with a value that this one lacks.
+            has_others = built.recipe.given != specs.recipe(unique_id, built.trace).given
+        else:
+            has_others = bool(built) and not is_planned
+        if has_others or (record.is_dirty and not is_planned):
+            return {"those of an earlier run"}
+        return values if is_planned or built else set()
 
     reached = {}
     for node in missing_among(others):

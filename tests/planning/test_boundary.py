@@ -329,3 +329,50 @@ def test_a_missing_incremental_model_is_not_begun_from_a_table_that_a_backfill_l
     job.rows("drop table gate")
     job.run("build", "--select", "base", "--vars", "v: 2").expect("failed", 1)
     assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_a_standing_stop_hides_nothing_that_lies_beyond_a_missing_one(job):
+    kept = MERGES + "select id from feed where id > {{ var('v', 0) }}"
+    bodies = models(kept=kept, one=DAILY + "from " + ref("kept"), two=DAILY + "from " + ref("kept"))
+    job.write(bodies | models(top=f"from {ref('one')} union all from {ref('two')}")).env["DBT_SELECT"] = "top"
+    job.run(DBT_SELECT="one").expect("succeeded", 0)
+    job.rows("drop table kept")
+    assert "Run that job first" in job.run(DBT_VARS="v: 5").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_a_stand_in_waits_for_no_test_of_a_table_below_it(job):
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.rows("drop table nightly")
+    job.write(models(hourly=f"select m.v from {ref('mart')} m, {ref('nightly')}") | {"models/s.yml": ""})
+    job.write({"tests/known.sql": f"from {ref('hourly')} except select v from {ref('mart')}"})
+    assert ["nightly" in job.run().expect("succeeded", 0).statuses for _ in range(2)] == [True, False]
+
+
+@pytest.mark.thorough
+def test_a_stand_in_stays_missing_when_its_own_job_rebuilds_it_and_its_test_fails_again(job):
+    job.rows("update feed set v = null")
+    job.run().expect("failed", 1)
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    assert job.run().expect("failed", 1).statuses["hourly"] == "skipped"
+
+
+@pytest.mark.thorough
+def test_an_incremental_stop_that_empty_has_cut_counts_as_missing_though_a_hook_has_written_it_since(job):
+    hook = "pre_hook='{% if is_incremental() %}delete from {{ this }}{% endif %}'"
+    mart = f"{{{{ config(tags=['daily'], {hook}) }}}}{MERGES}from " + ref("quick")
+    job.write(models(mart=mart, hourly="select max(v) from " + ref("mart")) | {"models/s.yml": ""})
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.run("build", "--select", "mart", "--empty").expect("succeeded", 0)
+    job.rows("insert into mart values (0, 0)")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_dropped_incremental_model_is_not_begun_without_the_var_that_its_own_job_gave_it(job):
+    job.write(models(kept=MERGES + DAILY + "select {{ var('v', 1) }} as id", two="from " + ref("kept")))
+    job.run(DBT_SELECT="kept", DBT_VARS="v: 2").expect("succeeded", 0)
+    job.rows("drop table kept")
+    assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript

@@ -1,6 +1,5 @@
 """What a deployment must know about the project, from a parse with the jobs' own profile."""
 
-import json
 import os
 import re
 from contextlib import closing
@@ -93,13 +92,7 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     project, dataset = profile.connection
     env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
     folders = {"project_dir": str(repository.folder), "profiles_dir": str(repository.root / "cloudrun")}
-    # Without them a model cannot be rehearsed, and would pass for a blind append.
-    files = (
-        path for kind in ("model", "macro") for path in fingerprint.source_files(repository.folder, f"{kind}-paths")
-    )
-    code = "\n".join(path.read_text(errors="replace") for path in files if path.suffix == ".sql")
-    dbt_vars = json.dumps(dict.fromkeys(sorted(_required_vars(repository, code)), STAND_IN))
-    raw = RawSettings(folders | {"vars": dbt_vars}, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
+    raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
     planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
         verdict = planner.ask(Selection())

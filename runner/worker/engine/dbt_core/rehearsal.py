@@ -92,6 +92,10 @@ class _CopiedVar(RuntimeVar):  # type: ignore[misc]
         value = super().__call__(var_name, *args, **named)
         return copy.deepcopy(value) if isinstance(value, dict | list) else value
 
+    def get_missing_var(self, var_name: str) -> str:
+        """`init` and `plan` may lack the job's vars, and must still see the model's watermark."""
+        return "1"
+
 
 class _Copy(dict[Any, Any]):
     """Macros keep their notes in `graph`, and the build must not find a rehearsal's. Each part is copied when read."""
