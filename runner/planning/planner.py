@@ -61,14 +61,18 @@ def make_plan(
     barred = barred.union(*(project.resolve(part, buildable=False) for part in reading.excluded))
     boundary = _boundary(project, selected, boundary_of(project, selection))
     stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred)))
+    # A table that counts as missing may well be unchanged.
+    needed = _lineage(project, _lineage(project, selected, stops) & boundary - stops, stops) if spared else set()
+    spared -= needed
     wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
     if recorded and not any(term.value in ("old", "unmodified") for term in terms):
         # A change that stops at a node which this run leaves alone would select what lies below it again and again.
         sources = {node for node in project.nodes if kind_of(node) == "source"}
         passable = sources.union(wanted - barred, (node for node in project.nodes if project.nodes[node].is_ephemeral))
         felt = reachable(changed & passable - sources, lambda node: passable.intersection(children[node]))
+        untested = set(filter(is_test, changed))
         selected -= _runnable(project, reached - felt - always)
-        spared |= reached - felt - _lineage(project, always)
+        spared |= reached - felt - _lineage(project, always) - needed - untested
         wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
 
     named = {node for term in terms for node in project.matches(term)}
@@ -208,10 +212,13 @@ def _with_upstream(
     added = lineage - selected - spared - stops
     # A table at the boundary may lag, so a test that compares an ancestor with it could fail for nothing.
     lineage -= stops
+    # An unchanged ancestor may have a test that it has yet to pass.
+    above = lineage - selected
     tests = {
         unique_id
         for unique_id, node in project.nodes.items()
-        if is_test(unique_id) and not added.isdisjoint(node.parents) and lineage.issuperset(node.parents)
+        if is_test(unique_id) and lineage.issuperset(node.parents)
+        if not (added if unique_id in spared else above).isdisjoint(node.parents)
     }
     return selected | added | (tests if brings_tests else set())
 

@@ -113,8 +113,6 @@ class NodeSpec:
     is_opaque: bool = False
     # Its config gives its table descriptions, labels or indexes.
     has_fittings: bool = False
-    # A pre-hook may take rows out of its table.
-    may_clear_first: bool = False
     stands_for: float = 0
     forbids_refresh: bool = False
     # It has a `target_schema`, which is the same under every target.

@@ -127,6 +127,8 @@ class Rule:
         """A table can be current under a new recipe, and must then no longer count as modified."""
         state, earlier = self.state, decision.reused
         assert earlier
+        if state.is_stand_in and state.tests_due:
+            decision = amend(decision, mark=replace(state.table, is_stand_in=True, tests_due=state.tests_due))
         follows = replace(earlier, parent_revisions=state.parent_revisions)
         if earlier.trace and decision.reason.why is Why.CURRENT:
             trace = replace(

@@ -1,5 +1,6 @@
 """When a table that a run would leave as it is counts as missing, and whether this job may then begin it."""
 
+import re
 from collections.abc import Callable, Container
 
 from runner.planning.one_off import refuse_to_begin, values_read
@@ -13,6 +14,8 @@ from runner.warehouse.base import MISSING, Description
 from runner.worker.engine.base import Engine, Specs
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
+
+_READS_A_VALUE = re.compile(r"var\s*\(")
 
 
 def lacks_real_table(
@@ -54,8 +57,9 @@ def _is_unfit(node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Descript
     is_unfinished = record.is_stand_in and (is_begun or is_unfit or is_own)
     # A pre-hook has changed it, and the statement that was to fill it again did not follow.
     latest = record.appends and record.appends.latest
-    is_unsent = node.may_clear_first and record.is_dirty and not (latest and latest.state in ("committed", "landed"))
-    is_half_built = is_unsent and (not record.built or record.built.stamp not in ("", table.stamp))
+    is_unsent = record.is_dirty and not (latest and latest.state in ("committed", "landed"))
+    is_changed = not built or built.stamp not in ("", table.stamp)
+    is_half_built = is_unsent and is_changed and specs.may_clear_first(node.unique_id)
     # A custom materialization may make something that cannot be looked up, such as an export.
     makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
     return bool((table.kind == "missing" and not makes_no_table) or is_sample or is_unfinished or is_half_built)
@@ -89,7 +93,7 @@ def check_beginnings(
     set_up = " ".join(filter(may_write, first))
 
     def values_in(unique_id: str) -> set[str]:
-        values = values_read(specs.code_behind(unique_id) + set_up, engine.var_names, order.own_variables)
+        values = values_read(code := specs.code_behind(unique_id) + set_up, engine.var_names, order.own_variables)
         record = ledger.table(specs[unique_id].key)
         built, is_planned = record.built, unique_id in plan.parents
         if built and not built.is_one_off:
@@ -97,7 +101,7 @@ def check_beginnings(
             has_others = built.recipe.given != specs.recipe(unique_id, built.trace).given
         else:
             has_others = bool(built) and not is_planned
-        if has_others or (record.is_dirty and not is_planned):
+        if has_others or (record.is_dirty and not is_planned and _READS_A_VALUE.search(code)):
             return {"those of an earlier run"}
         return values if is_planned or built else set()
 

@@ -376,3 +376,37 @@ def test_a_dropped_incremental_model_is_not_begun_without_the_var_that_its_own_j
     job.run(DBT_SELECT="kept", DBT_VARS="v: 2").expect("succeeded", 0)
     job.rows("drop table kept")
     assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("stop", ["tag:daily", ""])
+def test_a_job_that_selects_by_state_does_not_pass_over_an_ancestors_failed_test(job, stop):
+    job.rows("update feed set v = null")
+    job.write(models(mart=DAILY + "from feed", hourly="from " + ref("mart")))
+    job.write({"models/s.yml": "models: [{name: mart, columns: [{name: v, data_tests: [not_null]}]}]"})
+    job.env |= {"DBT_SELECT": "state:modified+,hourly", "DBT_RUNNER_UPSTREAM_STOP": stop}
+    assert [job.run().expect("failed", 1).statuses["hourly"] for _ in range(2)] == ["skipped"] * 2
+
+
+@pytest.mark.thorough
+def test_a_view_that_is_reused_over_its_rebuilt_table_must_pass_its_tests(job):
+    view = "{{ config(tags=['daily'], materialized='view') }} from " + ref("quick")
+    tests = {"models/s.yml": "models: [{name: mart, columns: [{name: v, data_tests: [not_null]}]}]"}
+    job.write(models(mart=view, hourly="from " + ref("mart")) | tests).run(DBT_SELECT="+mart").expect("succeeded", 0)
+    job.rows("drop table quick; update feed set v = null")
+    assert [job.run().expect("failed", 1).statuses["hourly"] for _ in range(2)] == ["skipped"] * 2
+
+
+@pytest.mark.thorough
+def test_a_stop_that_its_jinja_emptied_before_its_statement_failed_counts_as_missing(job):
+    clear = "{% if execute and is_incremental() %}{% do run_query('delete from ' ~ this) %}{% endif %}"
+    mart = MERGES + DAILY + clear + "select id, v from feed, gate"
+    job.write(models(mart=mart, hourly="select v from " + ref("mart")) | {"models/s.yml": ""})
+    job.rows("create table gate as select 0")
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    assert counts(job, "mart") == [0]
+    job.rows("create table gate as select 0")
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]

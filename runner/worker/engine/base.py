@@ -185,6 +185,9 @@ class Specs(Protocol):
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
 
+    def may_clear_first(self, unique_id: str) -> bool:
+        """A pre-hook or its Jinja may do more than add rows to its table, before its own statement."""
+
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
         """Its SQL, its pre-hooks or their macros have the name of one of these, or it declares one."""
 

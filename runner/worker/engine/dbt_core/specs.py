@@ -155,6 +155,11 @@ class DbtSpecs:
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
         return any(name in self[unique_id].declared or name[-1].lower() in self._words(unique_id) for name in tables)
 
+    def may_clear_first(self, unique_id: str) -> bool:
+        templates = templates_of(self._project.resources[unique_id])
+        first = self.mentions.code_reached_by(" ".join([*templates.pre_hooks, templates.for_rows]))
+        return may_rewrite(first, self.tables[unique_id][-1])
+
     def _words_for_rows(self, unique_id: str) -> set[str]:
         templates = [templates_of(self._project.resources[each]) for each in self._inlined_in(unique_id)]
         rows = " ".join(text for each in templates for text in (each.for_rows, each.header))
@@ -252,7 +257,6 @@ class DbtSpecs:
         code = [recipe.body, recipe.relation] if kind in ("seed", "unit_test") else None
         fixed = [recipe.configs, recipe.persisted_descriptions, recipe.contract, self._sample, self._config.dispatch]
         is_python = getattr(node, "language", None) == "python"
-        first = " ".join(hook.sql for hook in node.config.get("pre_hook", ()))
         return NodeSpec(
             unique_id=unique_id,
             shape=_shape(kind, node),
@@ -267,7 +271,6 @@ class DbtSpecs:
             never=Why.PYTHON if is_python else self._never(kind, node),
             is_opaque=is_python or (kind == "model" and self._is_custom(node.config.materialized)),
             has_fittings=any(map(node.config.get, ("persist_docs", "labels", "indexes", "pre_hook", "post_hook"))),
-            may_clear_first=bool(first) and may_rewrite(self.mentions.code_reached_by(first), node.identifier),
             has_fixed_dataset=bool(node.config.get("target_schema")),
             forbids_refresh=node.config.get("full_refresh") is False,
             stands_for=_may_lag_for(node),
