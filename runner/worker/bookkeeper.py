@@ -163,18 +163,19 @@ class Bookkeeper:
             return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
         if self.project.is_sampled and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
+        is_stop = planned.is_stop and node.unique_id not in self.with_one_off_vars
         was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
         # A view that was missing for want of its tables still has its old definition.
         builds = (self._finished.get(self.specs[each].key) for each in node.parents if node.may_pass_reads_on)
         is_repaired = any(each and each.run_id == self.order.run_id for each in builds)
-        if was_missing and not (is_repaired or self._lacks_real_table(node)):
+        if was_missing and not (is_repaired or self._lacks_real_table(node, is_stop)):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
             return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE
         return None
 
-    def _lacks_real_table(self, node: NodeSpec) -> bool:
-        return lacks_real_table(node, self.specs, self.ledger, self.observer, self.order)
+    def _lacks_real_table(self, node: NodeSpec, is_stop: bool = False) -> bool:
+        return lacks_real_table(node, self.specs, self.ledger, self.observer, self.order, is_stop=is_stop)
 
     def _is_sample(self, node: NodeSpec) -> bool:
         table = self.ledger.table(node.key)
@@ -192,7 +193,7 @@ class Bookkeeper:
         lost = (
             each
             for each in stops
-            if lacks_real_table(each, self.specs, self.ledger, self.observer, self.order, self._planned)
+            if lacks_real_table(each, self.specs, self.ledger, self.observer, self.order, self._planned, is_stop=True)
         )
         return next(lost, None)
 

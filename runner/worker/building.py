@@ -172,11 +172,11 @@ class Building:
 
     def _missing_stops(self, nodes: set[str]) -> set[str]:
         """Their own job may be building them just now, so a missing one is looked for again once it is done."""
-        if self._missing_among(nodes):
+        if self._missing_among(nodes, is_stop=True):
             self._have_warehouse_alone()
-        return self._missing_among(nodes)
+        return self._missing_among(nodes, is_stop=True)
 
-    def _missing_among(self, nodes: set[str]) -> set[str]:
+    def _missing_among(self, nodes: set[str], is_stop: bool = False) -> set[str]:
         if not (self._order.build and nodes):
             return set()
         self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
@@ -184,7 +184,11 @@ class Building:
         tables = [specs[node] for node in nodes if node in specs]
         ledger.fetch(node.key for node in tables)
         observer.stamps.ask_for(node.relation for node in tables)
-        return {node.unique_id for node in tables if lacks_real_table(node, specs, ledger, observer, self._build)}
+        return {
+            node.unique_id
+            for node in tables
+            if lacks_real_table(node, specs, ledger, observer, self._build, is_stop=is_stop)
+        }
 
     def _get_ready(self) -> None:
         if self._is_ready:

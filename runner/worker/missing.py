@@ -25,8 +25,14 @@ def lacks_real_table(
     observer: Observer,
     order: BuildOrder,
     apart_from: Container[str] = (),
+    *,
+    is_stop: bool,
 ) -> bool:
-    """A view or a function needs the tables that it reads as it stands, whatever its new code would read."""
+    """A view or a function needs the tables that it reads as it stands, whatever its new code would read.
+
+    A write since its last build may have mended a table, or be only a hook's. So a stop is built all the same, and
+    no one-off value may replace it.
+    """
     tables = [node]
     if (kind := observer.own(node).kind) in ("view", "routine"):
         behind = observer.stamps.reach([Relation(node.table, kind == "routine")]).relations
@@ -41,14 +47,15 @@ def lacks_real_table(
             return True
     tables = [each for each in tables if each.unique_id not in apart_from]
     ledger.fetch(each.key for each in tables)
-    return any(_is_unfit(each, specs, ledger, observer.own(each), order) for each in tables)
+    return any(_is_unfit(each, specs, ledger, observer.own(each), order, is_stop) for each in tables)
 
 
-def _is_unfit(node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Description, order: BuildOrder) -> bool:
+def _is_unfit(
+    node: NodeSpec, specs: Specs, ledger: LedgerCache, table: Description, order: BuildOrder, is_stop: bool
+) -> bool:
     """A sample is as good as no table. One that this request made, or a job that stops at it, is theirs to finish."""
     record = ledger.table(node.key)
-    # Whatever has written it since, such as an end hook, may not have mended it.
-    built = record.built
+    built = record.built if record.built and (is_stop or record.is_dirty or record.built.stamp == table.stamp) else None
     is_sample = record.is_still_sample(table.stamp) or (built and built.is_sampled)
     is_own = built and built.request == order.request and not order.was_complete
     is_untested = record.tests_due and not set(record.tests_due).isdisjoint(map(digest, specs.tests))
