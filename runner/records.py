@@ -77,6 +77,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a view or a unit test, which need only this much of their inputs.
     input_columns: str = ""
     stamp: str = ""
+    # For a sample: a digest of its rows alone, which a new label or grant leaves as it was.
+    content: str = ""
     # A digest of each description, label and index that it left on its table.
     fittings: frozenset[str] = frozenset()
     # An incremental model's table was made from nothing.
@@ -171,6 +173,8 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     built: Built | None = None
     # A build has begun and not ended well.
     is_dirty: bool = False
+    # Its Jinja has begun to take rows out of it, and the compiling has not ended well.
+    is_cleared: bool = False
     appends: Appends | None = None
     batches: Batches | None = None
     # An earlier record was damaged, and what it owed is not known.
@@ -182,9 +186,11 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     # For a stand-in: a digest of the id of each test that it has yet to pass.
     tests_due: list[str] = []
 
-    def is_still_sample(self, stamp: str) -> bool:
-        """If something else has written it since, its rows may be real. A build that was killed left no stamp."""
-        return self.is_sample and (self.built.stamp == stamp if self.built and self.built.stamp else self.is_dirty)
+    def is_still_sample(self, stamp: str, content: str) -> bool:
+        """If something else has changed its rows since, they may be real. A build that was killed left no stamp."""
+        if not (self.built and self.built.stamp):
+            return self.is_sample and self.is_dirty
+        return self.is_sample and (self.built.stamp == stamp or self.built.content == content != "")
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -111,8 +111,8 @@ def make_plan(
         _refuse_blind_appends(project, nodes, reading.label, selection)
     unchanged = _lineage(project, planned, stops) & spared if spared else set()
     left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
-    stopped_at = sorted(_runnable(project, stops - barred))
-    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled, stops=stopped_at)
+    plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled)
+    plan = replace(plan, stops=sorted(_runnable(project, stops - barred)), excluded_stops=sorted(stops & barred))
     if not comparison:
         return plan
     unresolved = [] if comparison.can_stamp else [term.text for term in terms if term.method == "source_status"]

@@ -113,6 +113,8 @@ class Plan:
     is_sampled: bool = False
     # The ancestors at which the walk upstream stopped.
     stops: list[str] = field(default_factory=list)
+    # Those that are excluded too, and so are never built.
+    excluded_stops: list[str] = field(default_factory=list)
 
     @property
     def parents(self) -> dict[str, list[str]]:

@@ -192,7 +192,8 @@ class Rule:
         if not self.state.leaves_sample:
             return self.record
         # Its table may be there all the same, and only its stamp can show later that it is still the sample.
-        return replace(self.record, built=replace(self.begun(seen), stamp=self.state.describe().stamp))
+        table = self.state.describe()
+        return replace(self.record, built=replace(self.begun(seen), stamp=table.stamp, content=table.content))
 
     def completed(self, built: Built) -> TableRecord:
         state = self.state

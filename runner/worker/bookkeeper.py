@@ -29,13 +29,14 @@ from runner.reuse.batches import BatchRule
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
+from runner.sql import Name
 from runner.worker.build_after import may_lag
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import Lineage, RunValues
-from runner.worker.missing import beyond_boundary, lacks_real_table
+from runner.worker.missing import Boundary, Missing
 from runner.worker.observe import Observer
 from runner.worker.one_off import OneOffGuard, lacks_uploads_of
 from runner.worker.watch import Watch
@@ -99,10 +100,13 @@ class Bookkeeper:
         forbids_lag = bool(order.triggers) or self._is_backfill or order.is_refresh
         self._request = RequestState(order.request, time.time(), forbids_lag, self.watch.suspects, order.was_complete)
         self._planned = {node.unique_id: node for node in self.plan.nodes}
-        self._beyond, self._stops = beyond_boundary(self.plan, self.project), set(self.plan.stops)
+        self._missing = Missing(self.specs, self.ledger, self.observer, order)
+        self._boundary = Boundary(self.plan, self.project, self._missing)
         self._writers = {key_of(name): node for node, name in self.specs.tables.items()}
         self._inputs: dict[str, list[str]] = {}
         self._left: set[str] = set()
+        self._compiled: set[str] = set()
+        self.watch.before_rewriting = self._before_rewriting
         # By key: the build of each table that this run is done with.
         self._finished: dict[str, Built] = {}
         self._lineage = Lineage(self.plan, self.project, self.specs, self.ledger, self.run_values, order.request)
@@ -110,7 +114,7 @@ class Bookkeeper:
             order=order,
             specs=self.specs,
             shaped=self.watch.shaped,
-            lacks_real_table=self._lacks_real_table,
+            has_nothing_to_lose=self._missing.has_nothing_to_lose,
             exists=lambda name: self.observer.stamps.of(Relation(name)).kind != "missing",
         )
 
@@ -163,23 +167,21 @@ class Bookkeeper:
             return Why.TABLE_LEFT if self._left.intersection(node.parents) else None
         if self.project.is_sampled and self.observer.own(node).kind != "missing":
             return Why.NO_REAL_DATA
-        is_stop = planned.is_stop and node.unique_id not in self.with_one_off_vars
-        was_missing = planned.is_stop or node.unique_id in self.with_one_off_vars
+        has_one_off_vars = node.unique_id in self.with_one_off_vars
+        is_missing = self._missing.has_nothing_to_lose if has_one_off_vars else self._missing.is_no_stop
         # A view that was missing for want of its tables still has its old definition.
         builds = (self._finished.get(self.specs[each].key) for each in node.parents if node.may_pass_reads_on)
         is_repaired = any(each and each.run_id == self.order.run_id for each in builds)
-        if was_missing and not (is_repaired or self._lacks_real_table(node, is_stop)):
+        if (planned.is_stop or has_one_off_vars) and not (is_repaired or is_missing(node)):
             return Why.BUILT_MEANWHILE
         if planned.is_behind_source and (own := self.observer.own(node)).kind != "missing":
             return None if table.is_dirty or (table.built and table.built.stamp == own.stamp) else Why.LOADED_ELSEWHERE
         return None
 
-    def _lacks_real_table(self, node: NodeSpec, is_stop: bool = False) -> bool:
-        return lacks_real_table(node, self.specs, self.ledger, self.observer, self.order, is_stop=is_stop)
-
     def _is_sample(self, node: NodeSpec) -> bool:
         table = self.ledger.table(node.key)
-        return table.is_sample and not node.is_test and table.is_still_sample(self.observer.own(node).stamp)
+        own = self.observer.own(node) if table.is_sample and not node.is_test else None
+        return bool(own and table.is_still_sample(own.stamp, own.content))
 
     def _may_be_real(self, node: NodeSpec) -> bool:
         """A sample's build was killed. Its rows may be that build's, or a history that someone has put there since."""
@@ -187,18 +189,8 @@ class Bookkeeper:
         is_unstamped = node.shape == "incremental" and not (table.built and table.built.stamp)
         return is_unstamped and self._is_sample(node) and self.observer.own(node).kind != "missing"
 
-    def _lost_stop(self, node: NodeSpec) -> NodeSpec | None:
-        """The boundary was judged before the run had its turn."""
-        stops = (self.specs[each] for each in node.parents if each in self._stops)
-        lost = (
-            each
-            for each in stops
-            if lacks_real_table(each, self.specs, self.ledger, self.observer, self.order, self._planned, is_stop=True)
-        )
-        return next(lost, None)
-
     def reason_to_fail(self, node: NodeSpec) -> Explanation | None:
-        if lost := self._lost_stop(node):
+        if lost := self._boundary.lost_stop(node):
             return Explanation(Why.STOP_LOST, label_of(lost.table))
         is_accepted = self.order.force and self._planned[node.unique_id].is_named
         return Explanation(Why.SAMPLE_IN_DOUBT) if self._may_be_real(node) and not is_accepted else None
@@ -213,6 +205,13 @@ class Bookkeeper:
                 return Explanation(Why.OVERTAKEN, late[key])
         return None
 
+    def _before_rewriting(self, holder: str, tables: Collection[Name]) -> None:
+        """A node's Jinja may take out its rows as it is compiled, before any rule has marked its record."""
+        if holder not in self._compiled and self.specs.tables.get(holder) in tables:
+            key = self.specs[holder].key
+            if not (table := self.ledger.table(key)).is_cleared:
+                self.ledger.save(key, replace(table, is_cleared=True), is_awaited=True)
+
     def must_start_afresh(self, node: NodeSpec) -> bool:
         if self.project.is_sampled or kind_of(node.unique_id) not in ("model", "snapshot"):
             return False
@@ -225,7 +224,7 @@ class Bookkeeper:
         planned, observer = self._planned[node.unique_id], self.observer
         named, is_sampled = Why.NAMED if planned.is_named else None, self.project.is_sampled
         reads_one_off_vars = node.unique_id in self.with_one_off_vars
-        is_stand_in = node.unique_id in self._beyond and not node.is_test
+        is_stand_in = node.unique_id in self._boundary.beyond and not node.is_test
         return NodeState(
             node=node,
             order=self.order,
@@ -241,7 +240,7 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            tests_due=[] if node.is_test else self._tests_due(node, is_stand_in),
+            tests_due=[] if node.is_test else self._boundary.tests_due(node),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
             is_one_off=is_sampled or reads_one_off_vars or (planned.is_named and self._is_backfill),
@@ -253,13 +252,6 @@ class Bookkeeper:
             rewritten_at_start=self.watch.set_up.has_rewritten,
             keep=functools.partial(self.ledger.save, node.key),
         )
-
-    def _tests_due(self, node: NodeSpec, is_stand_in: bool) -> list[str]:
-        """Its own job's build does not make up for a test that a stand-in has yet to pass."""
-        due = self.ledger.table(node.key).tests_due
-        below = self._lineage.children[node.unique_id] if is_stand_in or due else ()
-        tests = (each for each in below if kind_of(each) == "test" and node.unique_id in self.specs[each].parents)
-        return [each for each in map(digest, tests) if is_stand_in or each in due]
 
     def rule_for(self, node: NodeSpec, task: Task) -> Rule:
         if task.is_batched:
@@ -310,6 +302,7 @@ class Bookkeeper:
     def observe(self, rule: Rule, compiled: Compiled) -> Observation:
         node, compiled, specs = rule.state.node, self.as_sent(compiled), self.specs
         trace = built.trace if (built := self.ledger.last_build(node)) else Trace()
+        self._compiled.add(node.unique_id)
         self.watch.forget_stamps(node.unique_id)
         while True:
             changes = self.turns.changes
@@ -401,6 +394,7 @@ class Bookkeeper:
             statement=seen.statement if is_shown else "",
             inputs=begun.inputs | stamped,
             stamp=after.stamp if after else "",
+            content=after.content if after and rule.state.leaves_sample else "",
             fittings=after.fittings() if after and node.has_fittings else frozenset(),
             is_settled=bool(looks_the_same and (execution.rows_affected == 0 or observer.warehouse.hashes_rows)),
             seconds=round(execution.seconds, 3),

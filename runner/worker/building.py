@@ -29,7 +29,7 @@ from runner.worker.engine.base import Engine, Execution, Freshness
 from runner.worker.foresight import Foresight
 from runner.worker.ledger import LedgerCache
 from runner.worker.lineage import RunValues
-from runner.worker.missing import check_beginnings, lacks_real_table
+from runner.worker.missing import Missing, check_beginnings
 from runner.worker.node import run_node
 from runner.worker.observe import Observer
 from runner.worker.one_off import Shaped, check_flags, check_vars, check_window
@@ -77,6 +77,10 @@ class Building:
         return Observer(engine.warehouse, self._ledger, owned, build.audit_columns, run_values)
 
     @functools.cached_property
+    def _missing(self) -> Missing:
+        return Missing(self._engine.specs, self._ledger, self._observer, self._build)
+
+    @functools.cached_property
     def _watch(self) -> Watch:
         shaped = Shaped(self._build.override, self._observer, self._hooks_read_window)
         return Watch(self._build, self._observer, self._turns, self._channel, shaped)
@@ -116,7 +120,7 @@ class Building:
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
-        check_beginnings(engine, plan, self._build, self._hooks, self._ledger, self._missing_among)
+        check_beginnings(engine, plan, self._hooks, self._missing)
         keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -172,23 +176,16 @@ class Building:
 
     def _missing_stops(self, nodes: set[str]) -> set[str]:
         """Their own job may be building them just now, so a missing one is looked for again once it is done."""
-        if self._missing_among(nodes, is_stop=True):
-            self._have_warehouse_alone()
-        return self._missing_among(nodes, is_stop=True)
-
-    def _missing_among(self, nodes: set[str], is_stop: bool = False) -> set[str]:
         if not (self._order.build and nodes):
             return set()
         self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
-        specs, ledger, observer = self._engine.specs, self._ledger, self._observer
-        tables = [specs[node] for node in nodes if node in specs]
-        ledger.fetch(node.key for node in tables)
-        observer.stamps.ask_for(node.relation for node in tables)
-        return {
-            node.unique_id
-            for node in tables
-            if lacks_real_table(node, specs, ledger, observer, self._build, is_stop=is_stop)
-        }
+        missing = self._missing
+        if missing.among(nodes, missing.is_no_stop):
+            self._have_warehouse_alone()
+        return missing.among(nodes, missing.is_no_stop)
+
+    def _replaceable_among(self, nodes: set[str]) -> set[str]:
+        return self._missing.among(nodes, self._missing.has_nothing_to_lose)
 
     def _get_ready(self) -> None:
         if self._is_ready:
@@ -232,7 +229,7 @@ class Building:
 
     def _guard_draining(self, plan: Plan, starving: Starving) -> None:
         guard = DrainGuard(self._engine, plan, self._order, starving)
-        guard.check(self._missing_among)
+        guard.check(self._replaceable_among)
         self._watch.before_emptying = guard.before_emptying
 
     def _forget(self, keys: Collection[str] | None) -> None:
@@ -263,7 +260,7 @@ class Building:
             draining=draining,
             moved=self._comparison.moved_so_far if isinstance(self._comparison, LedgerComparison) else (),
             with_one_off_vars=check_vars(
-                self._engine, plan, self._build, self._order.selection, self._hooks, self._missing_among
+                self._engine, plan, self._build, self._order.selection, self._hooks, self._replaceable_among
             ),
             has_window=self._engine.has_window,
             job=self._job,

@@ -102,7 +102,8 @@ class Observer:
         reads_itself = is_incremental and (is_read or node.table in writes or compiled.reads_itself)
         first = [each for sql in compiled.pre_hooks for each in hooks[sql].statements or ()]
         preparing = {each.action for each in first}
-        emptied = (self.warehouse.resolve(each.target) for each in first if each.action is Action.CLEARS)
+        asked = (each for query in queries for each in query.statements or ())
+        emptied = (self.warehouse.resolve(each.target) for each in (*asked, *first) if each.action is Action.CLEARS)
         return Observation(
             recipe=recipe,
             sql=digest([compiled.config, [reading.text for reading in (body, *expressions)]]),

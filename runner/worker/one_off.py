@@ -213,7 +213,7 @@ class OneOffGuard:
     order: BuildOrder
     specs: Specs
     shaped: Shaped
-    lacks_real_table: Callable[[NodeSpec], bool]
+    has_nothing_to_lose: Callable[[NodeSpec], bool]
     exists: Callable[[Name], bool]
 
     def reaching(self, state: NodeState, seen: Observation, compiled: Compiled) -> Observation:
@@ -272,7 +272,7 @@ class OneOffGuard:
             return Explanation(Why.ADDS_TO_ITSELF)
         if state.is_named or not (route or lacks_list):
             return None
-        is_kept = (route and node.accumulates) or not self.lacks_real_table(node)
+        is_kept = (route and node.accumulates) or not self.has_nothing_to_lose(node)
         if not is_kept or rule.judge(replace(seen, own=state.describe())).reuses:
             return None
         return Explanation(Why.ONE_OFF_VALUES, route or "a list without the triggers that it was built from")

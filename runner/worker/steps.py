@@ -76,7 +76,8 @@ class Steps:
         return self._alone is not None and self._steps[self._alone] is step
 
     def note_plan(self, plan: Plan) -> None:
-        above = reachable(plan.parents, lambda node: set(self._project.nodes[node].parents).difference(plan.stops))
+        stops = {*plan.stops, *plan.excluded_stops}
+        above = reachable(plan.parents, lambda node: set(self._project.nodes[node].parents) - stops)
         self._read_by_plan |= {node for node in above if kind_of(node) == "source"}
 
     @property

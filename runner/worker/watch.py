@@ -42,6 +42,7 @@ class Watch:
         self.has_passed_over = False
         self.is_unforeseen_at_end: Callable[[Name], bool] = lambda _: False
         self.before_emptying: Callable[[str, Sequence[Statement]], None] = lambda _, __: None
+        self.before_rewriting: Callable[[str, Collection[Name]], None] = lambda _, __: None
         self._read = functools.lru_cache(100)(observer.read)
 
     def before_lookup(self, holder: str, table: Name) -> None:
@@ -65,6 +66,7 @@ class Watch:
             self.before_emptying(holder, emptying)
         if self._is_sharing(holder):
             self._await(holder, [*self._observer.read_by(reading), *map(Relation, rewritten)])
+        self.before_rewriting(holder, rewritten)
         if names is None or names or reading.defines:
             earlier = self._written.get(holder, frozenset())
             self._written[holder] = None if names is None or earlier is None else earlier | names

@@ -81,8 +81,13 @@ def test_init_does_without_the_jobs_values_and_says_what_they_may_change(repo, r
         export="{{ config(enabled=env_var('STAGE') == 'prod') }} select 1 as id",
         either="{{ config(materialized='incremental' if env_var('STAGE') == 'prod' else 'table') }} select 1 as id",
     )
+    bodies |= models(landed="select {{ since() }} from {{ source('s', 't') }}")
+    bodies["models/landed.yml"] = """sources: [{name: s, schema: "{{ var('raw') }}", tables: [{name: t}]}]"""
+    bodies["macros/since.sql"] = "{% macro since() %}{{ var('day') }}{% endmacro %}"
+    bodies["macros/unused.sql"] = "{% macro unused() %}{{ var('x') }}{% endmacro %}"
     write(repo, bodies)
     output = " ".join(run().split())
+    assert {*re.findall(r"(\w+) += \"SET_ME", (repo / TFVARS).read_text())} & {"raw", "day", "x"} == {"raw", "day"}
     assert "enable them: export." in output and "makes it append: either." in output
     assert [line for line in settings(repo) if line.startswith("upstream_stop") and "kept" in line] == []
 

@@ -398,9 +398,10 @@ def test_a_view_that_is_reused_over_its_rebuilt_table_must_pass_its_tests(job):
 
 
 @pytest.mark.thorough
-def test_a_stop_that_its_jinja_emptied_before_its_statement_failed_counts_as_missing(job):
+@pytest.mark.parametrize("query", ["", "{% if execute %}{% do run_query('from gate') %}{% endif %}"])
+def test_a_stop_that_its_jinja_emptied_before_it_failed_counts_as_missing(job, query):
     clear = "{% if execute and is_incremental() %}{% do run_query('delete from ' ~ this) %}{% endif %}"
-    mart = MERGES + DAILY + clear + "select id, v from feed, gate"
+    mart = MERGES + DAILY + clear + query + "select id, v from feed, gate"
     job.write(models(mart=mart, hourly="select v from " + ref("mart")) | {"models/s.yml": ""})
     job.rows("create table gate as select 0")
     job.run(DBT_SELECT="mart").expect("succeeded", 0)
@@ -410,3 +411,31 @@ def test_a_stop_that_its_jinja_emptied_before_its_statement_failed_counts_as_mis
     job.rows("create table gate as select 0")
     job.run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_stand_in_waits_for_no_test_that_also_reads_this_jobs_own_table(job):
+    test = "{relationships: {to: ref('nightly'), field: id}}"
+    tests = "models: [{name: hourly, columns: [{name: id, data_tests: [" + test + "]}]}]"
+    job.write(models(hourly="select nope from " + ref("nightly"), other="from " + ref("nightly")))
+    job.write({"models/s.yml": tests}).run().expect("failed", 1)
+    job.rows("update feed set v = 11")
+    job.run(DBT_SELECT="other").expect("succeeded", 0)
+    assert job.rows("select v from nightly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_jobs_var_does_not_refill_an_incremental_stop_that_empty_has_cut_and_a_hook_has_written(job):
+    job.write(models(kept=MERGES + DAILY + "from feed where id > {{ var('v', 0) }}", two="from " + ref("kept")))
+    job.run("build", "--select", "kept", "--empty").expect("succeeded", 0)
+    job.rows("insert into kept values (0, 0)")
+    assert "Run that job first" in job.run(DBT_SELECT="two", DBT_VARS="v: 5").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_the_sources_behind_an_excluded_stop_are_not_checked(job):
+    stale = "{loaded_at_field: t, freshness: {error_after: {count: 1, period: day}}}"
+    job.write({"models/s.yml": f"sources: [{{name: s, schema: main, config: {stale}, tables: [{{name: old}}]}}]"})
+    job.write(models(mart=DAILY + "from {{ source('s', 'old') }}", hourly="from " + ref("mart")))
+    job.rows("create table old as select timestamp '2020-01-01' as t; create table mart as from old")
+    job.run(DBT_EXCLUDE="mart", DBT_RUNNER_BEFORE="source freshness").expect("succeeded", 0)

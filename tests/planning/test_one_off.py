@@ -153,7 +153,13 @@ def test_build_after_keeps_nothing_that_one_off_vars_built(job):
 )
 def test_a_sample_is_one_until_something_else_is_seen_to_have_written_it(stamp, is_dirty, is_sample):
     built = None if stamp is None else Built(recipe=Recipe(*"1234567"), stamp=stamp)
-    assert TableRecord(built, is_dirty, is_sample=True).is_still_sample("now") == is_sample
+    assert TableRecord(built, is_dirty, is_sample=True).is_still_sample("now", "") == is_sample
+
+
+@pytest.mark.parametrize(("content", "is_sample"), [("none", True), ("more", False)])
+def test_a_new_label_moves_a_samples_stamp_and_leaves_it_a_sample(content, is_sample):
+    built = Built(recipe=Recipe(*"1234567"), stamp="then", content="none")
+    assert TableRecord(built, is_sample=True).is_still_sample("now", content) == is_sample
 
 
 def test_a_jobs_own_vars_reach_its_ancestors(job):

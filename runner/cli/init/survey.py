@@ -1,5 +1,6 @@
 """What a deployment must know about the project, from a parse with the jobs' own profile."""
 
+import json
 import os
 import re
 from contextlib import closing
@@ -17,7 +18,7 @@ from runner.cli.inspection import Inspection
 from runner.phrases import some
 from runner.project import fingerprint
 from runner.project.names import PER_RUN_VARIABLES, SECRET_PREFIX
-from runner.project.plan import Plan, Selection, display_name
+from runner.project.plan import Plan, Selection, display_name, reachable
 from runner.settings import load_for_project
 from runner.settings.options import RawSettings
 
@@ -25,6 +26,7 @@ from runner.settings.options import RawSettings
 STAND_IN = "9_0_7"
 _SET_BY_THE_DEPLOYMENT = ("DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET", "DBT_LAKEHOUSE_", "CLOUD_RUN_")
 _KIND_BY_VALUE = re.compile(r"\b(materialized|unique_key|incremental_strategy)\s*=[^,}]*var\s*\(")
+_YAML = (".yml", ".yaml")
 _KEY = re.compile(r"""(\w+)['"]?\s*:""")
 _VAR = re.compile(r"""\bvar\(\s*['"](\w+)['"]\s*(\))?""")
 
@@ -44,6 +46,15 @@ class Survey:
     vars: set[str] = field(default_factory=set)
 
 
+class _Needs(msgspec.Struct, frozen=True):
+    macros: list[str] = []
+
+
+class _Macro(msgspec.Struct):
+    macro_sql: str
+    depends_on: _Needs
+
+
 class _Node(msgspec.Struct):
     resource_type: str
     package_name: str
@@ -56,6 +67,7 @@ class _Node(msgspec.Struct):
     columns: dict[str, dict[str, Any]] = {}
     external: dict[str, Any] | None = None
     raw_code: str = ""
+    depends_on: _Needs = _Needs()
 
     @property
     def is_stored(self) -> bool:
@@ -69,12 +81,16 @@ class _Manifest(msgspec.Struct):
     nodes: dict[str, _Node]
     sources: dict[str, _Node]
     unit_tests: dict[str, _Node]
+    macros: dict[str, _Macro]
     selectors: dict[str, object]
     parent_map: dict[str, list[str]]
     child_map: dict[str, list[str]]
     disabled: dict[str, msgspec.Raw]
     # Since dbt 1.11.
     functions: dict[str, _Node] = {}
+
+    def macros_called_by(self, name: str) -> list[str]:
+        return self.macros[name].depends_on.macros
 
 
 def survey_unparsed(repository: Repository) -> Survey:
@@ -92,7 +108,11 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     project, dataset = profile.connection
     env = _environment(repository) | {"DBT_BIGQUERY_PROJECT": project, "DBT_BIGQUERY_DATASET": dataset}
     folders = {"project_dir": str(repository.folder), "profiles_dir": str(repository.root / "cloudrun")}
-    raw = RawSettings(folders, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
+    # dbt needs those of a source or a config to parse. It needs none that only SQL reads.
+    files = (path for path in fingerprint.source_files(repository.folder, "model-paths") if path.suffix in _YAML)
+    in_yaml = "\n".join(_without_comments(path) for path in files)
+    dbt_vars = json.dumps(dict.fromkeys(sorted(_required_vars(repository, in_yaml)), STAND_IN))
+    raw = RawSettings(folders | {"vars": dbt_vars}, env, ("--no-version-check", "--no-send-anonymous-usage-stats"))
     planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
         verdict = planner.ask(Selection())
@@ -116,8 +136,15 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     found.taxonomies = set(re.findall(r"(projects/[^/\s]+/locations/[^/\s]+/taxonomies/\d+)/policyTags/", columns))
     own = [node for node in manifest.nodes.values() if node.package_name == repository.config.get("name")]
     found.proposal.notes.extend(_notes_on_values(manifest, repository.config.get("name")))
-    found.vars = _required_vars(repository, "\n".join(node.raw_code for node in own))
+    called = reachable((name for node in own for name in node.depends_on.macros), manifest.macros_called_by)
+    macros = (manifest.macros[name] for name in called if name.startswith(f"macro.{repository.config.get('name')}."))
+    code = [in_yaml, *(node.raw_code for node in own), *(macro.macro_sql for macro in macros)]
+    found.vars = _required_vars(repository, "\n".join(code))
     return found
+
+
+def _without_comments(path: Path) -> str:
+    return re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
 
 
 def _notes_on_values(manifest: _Manifest, project: object) -> list[str]:
