@@ -7,7 +7,7 @@ import msgspec
 
 from runner.project.plan import NodeResult, Plan, Selection, Step
 from runner.project.pull_request import Findings, PullRequest, TableChanges
-from runner.records import Built, Record, TableRecord, Tokens
+from runner.records import Built, Given, Record, TableRecord, Tokens
 
 T = TypeVar("T")
 
@@ -210,6 +210,12 @@ class WantBaseline(Question[BaselineOffer]):
     pass
 
 
+class WantGiven(Question[Given]):
+    """Answered with those of every job that has used the store, this one's included."""
+
+    own: Given
+
+
 class Ready(Question[None]):
     """It may read the ledger from now on, and query the warehouse once it has a turn."""
 
@@ -375,6 +381,7 @@ ToWorker = Order | Renewal | Answer | Others
 AnyQuestion = (
     WantCache
     | WantBaseline
+    | WantGiven
     | Ready
     | WantTurn
     | WantHooks

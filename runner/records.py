@@ -1,4 +1,4 @@
-"""The ledger's records, which the worker decides by and the supervisor stores. They hold digests, and no names."""
+"""The ledger's records, which the worker decides by and the supervisor stores. They name no table or node."""
 
 import hashlib
 import json
@@ -186,6 +186,12 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     # For a stand-in: a digest of the id of each test that it has yet to pass.
     tests_due: list[str] = []
 
+    @property
+    def is_whole(self) -> bool:
+        """Nothing on record says that it may lack rows."""
+        is_sampled = self.is_sample or (self.built and self.built.is_sampled)
+        return not (self.is_dirty or self.is_cleared or self.is_stand_in or is_sampled)
+
     def is_still_sample(self, stamp: str, content: str) -> bool:
         """If something else has changed its rows since, they may be real. A build that was killed left no stamp."""
         if not (self.built and self.built.stamp):
@@ -199,3 +205,10 @@ class Record(msgspec.Struct, frozen=True):
     table: TableRecord = TableRecord()
     # The tests that passed, by a digest of their ids. Under "failed", the latest build of the table to fail one.
     tests: dict[str, Built] = {}
+
+
+class Given(msgspec.Struct, frozen=True):
+    """The names of a job's own vars and recorded variables, without their values."""
+
+    vars: list[str] = []
+    variables: list[str] = []

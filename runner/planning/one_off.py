@@ -51,13 +51,13 @@ def refuse_to_rewrite(existing: Mapping[str, set[str]], selection: Selection) ->
         )
 
 
-def refuse_to_begin(missing: Mapping[str, set[str]]) -> None:
-    """`missing` are the incremental models at or beyond the boundary that have no table and read the job's values."""
-    if missing:
-        tables, names = sorted(map(display_name, missing)), sorted(set().union(*missing.values()))
+def refuse_to_begin(causes: Mapping[str, set[str]], harm: str) -> None:
+    """`causes` has the names that fill in `harm`, for each of another job's incremental models that is planned."""
+    if tables := sorted(display_name(node) for node in causes if causes[node]):
         raise Refused(
-            f"{some(tables)} is another job's, and has no table yet. That job would only add to what another job's "
-            f"values ({some(names)}) put there. Run that job first, or run once with `{' '.join(tables)}` selected."
+            f"This run needs {some(tables)}, which is another job's and keeps the rows that it is given. It "
+            f"{harm.format(some(sorted(set().union(*causes.values()))))}. Run that job first, or run once with "
+            f"`{' '.join(tables)}` selected."
         )
 
 

@@ -34,13 +34,13 @@ def make_plan(
     selection: Selection,
     comparison: Comparison | None = None,
     is_outline: bool = False,
-    missing_among: Callable[[set[str]], set[str]] = lambda _: set(),
+    missing_among: Callable[[set[str], set[str]], set[str]] = lambda *_: set(),
     spare: Callable[[list[str]], list[str]] = lambda _: [],
 ) -> Plan:
     """An outline is what a selection may come to, before the warehouse has been asked what changed.
 
-    `missing_among` is asked which of the nodes at the boundary have no table. `spare` takes the one-off flags from
-    the ancestors before they are judged, and gives those for which it cannot.
+    `missing_among` is asked which nodes at the boundary are missing, apart from what the run builds anyway. `spare`
+    takes the one-off flags from the ancestors before they are judged, and gives those for which it cannot.
     """
     if selection.command not in NODE_COMMANDS:
         return Plan([])
@@ -60,9 +60,11 @@ def make_plan(
     barred = _barred(project, reading.included) if selection.upstream else set()
     barred = barred.union(*(project.resolve(part, buildable=False) for part in reading.excluded))
     boundary = _boundary(project, selected, boundary_of(project, selection))
-    stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred)))
-    # A table that counts as missing may well be unchanged.
-    needed = _lineage(project, _lineage(project, selected, stops) & boundary - stops, stops) if spared else set()
+    own = _runnable(project, _lineage(project, selected, boundary) - boundary - barred - spared) if boundary else set()
+    stops = _stops(project, selected, boundary, lambda nodes: missing_among(_runnable(project, nodes - barred), own))
+    # A table that counts as missing, or that only new rows can help to pass its tests, may well be unchanged.
+    unfit = _lineage(project, selected, stops) & (boundary | comparison.failed()) if comparison and spared else set()
+    needed = _lineage(project, unfit - stops, stops)
     spared -= needed
     wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
     if recorded and not any(term.value in ("old", "unmodified") for term in terms):
@@ -158,7 +160,10 @@ def _lineage(project: Project, nodes: Iterable[str], stops: Set[str] = frozenset
 
 
 def _boundary(project: Project, selected: set[str], matched: set[str]) -> set[str]:
-    """An ephemeral model has no table to stop at. What lies beyond a stop is one too, if only a test reads it."""
+    """An ephemeral model has no table to stop at.
+
+    What lies only beyond a stop is one too, if a test reads it or it keeps the other job's history.
+    """
 
     def stoppable(nodes: set[str]) -> set[str]:
         return {node for node in nodes - selected if not (is_test(node) or project.nodes[node].is_ephemeral)}
@@ -168,7 +173,7 @@ def _boundary(project: Project, selected: set[str], matched: set[str]) -> set[st
     within = _lineage(project, (node for node in selected if not is_test(node)), boundary)
     beyond = _lineage(project, within & boundary) - within
     tested = reachable(filter(is_test, selected), lambda n: project.nodes[n].parents if not stoppable({n}) else ())
-    return boundary | stoppable(beyond & tested)
+    return boundary | stoppable({node for node in beyond if node in tested or project.nodes[node].keeps_history})
 
 
 def _stops(

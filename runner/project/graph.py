@@ -18,6 +18,8 @@ class Node:
     is_ephemeral: bool = False
     is_python: bool = False
     is_batched: bool = False
+    # It is incremental or a snapshot.
+    keeps_history: bool = False
     has_freshness: bool = False
     # It is incremental, and neither merges by a key nor overwrites partitions.
     only_appends: bool = False
@@ -58,6 +60,9 @@ class Comparison(Protocol):
         """None leaves the term to dbt. Raises ValueError for one that has no answer."""
 
     def recorded_and_changed(self) -> tuple[set[str], set[str]]: ...
+
+    def failed(self) -> set[str]:
+        """Those of the recorded tables whose last build has failed a test."""
 
 
 class Project(Protocol):

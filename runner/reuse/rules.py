@@ -79,6 +79,9 @@ class Rule:
         """That costs a call, and can only add a reason to build."""
         earlier = self.state.earlier
         may_reuse = earlier and (not self.state.must_build or earlier.request == self.state.request.id)
+        if self.state.is_sampled and self.state.node.accumulates:
+            # It shows afterwards whether the sample has cost it any rows.
+            return True
         return seen.reads_itself or bool(may_reuse and (seen.input_columns or self.judge(seen).reuses))
 
     def judge(self, seen: Observation) -> Decision:

@@ -19,6 +19,7 @@ from runner.phrases import count, some
 from runner.project.names import ARTIFACTS, DOCS_FILES, SOURCES_FILE
 from runner.project.plan import NodeResult, Plan, display_name, has_run, is_failure, is_good, kind_of
 from runner.protocol import LAPSED_EXIT_CODE, BuildOrder, Question, Renewal
+from runner.records import Given
 from runner.reporting.archive import Archive
 from runner.reporting.node_log import log_node, log_plan
 from runner.reporting.record import RunRecord, link_to
@@ -31,6 +32,7 @@ from runner.run.services import Services
 from runner.run.worker_process import Worker
 from runner.settings import Settings
 from runner.state.attempts import Attempts
+from runner.state.given import add_given
 from runner.state.ledger import Ledger
 from runner.state.parse_cache import cache_key
 from runner.store import Store
@@ -179,6 +181,9 @@ class Attempt(Conversation):
             case protocol.WantBaseline():
                 job, setup = self._record.execution.job, context.requests.setup
                 return migrate.baseline(context.store, job, context.settings, setup, self.worker.give_file)
+            case protocol.WantGiven():
+                own = (list(map(self._log.mask, names)) for names in (question.own.vars, question.own.variables))
+                return add_given(context.store, Given(*own))
             case protocol.WantRecords():
                 return context.requests.migration.records(self._ledger.read(question.keys), question.writers)
             case protocol.WantProduction():

@@ -386,6 +386,8 @@ class Bookkeeper:
         sent = amend(execution, referenced=()) if seen.input_columns else execution
         is_shown = not (had_doubt or (after and after.doubt)) and observer.has_seen_all(node, seen, sent)
         looks_the_same = after and seen.own and seen.own.kind == "table" and after.content == seen.own.content
+        is_settled = bool(looks_the_same and (execution.rows_affected == 0 or observer.warehouse.hashes_rows))
+        is_unharmed = is_settled and rule.state.table.is_whole and not (seen.clears_itself or seen.is_anew)
         trace = self._traced(node, seen.used, execution.used)
         return replace(
             begun,
@@ -396,7 +398,8 @@ class Bookkeeper:
             stamp=after.stamp if after else "",
             content=after.content if after and rule.state.leaves_sample else "",
             fittings=after.fittings() if after and node.has_fittings else frozenset(),
-            is_settled=bool(looks_the_same and (execution.rows_affected == 0 or observer.warehouse.hashes_rows)),
+            is_settled=is_settled,
+            is_sampled=begun.is_sampled and not is_unharmed,
             seconds=round(execution.seconds, 3),
             bytes_billed=execution.bytes_billed,
             has_warned=execution.status == "warn",

@@ -120,7 +120,7 @@ class Building:
         if put_off := triggers.hooks_to_put_off(plan):
             plan = replace(plan, hooks=[each for each in plan.hooks if each not in put_off], steps=steps.drop(put_off))
         self._watch.is_unforeseen_at_end = foresight.is_unforeseen_at_end
-        check_beginnings(engine, plan, self._hooks, self._missing)
+        check_beginnings(engine, plan, self._hooks, self._missing, draining.reads_itself)
         keeper = self._keeper(plan, triggers, draining)
         if first := triggers.to_serve_first(plan, keeper):
             return Verdict(serve_first=first)
@@ -174,15 +174,15 @@ class Building:
         self._engine.project.answer_states_with(comparison)
         return comparison
 
-    def _missing_stops(self, nodes: set[str]) -> set[str]:
+    def _missing_stops(self, nodes: set[str], own: set[str]) -> set[str]:
         """Their own job may be building them just now, so a missing one is looked for again once it is done."""
         if not (self._order.build and nodes):
             return set()
         self._get_ready() if self._engine.warehouse.is_shared else self._have_warehouse_alone()
-        missing = self._missing
-        if missing.among(nodes, missing.is_no_stop):
+        is_missing = functools.partial(self._missing.is_no_stop, apart_from=own)
+        if self._missing.among(nodes, is_missing):
             self._have_warehouse_alone()
-        return missing.among(nodes, missing.is_no_stop)
+        return self._missing.among(nodes, is_missing)
 
     def _replaceable_among(self, nodes: set[str]) -> set[str]:
         return self._missing.among(nodes, self._missing.has_nothing_to_lose)

@@ -33,6 +33,9 @@ class StateComparison:
     def answer(self, method: str, value: str, with_children: bool) -> set[str] | None:
         return self._fresher if _is_fresher(method, value) else None
 
+    def failed(self) -> set[str]:
+        return set()
+
     def recorded_and_changed(self) -> tuple[set[str], set[str]]:
         return set(), set()
 
@@ -107,6 +110,9 @@ class LedgerComparison:
             return set(), set()
         changed = self._match("modified", True) | (self._match("fresher", True) if "fresher" in self._asked else set())
         return self._builds.keys() - self._new(), changed
+
+    def failed(self) -> set[str]:
+        return {node for node in self._specs.tables if self._asked and self._ledger.has_failed(self._specs[node].key)}
 
     @property
     def _specs(self) -> Specs:

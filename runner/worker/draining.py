@@ -99,14 +99,14 @@ class Draining:
         foresight, read = self._foresight, set(self._read_by_hooks)
         for node in nodes:
             templates = foresight.templates(node)
-            if not foresight.writes_of(node).is_foreseen or self._reads_itself(node):
+            if not foresight.writes_of(node).is_foreseen or self.reads_itself(node):
                 return True
             read |= self.sent_reading(
                 node, templates.all if foresight.has_write_word(templates.for_rows) else templates.around
             )
         return not tables.isdisjoint(behind(read))
 
-    def _reads_itself(self, unique_id: str) -> bool:
+    def reads_itself(self, unique_id: str) -> bool:
         specs, templates = self._engine.specs, self._foresight.templates(unique_id)
         node, code = specs[unique_id], specs.mentions.code_reached_by(templates.for_rows)
         if node.shape != "table":
@@ -160,12 +160,14 @@ class Draining:
         return others and others & self.below(unique_id)
 
     def below(self, unique_id: str) -> set[str]:
-        """In the whole project."""
+        """In the whole project, and through a source that names a model's table."""
         return reachable(self.children[unique_id], self.children.__getitem__)
 
     @functools.cached_property
     def children(self) -> dict[str, list[str]]:
-        return children_of({unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()})
+        parents = {unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()}
+        keys = {source: key_of(name) for source, name in self._engine.specs.sources.items()}
+        return children_of(parents | {source: [self.owners[key]] for source, key in keys.items() if key in self.owners})
 
     @functools.cached_property
     def owners(self) -> dict[str, str]:

@@ -8,9 +8,9 @@ from functools import cached_property
 from runner.planning.one_off import refuse_to_begin, values_read
 from runner.project.graph import Project
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
-from runner.project.plan import Plan, children_of, kind_of, reachable
-from runner.protocol import BuildOrder
-from runner.records import digest
+from runner.project.plan import Plan, children_of, display_name, kind_of, reachable
+from runner.protocol import BuildOrder, WantGiven
+from runner.records import Given, digest
 from runner.sql.templates import may_write
 from runner.warehouse.base import MISSING
 from runner.worker.engine.base import Engine, Specs
@@ -22,7 +22,7 @@ _READS_A_VALUE = re.compile(r"var\s*\(")
 
 @dataclass
 class Missing:
-    """A write since a table's last build may have mended it, or be only a hook's. The careful answer differs."""
+    """A table that is untested, or has been written since its last build, is neither safe to read nor to replace."""
 
     specs: Specs
     ledger: LedgerCache
@@ -31,11 +31,11 @@ class Missing:
 
     def is_no_stop(self, node: NodeSpec, apart_from: Container[str] = ()) -> bool:
         """It must be built before it is read, whatever has written it since."""
-        return self._lacks_real_table(node, apart_from, trusts_later_writes=False)
+        return self._lacks_real_table(node, apart_from, is_to_be_read=True)
 
     def has_nothing_to_lose(self, node: NodeSpec) -> bool:
         """One-off values may replace it."""
-        return self._lacks_real_table(node, (), trusts_later_writes=True)
+        return self._lacks_real_table(node, (), is_to_be_read=False)
 
     def among(self, nodes: Iterable[str], test: Callable[[NodeSpec], bool]) -> set[str]:
         tables = [self.specs[node] for node in nodes if node in self.specs]
@@ -43,7 +43,7 @@ class Missing:
         self.observer.stamps.ask_for(node.relation for node in tables)
         return {node.unique_id for node in tables if test(node)}
 
-    def _lacks_real_table(self, node: NodeSpec, apart_from: Container[str], trusts_later_writes: bool) -> bool:
+    def _lacks_real_table(self, node: NodeSpec, apart_from: Container[str], is_to_be_read: bool) -> bool:
         """A view or a function needs the tables that it reads as it stands, whatever its new code would read."""
         specs, ledger, tables = self.specs, self.ledger, [node]
         if (kind := self.observer.own(node).kind) in ("view", "routine"):
@@ -59,27 +59,23 @@ class Missing:
                 return True
         tables = [each for each in tables if each.unique_id not in apart_from]
         ledger.fetch(each.key for each in tables)
-        return any(self._is_unfit(each, trusts_later_writes) for each in tables)
+        return any(self._is_unfit(each, is_to_be_read) for each in tables)
 
-    @cached_property
-    def _tests(self) -> set[str]:
-        return set(map(digest, self.specs.tests))
-
-    def _is_unfit(self, node: NodeSpec, trusts_later_writes: bool) -> bool:
+    def _is_unfit(self, node: NodeSpec, is_to_be_read: bool) -> bool:
         """A sample is as good as no table. A stand-in is for the runs that stop at it to finish."""
         record, table, order = self.ledger.table(node.key), self.observer.own(node), self.order
         built = record.built
-        if built and trusts_later_writes and not record.is_dirty and built.stamp != table.stamp:
+        if built and not (is_to_be_read or record.is_dirty) and built.stamp != table.stamp:
             built = None
         is_sample = record.is_still_sample(table.stamp, table.content) or (built and built.is_sampled)
         is_own = built and built.request == order.request and not order.was_complete
-        is_unfit = built and (built.is_one_off or not self._tests.isdisjoint(record.tests_due))
+        is_unfit = built and (built.is_one_off or (record.tests_due and is_to_be_read))
         is_begun = record.is_dirty and not (built and table.kind == "table" and built.stamp == table.stamp)
         is_unfinished = record.is_stand_in and (is_begun or is_unfit or is_own)
         # A pre-hook or its Jinja has changed it, and the statement that was to fill it again did not follow.
         latest = record.appends and record.appends.latest
         is_unsent = record.is_dirty and not (latest and latest.state in ("committed", "landed"))
-        is_changed = not built or built.stamp not in ("", table.stamp)
+        is_changed = not built or built.stamp != table.stamp
         is_half_built = is_changed and (record.is_cleared or (is_unsent and self.specs.may_clear_first(node.unique_id)))
         # A custom materialization may make something that cannot be looked up, such as an export.
         makes_no_table = node.is_custom and built and built.stamp == MISSING.stamp and not record.is_dirty
@@ -93,7 +89,7 @@ class Boundary:
         self._missing, self._specs = missing, missing.specs
         self._planned, self._stops = plan.parents, set(plan.stops)
         self.beyond = beyond_boundary(plan, project)
-        self._children = children_of(self._planned if self.beyond else {})
+        self._own = self._planned.keys() - self.beyond
 
     def lost_stop(self, reader: NodeSpec) -> NodeSpec | None:
         """The boundary was judged before the run had its turn."""
@@ -102,20 +98,22 @@ class Boundary:
 
     def tests_due(self, node: NodeSpec) -> list[str]:
         """A test that also reads one of this job's own tables is that table's, and may never get its turn."""
-        if node.unique_id not in self.beyond:
-            # Its own job's build does not make up for a test that a stand-in has yet to pass.
-            return [each for each in self._missing.ledger.table(node.key).tests_due if each in self._planned_tests]
-        tests = (self._specs[each] for each in self._children[node.unique_id] if kind_of(each) == "test")
-        return [
-            digest(test.unique_id)
-            for test in tests
-            if node.unique_id in test.parents
-            if all(each in self.beyond or each not in self._planned for each in test.parents)
-        ]
+        due, is_stand_in = self._missing.ledger.table(node.key).tests_due, node.unique_id in self.beyond
+        if not (due or is_stand_in):
+            return []
+        specs, tests = self._specs, self._tests_by_parent[node.unique_id]
+        if is_stand_in:
+            return [
+                digest(each) for each in tests if each in self._planned and self._own.isdisjoint(specs[each].parents)
+            ]
+        # Its own job's build makes up for no test, not even one that has got another id with an edit.
+        is_edited = not set(due).issubset(map(digest, tests))
+        own = (each for each in tests if is_edited and len(specs[each].parents) == 1)
+        return sorted({*map(digest, own), *(each for each in map(digest, tests) if each in due)})
 
     @cached_property
-    def _planned_tests(self) -> set[str]:
-        return {digest(each) for each in self._planned if kind_of(each) == "test"}
+    def _tests_by_parent(self) -> dict[str, list[str]]:
+        return children_of({each: self._specs[each].parents for each in self._specs.tests if kind_of(each) == "test"})
 
 
 def beyond_boundary(plan: Plan, project: Project) -> set[str]:
@@ -130,33 +128,50 @@ def beyond_boundary(plan: Plan, project: Project) -> set[str]:
     return stops | (plan.parents.keys() - own)
 
 
-def check_beginnings(engine: Engine, plan: Plan, hooks: list[Hook], missing: Missing) -> None:
-    """Another job's incremental model would keep the mark of the values that it was begun with."""
+def check_beginnings(
+    engine: Engine, plan: Plan, hooks: list[Hook], missing: Missing, reads_itself: Callable[[str], bool]
+) -> None:
+    """Another job's incremental model would keep the mark of the values and the rows that it was begun with."""
     specs, nodes, ledger, order = engine.specs, engine.project.nodes, missing.ledger, missing.order
-    others = {
-        node for node in beyond_boundary(plan, engine.project) if node in specs.tables and specs[node].accumulates
-    }
-    if not others or engine.project.is_sampled:
+    beyond = set() if engine.project.is_sampled else beyond_boundary(plan, engine.project) & specs.tables.keys()
+    others = [node for node in beyond if specs[node].accumulates or reads_itself(node)]
+    own = Given([name for name in engine.var_names if name not in order.override.vars], list(order.own_variables))
+    # Every job leaves its names in the store, for the day when another has to begin one of its tables.
+    given = ledger.line.ask(WantGiven(own)) if others or own != Given() else own
+    if not others:
         return
     first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
-    set_up = " ".join(filter(may_write, first))
+    set_up, planned = " ".join(filter(may_write, first)), plan.parents
+    # A view is as new as what it reads, and a seed has no new rows.
+    stops = (specs[each] for each in (*plan.stops, *plan.excluded_stops) if each in specs.tables)
+    lagging = {each.unique_id for each in stops if each.shape != "view" and kind_of(each.unique_id) != "seed"}
 
     def values_in(unique_id: str) -> set[str]:
-        values = values_read(code := specs.code_behind(unique_id) + set_up, engine.var_names, order.own_variables)
-        record = ledger.table(specs[unique_id].key)
-        built, is_planned = record.built, unique_id in plan.parents
-        if built and not built.is_one_off:
-            # That may have been its own job, with a value that this one lacks.
-            has_others = built.recipe.given != specs.recipe(unique_id, built.trace).given
-        else:
-            has_others = bool(built) and not is_planned
-        if has_others or (record.is_dirty and not is_planned and _READS_A_VALUE.search(code)):
+        code, record = specs.code_behind(unique_id) + set_up, ledger.table(specs[unique_id].key)
+        values = values_read(code, {*engine.var_names, *given.vars}, given.variables)
+        if unique_id in planned:
+            return values
+        if (record.built and record.built.is_one_off) or (record.is_dirty and _READS_A_VALUE.search(code)):
             return {"those of an earlier run"}
-        return values if is_planned or built else set()
+        return values if record.built else set()
 
-    reached = {}
-    for node in missing.among(others, missing.is_no_stop):
+    def out_of_step(unique_id: str) -> set[str]:
+        """If all its rows come through stops, it gets what its own job would have given it last time."""
+        above = reachable([unique_id], lambda each: () if each in lagging else nodes[each].parents)
+        has_new_rows = any(not nodes[each].parents and kind_of(each) != "seed" for each in above - lagging)
+        keys = {each: specs[each].key for each in above & lagging}
+        is_unsure = any(ledger.has_failed(key) or ledger.table(key).is_dirty for key in keys.values())
+        return set(keys) if has_new_rows or is_unsure else set()
+
+    def has_old_code(unique_id: str) -> bool:
+        built = None if unique_id in planned else ledger.table(specs[unique_id].key).built
+        return bool(built and built.trace and not built.recipe.has_code_of(specs.recipe(unique_id, built.trace)))
+
+    reached, behind = {}, {}
+    for node in others:
         above = reachable([node], lambda each: nodes[each].parents) & specs.tables.keys()
         ledger.fetch(specs[each].key for each in above)
         reached[node] = set[str]().union(*map(values_in, above))
-    refuse_to_begin({node: values for node, values in reached.items() if values})
+        behind[node] = set(map(display_name, out_of_step(node).union(filter(has_old_code, above))))
+    refuse_to_begin(reached, "goes by values that jobs are given ({})")
+    refuse_to_begin(behind, "reads {}, which may lag, be unfinished or have older code")

@@ -235,7 +235,7 @@ class OneOffGuard:
         if state.is_named or not override.has_values:
             return ""
         if not built:
-            return "" if state.describe().kind == "missing" else self._route_without_record(state.node)
+            return "" if state.describe().kind == "missing" else self._route_without_record(state.node, used)
         then, now, names = built.recipe, seen.recipe, [*override.vars, *override.variables]
         is_other_target = built.target != state.target if built.target else not names
 
@@ -256,10 +256,10 @@ class OneOffGuard:
         }
         return next((f"{said} than its last build had" for said in routes if routes[said]), "")
 
-    def _route_without_record(self, node: NodeSpec) -> str:
+    def _route_without_record(self, node: NodeSpec, used: Collection[str]) -> str:
         """Nothing shows which target built it, and only words show what dbt's macros will read."""
         override = self.order.override
-        if override.has_other_place and node.has_fixed_dataset:
+        if override.has_other_place and (node.has_fixed_dataset or _TARGET in used):
             return "another target, which may share its table"
         return min(values_read(self.specs.overriding_code, override.vars, override.variables), default="")
 

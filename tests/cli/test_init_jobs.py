@@ -42,7 +42,8 @@ def proposed(job):
             {n for n in tables if not project.repeat_of(n)},
             {k: n.parents for k, n in project.nodes.items()},
         )
-        graph = Graph(manifest.nodes, tables, blind, parents, sorted(project.selectors))
+        incremental = {name for name in tables if manifest.nodes[name].config.materialized == "incremental"}
+        graph = Graph(manifest.nodes, tables, blind, parents, sorted(project.selectors), set(), incremental)
         proposal = Proposer(graph, lambda selection: make_plan(project, selection, is_outline=True)).propose()
         runs, notes = Counter(), " ".join(proposal.notes)
         for settings in proposal.jobs.values():
@@ -90,6 +91,13 @@ def test_a_job_stops_at_every_slower_schedule_and_ancestors_need_no_job(proposed
         "nightly": {"select": "tag:nightly", "upstream_stop": "tag:weekly"},
         "weekly": {"select": "tag:weekly"},
     }
+
+
+def test_an_incremental_model_below_a_slower_table_is_left_to_the_slower_job_that_needs_it(proposed):
+    fact = model("", "dim", APPEND + ", unique_key='n'")
+    models = {"dim": model("daily"), "fact": fact, "sums": model("daily", "fact"), "live": model("hourly", "fact")}
+    jobs, _ = proposed(models)
+    assert jobs["hourly"]["upstream_stop"] == "tag:daily fact"
 
 
 def test_a_selector_counts_for_what_it_selects_with_its_parents_and_exclusions(proposed):

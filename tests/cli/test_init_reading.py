@@ -74,7 +74,8 @@ def test_a_real_project_fills_in_the_variables_once_it_parses(repo, run, monkeyp
 
 @pytest.mark.thorough
 def test_init_does_without_the_jobs_values_and_says_what_they_may_change(repo, run):
-    newer = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) {% endif %}"
+    newer = "{% if is_incremental() %} and id > (select max(id) from {{ this }}) "
+    newer += "and id < {{ var('start') + 9 }} {% endif %}"
     bodies = models(
         kept=APPEND + "select id from src where id >= {{ var('start') }} " + newer,
         live="{{ config(tags='hourly') }} select id from " + ref("kept"),

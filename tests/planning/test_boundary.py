@@ -1,16 +1,14 @@
 """An hourly job leaves the tables of a daily one alone."""
 
-import contextlib
 import json
 
-import duckdb
 import pytest
 
 from runner.outcome import Refused
 from tests.planning.hourly_job import DAILY, with_hourly_job
-from tests.rig.processes import short, wait_for
+from tests.rig.processes import short
 from tests.worker.in_process import plan_of, with_parsed
-from tests.worker.tables import APPEND, MERGES, counts, models, ref, source, sources
+from tests.worker.tables import APPEND, MERGES, counts, daily_batches, models, ref, source, sources
 
 
 @pytest.fixture
@@ -31,12 +29,6 @@ def test_a_node_at_the_boundary_is_built_only_if_its_table_is_missing(job):
     assert (counts(job, "nightly"), job.rows("from hourly")) == ([1], [(10,)])
 
 
-def test_a_retry_does_not_pass_over_the_failed_test_of_a_table_that_it_had_to_build(job):
-    job.rows("update feed set v = null")
-    for key in ("k", "k", "another"):
-        job.run(DBT_RUNNER_RUN_KEY=key).expect("failed", 1)
-
-
 def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
     erase = "post_hook={'sql': 'delete from {{ this }} where id in (from erased)', 'transaction': false}"
     job.write(models(mart=f"{{{{ config(tags=['daily'], {erase}) }}}} from " + ref("stage")))
@@ -44,15 +36,6 @@ def test_a_table_at_the_boundary_that_was_left_half_built_is_built_again(job):
     job.rows("create table erased as select 1")
     job.run().expect("succeeded", 0)
     assert counts(job, "hourly") == [0]
-
-
-def test_a_missing_incremental_model_is_not_begun_with_this_jobs_vars_and_never_replaced(job):
-    kept = "{{ config(materialized='incremental', unique_key='v', tags=['daily']) }} select {{ var('v', 1) }} as v"
-    job.write(models(kept=kept, hourly="from " + ref("kept"))).env["DBT_EXCLUDE"] = "resource_type:test"
-    assert "Run that job first" in job.run(DBT_VARS="v: 2").expect("refused", 2).transcript
-    job.run(DBT_VARS="other: 2").expect("succeeded", 0)
-    job.run(DBT_SELECT="kept", DBT_VARS="v: 3").expect("succeeded", 0)
-    assert job.rows("from kept order by 1") == [(1,), (3,)]
 
 
 @pytest.mark.thorough
@@ -99,47 +82,12 @@ def test_what_is_named_is_no_stop_and_a_term_that_matches_nothing_is_refused(job
 
 
 @pytest.mark.thorough
-def test_a_stand_in_whose_test_never_ran_is_still_missing(job):
-    job.rows("update feed set v = null; create table pace as select 100000000000 as n")
-    slow = "{% set n = run_query('from pace')[0][0] if execute else 1 %}"
-    slow += f"from {ref('mart')} where (select sum(hash(i)) from range({{{{ n }}}}) r(i)) > 0 and v is null"
-    run = job.write({"models/s.yml": "", "tests/slow.sql": slow}).start(DBT_RUNNER_LOCK_TTL="5s")
-    wait_for(lambda: any('"tests_due"' in path.read_text() for path in job.store.glob("ledger/*.json")))
-    wait_for(lambda: "mart" in run.statuses)
-    run.process.kill()
-    run.process.wait()
-    wait_for(lambda: _can_write(job))
-    assert job.run().expect("failed", 1).statuses["hourly"] == "skipped"
-
-
-def _can_write(job):
-    with contextlib.suppress(duckdb.IOException):
-        return job.rows("update pace set n = 2")
-
-
-@pytest.mark.thorough
 def test_a_view_at_the_boundary_needs_the_table_behind_it(job):
     job.write(models(mart="{{ config(tags=['daily'], materialized='view') }} from " + ref("stage")))
     job.run().expect("succeeded", 0)
     job.rows("drop table stage")
     job.run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(10,)]
-
-
-@pytest.mark.thorough
-def test_a_table_that_a_backfill_built_unasked_is_no_stop(job):
-    job.write(models(stage="from feed where id > {{ var('first', 0) }}", hourly="from " + ref("stage")))
-    job.write({"models/s.yml": ""})
-    job.run("build", "-s", "mart", "--vars", "first: 5", DBT_RUNNER_UPSTREAM_STOP="").expect("succeeded", 0)
-    job.run(DBT_RUNNER_UPSTREAM_STOP="stage").expect("succeeded", 0)
-    assert counts(job, "hourly") == [1]
-
-
-@pytest.mark.thorough
-def test_a_jobs_var_begins_no_history_beyond_its_boundary_through_a_hook(job):
-    hook = json.dumps("create or replace table p as select {{ var('first', 0) }}")
-    job.write({"dbt_project.yml": (job.project / "dbt_project.yml").read_text() + f"\non-run-start: {hook}"})
-    assert "nightly is another job's" in job.run(DBT_VARS="first: 5").expect("refused", 2).transcript
 
 
 @pytest.mark.thorough
@@ -154,16 +102,6 @@ def test_a_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job, s
     job.run(DBT_SELECT="mart").expect("failed", 1)
     job.rows("create table gate as select 1")
     assert counts(job, "mart") == [0]
-    job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
-    assert counts(job, "hourly") == [1]
-
-
-@pytest.mark.thorough
-def test_a_table_that_a_backfill_began_unasked_is_no_stop(job):
-    hook = "{{ config(post_hook=after_commit('select * from gate')) }}"
-    job.write(models(mart=DAILY + hook + "from feed where id < {{ var('most', 9) }}"))
-    job.run("build", "--vars", "most: 0", "--upstream-stop", "quick").expect("failed", 1)
-    job.rows("create table gate as select 1")
     job.run(DBT_EXCLUDE="test_type:generic").expect("succeeded", 0)
     assert counts(job, "hourly") == [1]
 
@@ -225,41 +163,6 @@ def test_a_broken_view_at_the_boundary_is_missing_though_its_new_code_is_a_table
 
 
 @pytest.mark.thorough
-def test_a_stand_in_that_has_passed_is_not_missing_again_when_this_jobs_own_test_fails(job):
-    job.rows("create table stray (v int)")
-    known = f"from stray except from {ref('report')} except select v from {ref('mart')}"
-    job.write(models(report="select v from " + ref("mart")) | {"tests/known.sql": known}).env["DBT_SELECT"] = "report"
-    job.run().expect("succeeded", 0)
-    job.rows("insert into stray values (5)")
-    job.run().expect("failed", 1)
-    job.rows("delete from stray; update feed set v = 11")
-    assert "mart" not in job.run().expect("succeeded", 0).statuses
-
-
-@pytest.mark.thorough
-def test_a_stand_in_that_has_passed_is_read_as_it_is_when_a_test_fails_in_its_own_job(job):
-    job.rows("create table stray (v int)")
-    job.write({"tests/known.sql": f"from stray except select v from {ref('mart')}"}).run().expect("succeeded", 0)
-    job.rows("insert into stray values (5)")
-    job.run(DBT_SELECT="mart", DBT_RUNNER_UPSTREAM_STOP="", DBT_RUNNER_REUSE="all").expect("failed", 1)
-    job.rows("update feed set v = 11")
-    job.run().expect("succeeded", 0)
-    assert counts(job, "nightly") == [1]
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("given", ["v: 2", "{}"])
-def test_a_missing_incremental_model_is_not_begun_from_a_table_that_vars_have_shaped(job, given):
-    base, kept = DAILY + "select {{ var('v', 1) }} as id", MERGES + DAILY + "from " + ref("base")
-    job.write(models(base=base, kept=kept, one="from " + ref("base"), two="from " + ref("kept")))
-    job.run(DBT_SELECT="one", DBT_VARS="v: 2").expect("succeeded", 0)
-    assert "Run that job first" in job.run(DBT_SELECT="two", DBT_VARS=given).expect("refused", 2).transcript
-    job.run(DBT_SELECT="base").expect("succeeded", 0)
-    job.run(DBT_SELECT="two").expect("succeeded", 0)
-    assert job.rows("from two") == [(1,)]
-
-
-@pytest.mark.thorough
 def test_a_view_at_the_boundary_is_not_missing_for_a_name_that_was_never_a_nodes(job):
     job.rows("create table trained as select 1 as weight")
     view = "{{ config(tags=['daily'], materialized='view') }} select v from " + ref("stage") + ", trained"
@@ -280,34 +183,6 @@ def test_a_function_at_the_boundary_needs_a_real_table_behind_it(job):
 
 
 @pytest.mark.thorough
-def test_a_table_that_was_built_behind_a_view_at_the_boundary_must_pass_its_tests(job):
-    view = "{{ config(tags=['daily'], materialized='view') }} from " + ref("quick")
-    tests = {"models/s.yml": "models: [{name: quick, columns: [{name: v, data_tests: [not_null]}]}]"}
-    job.write(models(mart=view, hourly="from " + ref("mart")) | tests).run(DBT_SELECT="+mart").expect("succeeded", 0)
-    job.rows("drop table quick; update feed set v = null")
-    for _ in range(2):
-        job.run().expect("failed", 1)
-    job.run(DBT_SELECT="mart").expect("failed", 1)
-    job.run().expect("failed", 1)
-    job.rows("update feed set v = 11")
-    job.run().expect("succeeded", 0)
-    assert job.rows("select v from hourly") == [(11,)]
-
-
-@pytest.mark.thorough
-def test_a_backfills_stand_in_is_still_missing_after_its_own_job_has_failed_to_replace_it(job):
-    mart = DAILY + "select v + (from gate) as v from feed where id <= {{ var('most', 1) }}"
-    job.write(models(mart=mart, hourly="from " + ref("mart")) | {"models/s.yml": ""})
-    job.rows("create table gate as select 0")
-    job.run("build", "--vars", "most: 0").expect("succeeded", 0)
-    job.rows("drop table gate")
-    job.run(DBT_SELECT="mart").expect("failed", 1)
-    job.rows("create table gate as select 0")
-    job.run().expect("succeeded", 0)
-    assert job.rows("from hourly") == [(10,)]
-
-
-@pytest.mark.thorough
 def test_a_table_that_an_unfinished_run_with_empty_has_replaced_counts_as_missing(job):
     mart = "{{ config(tags=['daily'], post_hook=after_commit('from gate')) }} from " + ref("quick")
     job.write(models(mart=mart, hourly="select v from " + ref("mart")) | {"models/s.yml": ""})
@@ -318,44 +193,6 @@ def test_a_table_that_an_unfinished_run_with_empty_has_replaced_counts_as_missin
     job.rows("create table gate as select 0")
     job.run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(10,)]
-
-
-@pytest.mark.thorough
-def test_a_missing_incremental_model_is_not_begun_from_a_table_that_a_backfill_left_unfinished(job):
-    base = "{{ config(tags=['daily'], post_hook=after_commit('from gate')) }} select {{ var('v', 1) }} as id"
-    job.write(models(base=base, kept=MERGES + DAILY + "from " + ref("base"), two="from " + ref("kept")))
-    job.rows("create table gate as select 0")
-    job.run(DBT_SELECT="base").expect("succeeded", 0)
-    job.rows("drop table gate")
-    job.run("build", "--select", "base", "--vars", "v: 2").expect("failed", 1)
-    assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
-
-
-@pytest.mark.thorough
-def test_a_standing_stop_hides_nothing_that_lies_beyond_a_missing_one(job):
-    kept = MERGES + "select id from feed where id > {{ var('v', 0) }}"
-    bodies = models(kept=kept, one=DAILY + "from " + ref("kept"), two=DAILY + "from " + ref("kept"))
-    job.write(bodies | models(top=f"from {ref('one')} union all from {ref('two')}")).env["DBT_SELECT"] = "top"
-    job.run(DBT_SELECT="one").expect("succeeded", 0)
-    job.rows("drop table kept")
-    assert "Run that job first" in job.run(DBT_VARS="v: 5").expect("refused", 2).transcript
-
-
-@pytest.mark.thorough
-def test_a_stand_in_waits_for_no_test_of_a_table_below_it(job):
-    job.run(DBT_SELECT="mart").expect("succeeded", 0)
-    job.rows("drop table nightly")
-    job.write(models(hourly=f"select m.v from {ref('mart')} m, {ref('nightly')}") | {"models/s.yml": ""})
-    job.write({"tests/known.sql": f"from {ref('hourly')} except select v from {ref('mart')}"})
-    assert ["nightly" in job.run().expect("succeeded", 0).statuses for _ in range(2)] == [True, False]
-
-
-@pytest.mark.thorough
-def test_a_stand_in_stays_missing_when_its_own_job_rebuilds_it_and_its_test_fails_again(job):
-    job.rows("update feed set v = null")
-    job.run().expect("failed", 1)
-    job.run(DBT_SELECT="mart").expect("failed", 1)
-    assert job.run().expect("failed", 1).statuses["hourly"] == "skipped"
 
 
 @pytest.mark.thorough
@@ -371,14 +208,6 @@ def test_an_incremental_stop_that_empty_has_cut_counts_as_missing_though_a_hook_
 
 
 @pytest.mark.thorough
-def test_a_dropped_incremental_model_is_not_begun_without_the_var_that_its_own_job_gave_it(job):
-    job.write(models(kept=MERGES + DAILY + "select {{ var('v', 1) }} as id", two="from " + ref("kept")))
-    job.run(DBT_SELECT="kept", DBT_VARS="v: 2").expect("succeeded", 0)
-    job.rows("drop table kept")
-    assert "Run that job first" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize("stop", ["tag:daily", ""])
 def test_a_job_that_selects_by_state_does_not_pass_over_an_ancestors_failed_test(job, stop):
     job.rows("update feed set v = null")
@@ -386,15 +215,9 @@ def test_a_job_that_selects_by_state_does_not_pass_over_an_ancestors_failed_test
     job.write({"models/s.yml": "models: [{name: mart, columns: [{name: v, data_tests: [not_null]}]}]"})
     job.env |= {"DBT_SELECT": "state:modified+,hourly", "DBT_RUNNER_UPSTREAM_STOP": stop}
     assert [job.run().expect("failed", 1).statuses["hourly"] for _ in range(2)] == ["skipped"] * 2
-
-
-@pytest.mark.thorough
-def test_a_view_that_is_reused_over_its_rebuilt_table_must_pass_its_tests(job):
-    view = "{{ config(tags=['daily'], materialized='view') }} from " + ref("quick")
-    tests = {"models/s.yml": "models: [{name: mart, columns: [{name: v, data_tests: [not_null]}]}]"}
-    job.write(models(mart=view, hourly="from " + ref("mart")) | tests).run(DBT_SELECT="+mart").expect("succeeded", 0)
-    job.rows("drop table quick; update feed set v = null")
-    assert [job.run().expect("failed", 1).statuses["hourly"] for _ in range(2)] == ["skipped"] * 2
+    job.rows("update feed set v = 11")
+    job.run().expect("succeeded", 0)
+    assert job.rows("select v from hourly") == [(11,)]
 
 
 @pytest.mark.thorough
@@ -414,28 +237,42 @@ def test_a_stop_that_its_jinja_emptied_before_it_failed_counts_as_missing(job, q
 
 
 @pytest.mark.thorough
-def test_a_stand_in_waits_for_no_test_that_also_reads_this_jobs_own_table(job):
-    test = "{relationships: {to: ref('nightly'), field: id}}"
-    tests = "models: [{name: hourly, columns: [{name: id, data_tests: [" + test + "]}]}]"
-    job.write(models(hourly="select nope from " + ref("nightly"), other="from " + ref("nightly")))
-    job.write({"models/s.yml": tests}).run().expect("failed", 1)
-    job.rows("update feed set v = 11")
-    job.run(DBT_SELECT="other").expect("succeeded", 0)
-    assert job.rows("select v from nightly") == [(10,)]
-
-
-@pytest.mark.thorough
-def test_a_jobs_var_does_not_refill_an_incremental_stop_that_empty_has_cut_and_a_hook_has_written(job):
-    job.write(models(kept=MERGES + DAILY + "from feed where id > {{ var('v', 0) }}", two="from " + ref("kept")))
-    job.run("build", "--select", "kept", "--empty").expect("succeeded", 0)
-    job.rows("insert into kept values (0, 0)")
-    assert "Run that job first" in job.run(DBT_SELECT="two", DBT_VARS="v: 5").expect("refused", 2).transcript
-
-
-@pytest.mark.thorough
 def test_the_sources_behind_an_excluded_stop_are_not_checked(job):
     stale = "{loaded_at_field: t, freshness: {error_after: {count: 1, period: day}}}"
     job.write({"models/s.yml": f"sources: [{{name: s, schema: main, config: {stale}, tables: [{{name: old}}]}}]"})
     job.write(models(mart=DAILY + "from {{ source('s', 'old') }}", hourly="from " + ref("mart")))
     job.rows("create table old as select timestamp '2020-01-01' as t; create table mart as from old")
     job.run(DBT_EXCLUDE="mart", DBT_RUNNER_BEFORE="source freshness").expect("succeeded", 0)
+
+
+@pytest.mark.thorough
+def test_an_append_to_which_empty_has_added_nothing_is_still_a_stop(job):
+    job.write(models(mart=APPEND + DAILY + "from " + ref("quick"), hourly="from " + ref("mart")) | {"models/s.yml": ""})
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.run("build", "--select", "mart", "--empty").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "hourly") == [1]
+
+
+@pytest.mark.thorough
+def test_a_view_at_the_boundary_is_not_missing_for_a_table_that_this_job_builds_anyway(job):
+    mart = f"{DAILY}{{{{ config(materialized='view') }}}} select n.v from {ref('stage')} n, {ref('quick')}"
+    job.write(models(mart=mart, stage="from feed") | {"models/s.yml": ""}).run().expect("succeeded", 0)
+    job.rows("drop table quick; update feed set v = 11")
+    assert tables(job.run().expect("succeeded", 0).statuses) == {"quick", "hourly"}
+    assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_microbatch_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_missing(job):
+    hook = """pre_hook=before_begin("{{ 'truncate ' ~ this if load_relation(this) }}")"""
+    mart = f"{daily_batches(0)}{DAILY}{{{{ config({hook}) }}}} select v, now()::timestamp as ts from feed, gate"
+    job.write(models(mart=mart, hourly="select v from " + ref("mart")) | {"models/s.yml": ""})
+    job.rows("create table gate as select 1")
+    job.run(DBT_SELECT="mart").expect("succeeded", 0)
+    job.rows("drop table gate")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    job.rows("create table gate as select 1")
+    assert counts(job, "mart") == [0]
+    job.run().expect("succeeded", 0)
+    assert job.rows("from hourly") == [(10,)]

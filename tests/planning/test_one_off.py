@@ -294,7 +294,7 @@ def test_a_jobs_variable_begins_no_incremental_model_beyond_its_boundary(job):
     job.new_project(models(history=history, base="from " + ref("history"), top="from " + ref("base")), TABLES)
     record = json.dumps({"select": "top", "upstream_stop": "base", "variables": {"MOST": "2"}})
     run = job.run(MOST=2, DBT_RUNNER_UPSTREAM_STOP="base", DBT_RUNNER_DEPLOYED=record).expect("refused", 2)
-    assert "history is another job's, and has no table yet" in run.transcript
+    assert "history, which is another job's" in run.transcript
 
 
 @pytest.mark.thorough
@@ -340,12 +340,13 @@ def test_a_new_release_is_not_blamed_on_a_backfill(job):
 
 
 @pytest.mark.thorough
-def test_an_edit_does_not_open_a_shared_table_to_another_target(job):
+@pytest.mark.parametrize("store", [{}, {"DBT_RUNNER_STORE": "none"}], ids=["on record", "older than the store"])
+def test_an_edit_does_not_open_a_shared_table_to_another_target(job, store):
     base = "from feed {{ 'limit 2' if target.name == 'dev' }}"
     job.new_project(models(base=base, top="from " + ref("base")), TABLES)
     profile = (job.project / "profiles.yml").read_text()
     dev = "    dev: {type: duckdb, schema: main, path: \"{{ env_var('DBT_DUCKDB_PATH') }}\"}\n"
-    job.write({"profiles.yml": profile + dev}).run().expect("succeeded", 0)
+    job.write({"profiles.yml": profile + dev}).run(**store).expect("succeeded", 0)
     job.write(models(base=base + " -- edited")).run("build", "-t", "dev").expect("failed", 1)
     assert counts(job, "base") == [90]
 

@@ -107,6 +107,17 @@ def test_no_table_lags_above_an_incremental_model_of_any_job(job, last):
 
 
 @pytest.mark.thorough
+def test_no_table_lags_above_an_incremental_model_that_reads_it_as_a_source(job):
+    fact = MERGES + "select id from {{ source('s', 'between') }} where true " + NEW
+    job.write({"models/s.yml": "sources: [{name: s, schema: main, tables: [{name: between}]}]"})
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", between="from " + ref("quick"), fact=fact))
+    job.run(DBT_SELECT="between").expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run(DBT_SELECT="between").expect("succeeded", 0)
+    assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("reader", ["top", "new"])
 def test_no_table_lags_when_a_reader_has_new_code(job, reader):
     job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", top="from " + ref("quick"))).env["DBT_SELECT"] = "top"

@@ -57,6 +57,7 @@ class Graph:
     selectors: list[str]
     # The tables whose hooks empty or mark their input.
     draining: set[str] = field(default_factory=set)
+    incremental: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,11 @@ class Proposer:
         # One that no job names belongs to the fastest that needs it.
         faster = itertools.takewhile(lambda other: other is not job, often)
         histories |= graph.draining & (_named(often) | _planned(faster))
-        foreign = (_named(jobs) & set().union(*tagged.values()) | histories | graph.blind_appends) - named
+        lagging = _named(jobs) & set().union(*tagged.values()) - named
+        # Built more often than a table above it, it could pass rows for good that the table has yet to take in.
+        shared = graph.incremental & parents.keys() & _planned(each for each in jobs if each.schedule.minutes > minutes)
+        histories |= {node for node in shared if not lagging.isdisjoint(reachable([node], parents.__getitem__))}
+        foreign = (lagging | histories | graph.blind_appends) - named
         met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
         # Tags are listed even if nothing meets them yet, so that they hold for new models.
         tags = [tag for tag in slower if tagged[tag] <= _named(jobs)]

@@ -121,9 +121,9 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
         # Another project's model, which a plugin has put here, has no file. It is read like a source.
         nodes = {name: node for name, node in (manifest.nodes | manifest.functions).items() if node.original_file_path}
         tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
-        graph = Graph(
-            nodes | manifest.unit_tests, tables, blind, manifest.parent_map, sorted(manifest.selectors), draining
-        )
+        incremental = {name for name in tables if nodes[name].config.get("materialized") == "incremental"}
+        selectors, parents = sorted(manifest.selectors), manifest.parent_map
+        graph = Graph(nodes | manifest.unit_tests, tables, blind, parents, selectors, draining, incremental)
         found.proposal = Proposer(graph, lambda selection: planner.ask(selection).plan or Plan([])).propose()
     inputs = (manifest.sources | manifest.nodes).items()
     sources = [node for name, node in inputs if name not in nodes and manifest.child_map.get(name)]

@@ -239,6 +239,7 @@ def _describe(resource: Any, parents: list[str], full_refresh: bool) -> Node:
         is_python=getattr(resource, "language", None) == "python" and kind_of(resource.unique_id) == "model",
         is_batched=getattr(resource.config, "incremental_strategy", None) == "microbatch"
         and resource.config.materialized == "incremental",
+        keeps_history=getattr(resource.config, "materialized", None) in ("incremental", "snapshot"),
         has_freshness=bool(getattr(resource, "has_freshness", False))
         if kind_of(resource.unique_id) == "source"
         else False,

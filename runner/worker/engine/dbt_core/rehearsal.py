@@ -94,7 +94,21 @@ class _CopiedVar(RuntimeVar):  # type: ignore[misc]
 
     def get_missing_var(self, var_name: str) -> str:
         """`init` and `plan` may lack the job's vars, and must still see the model's watermark."""
-        return "1"
+        return _TextOrNumber("1")
+
+
+class _TextOrNumber(str):
+    def __add__(self, other: object) -> str:
+        return f"{self}{other}" if isinstance(other, str) else self
+
+    def __radd__(self, other: object) -> str:
+        return f"{other}{self}" if isinstance(other, str) else self
+
+    def _itself(self, *_: object) -> Any:
+        return self
+
+    __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _itself
+    __lt__ = __le__ = __gt__ = __ge__ = _itself
 
 
 class _Copy(dict[Any, Any]):
