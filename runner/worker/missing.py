@@ -37,6 +37,9 @@ class Missing:
         """One-off values may replace it."""
         return self._lacks_real_table(node, (), is_to_be_read=False)
 
+    def holds_no_rows(self, node: NodeSpec) -> bool:
+        return self.observer.own(node).kind in ("view", "routine")
+
     def among(self, nodes: Iterable[str], test: Callable[[NodeSpec], bool]) -> set[str]:
         tables = [self.specs[node] for node in nodes if node in self.specs]
         self.ledger.fetch(node.key for node in tables)
@@ -46,8 +49,9 @@ class Missing:
     def _lacks_real_table(self, node: NodeSpec, apart_from: Container[str], is_to_be_read: bool) -> bool:
         """A view or a function needs the tables that it reads as it stands, whatever its new code would read."""
         specs, ledger, tables = self.specs, self.ledger, [node]
-        if (kind := self.observer.own(node).kind) in ("view", "routine"):
-            behind = self.observer.stamps.reach([Relation(node.table, kind == "routine")]).relations
+        if self.holds_no_rows(node):
+            is_routine = self.observer.own(node).kind == "routine"
+            behind = self.observer.stamps.reach([Relation(node.table, is_routine)]).relations
             found = {each.name: table.kind for each, table in behind.items()}
             # A walk upstream could mend no other.
             above = reachable(node.parents, lambda each: specs[each].parents)
@@ -134,6 +138,7 @@ def check_beginnings(
     """Another job's incremental model would keep the mark of the values and the rows that it was begun with."""
     specs, nodes, ledger, order = engine.specs, engine.project.nodes, missing.ledger, missing.order
     beyond = set() if engine.project.is_sampled else beyond_boundary(plan, engine.project) & specs.tables.keys()
+    beyond = {node for node in beyond if not (specs[node].is_custom and missing.holds_no_rows(specs[node]))}
     others = [node for node in beyond if specs[node].accumulates or reads_itself(node)]
     own = Given([name for name in engine.var_names if name not in order.override.vars], list(order.own_variables))
     # Every job leaves its names in the store, for the day when another has to begin one of its tables.
@@ -142,9 +147,6 @@ def check_beginnings(
         return
     first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     set_up, planned = " ".join(filter(may_write, first)), plan.parents
-    # A view is as new as what it reads, and a seed has no new rows.
-    stops = (specs[each] for each in (*plan.stops, *plan.excluded_stops) if each in specs.tables)
-    lagging = {each.unique_id for each in stops if each.shape != "view" and kind_of(each.unique_id) != "seed"}
 
     def values_in(unique_id: str) -> set[str]:
         code, record = specs.code_behind(unique_id) + set_up, ledger.table(specs[unique_id].key)
@@ -155,16 +157,12 @@ def check_beginnings(
             return {"those of an earlier run"}
         return values if record.built else set()
 
-    def out_of_step(unique_id: str) -> set[str]:
-        """If all its rows come through stops, it gets what its own job would have given it last time."""
-        above = reachable([unique_id], lambda each: () if each in lagging else nodes[each].parents)
-        has_new_rows = any(not nodes[each].parents and kind_of(each) != "seed" for each in above - lagging)
-        keys = {each: specs[each].key for each in above & lagging}
-        is_unsure = any(ledger.has_failed(key) or ledger.table(key).is_dirty for key in keys.values())
-        return set(keys) if has_new_rows or is_unsure else set()
-
-    def has_old_code(unique_id: str) -> bool:
-        built = None if unique_id in planned else ledger.table(specs[unique_id].key).built
+    def may_lag(unique_id: str) -> bool:
+        """A view is as new as what it reads, and a seed as its file."""
+        node = specs[unique_id]
+        if unique_id in planned or not (missing.holds_no_rows(node) or kind_of(unique_id) == "seed"):
+            return unique_id not in planned
+        built = ledger.table(node.key).built
         return bool(built and built.trace and not built.recipe.has_code_of(specs.recipe(unique_id, built.trace)))
 
     reached, behind = {}, {}
@@ -172,6 +170,6 @@ def check_beginnings(
         above = reachable([node], lambda each: nodes[each].parents) & specs.tables.keys()
         ledger.fetch(specs[each].key for each in above)
         reached[node] = set[str]().union(*map(values_in, above))
-        behind[node] = set(map(display_name, out_of_step(node).union(filter(has_old_code, above))))
+        behind[node] = set(map(display_name, filter(may_lag, above)))
     refuse_to_begin(reached, "goes by values that jobs are given ({})")
-    refuse_to_begin(behind, "reads {}, which may lag, be unfinished or have older code")
+    refuse_to_begin(behind, "reads {}, which this run leaves as it is, and which may lag")

@@ -93,11 +93,30 @@ def test_a_job_stops_at_every_slower_schedule_and_ancestors_need_no_job(proposed
     }
 
 
-def test_an_incremental_model_below_a_slower_table_is_left_to_the_slower_job_that_needs_it(proposed):
-    fact = model("", "dim", APPEND + ", unique_key='n'")
-    models = {"dim": model("daily"), "fact": fact, "sums": model("daily", "fact"), "live": model("hourly", "fact")}
-    jobs, _ = proposed(models)
-    assert jobs["hourly"]["upstream_stop"] == "tag:daily fact"
+@pytest.mark.parametrize("tags", ["daily", ""])
+def test_an_incremental_model_below_a_stop_is_left_to_the_job_that_builds_both(proposed, tags):
+    fact = model(tags, "snap", APPEND + ", unique_key='n'")
+    models = {
+        "fact": fact,
+        "sums": model("daily", "fact"),
+        "live": model("hourly", "fact"),
+        "old": model("weekly", "fact"),
+    }
+    jobs, _ = proposed(models, snapshot("daily"))
+    assert jobs["weekly"]["upstream_stop"] == "snap fact"
+    assert jobs["hourly"]["upstream_stop"] == "tag:daily tag:weekly" + " fact" * (not tags)
+
+
+@pytest.mark.parametrize(("above", "select"), [("dim", "tag:hourly dim"), ("snap", "tag:hourly")])
+def test_no_table_lags_above_an_incremental_model_that_only_the_faster_job_needs(proposed, above, select):
+    models = {
+        "dim": model("daily"),
+        "fact": model("", above, APPEND + ", unique_key='n'"),
+        "live": model("hourly", "fact"),
+    }
+    jobs, notes = proposed(models, snapshot("daily"))
+    assert jobs["hourly"]["select"] == select
+    assert ("takes in late rows" in notes) == (above == "snap")
 
 
 def test_a_selector_counts_for_what_it_selects_with_its_parents_and_exclusions(proposed):

@@ -7,8 +7,6 @@ import pytest
 from tests.planning.hourly_job import DAILY, SNAPSHOT, with_hourly_job
 from tests.worker.tables import MERGES, models, ref
 
-FEED = "sources: [{name: s, schema: main, tables: [{name: feed}]}]"
-
 
 @pytest.fixture
 def job(job):
@@ -81,13 +79,12 @@ def test_a_jobs_var_does_not_refill_an_incremental_stop_that_empty_has_cut_and_a
 
 
 @pytest.mark.thorough
-def test_another_jobs_history_is_not_begun_from_new_rows_and_a_stop_that_lags(job):
-    kept = MERGES + DAILY + "from " + ref("mart") + " join {{ source('s', 'feed') }} using (id)"
-    job.write(models(kept=kept, apart=MERGES + DAILY + "from " + ref("mart")) | {"models/s.yml": FEED})
-    job.write(models(one="from " + ref("apart"), two="from " + ref("kept")))
-    job.run(DBT_SELECT="mart").expect("succeeded", 0)
-    job.run(DBT_SELECT="one").expect("succeeded", 0)
-    assert "mart, which may lag" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+@pytest.mark.parametrize("read", ["quick", "mart"], ids=["a table", "a view over it"])
+def test_another_jobs_history_is_not_begun_from_a_table_that_may_lag(job, read):
+    view = DAILY + "{{ config(materialized='view') }} from " + ref("quick")
+    job.write(models(quick=DAILY + "from feed", mart=view, kept=MERGES + DAILY + "from " + ref(read)))
+    job.write(models(two="from " + ref("kept"))).run(DBT_SELECT="+mart").expect("succeeded", 0)
+    assert "reads quick, which this run leaves" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
 
 
 @pytest.mark.thorough
@@ -99,8 +96,11 @@ def test_history_that_lies_only_beyond_a_missing_stop_is_a_stop_too(job):
 
 
 @pytest.mark.thorough
-def test_another_jobs_history_is_not_begun_from_a_stop_that_older_code_has_built(job):
+def test_another_jobs_history_is_begun_from_a_view_only_if_that_has_todays_code(job):
+    view = DAILY + "{{ config(materialized='view') }} from feed"
+    job.write(models(mart=view, kept=MERGES + DAILY + "from " + ref("mart"), two="from " + ref("kept")))
     job.run(DBT_SELECT="mart").expect("succeeded", 0)
-    job.write(models(stage="select id, v * 2 as v from feed", kept=MERGES + DAILY + "from " + ref("mart")))
-    job.write(models(two="from " + ref("kept")))
-    assert "reads stage, which may lag" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+    job.run(DBT_SELECT="two").expect("succeeded", 0)
+    job.rows("drop table kept")
+    job.write(models(mart=view + " where v > 10"))
+    assert "reads mart, which this run leaves" in job.run(DBT_SELECT="two").expect("refused", 2).transcript

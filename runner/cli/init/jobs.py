@@ -111,6 +111,8 @@ class Proposer:
             if rest.selection.select:
                 self._notes.append(f"The job {name} lists its nodes, so add to it each new one that has no schedule.")
             jobs[name] = rest
+        for name in jobs:
+            jobs[name] = self._in_step(name, jobs)
         if listed := self._list(outside := everything - _planned(jobs.values())):
             why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
             self._notes.append(f"No job runs {listed}.{why}")
@@ -164,11 +166,7 @@ class Proposer:
         # One that no job names belongs to the fastest that needs it.
         faster = itertools.takewhile(lambda other: other is not job, often)
         histories |= graph.draining & (_named(often) | _planned(faster))
-        lagging = _named(jobs) & set().union(*tagged.values()) - named
-        # Built more often than a table above it, it could pass rows for good that the table has yet to take in.
-        shared = graph.incremental & parents.keys() & _planned(each for each in jobs if each.schedule.minutes > minutes)
-        histories |= {node for node in shared if not lagging.isdisjoint(reachable([node], parents.__getitem__))}
-        foreign = (lagging | histories | graph.blind_appends) - named
+        foreign = (_named(jobs) & set().union(*tagged.values()) | histories | graph.blind_appends) - named
         met = reachable(named, lambda node: () if node in foreign else parents[node]) & foreign
         # Tags are listed even if nothing meets them yet, so that they hold for new models.
         tags = [tag for tag in slower if tagged[tag] <= _named(jobs)]
@@ -181,6 +179,28 @@ class Proposer:
         # The ancestors of an excluded node are planned too, though no named node may lead to them.
         return self._narrowed(job, self._terms(_planned([job]) & foreign, foreign))
 
+    def _in_step(self, name: str, jobs: dict[str, _Job]) -> _Job:
+        """An added incremental model that ran ahead of a stop above it could pass rows for good."""
+        graph, job, others = self._graph, jobs[name], [jobs[other] for other in jobs if other != name]
+
+        def lagging(node: str, job: _Job) -> set[str]:
+            return reachable([node], graph.parents.__getitem__) & graph.tables - job.plan.parents.keys()
+
+        def ahead(job: _Job) -> set[str]:
+            return {node for node in graph.incremental & _planned([job]) - job.named if lagging(node, job)}
+
+        better = {node for node in ahead(job) if any(lagging(node, other) < lagging(node, job) for other in others)}
+        theirs = better | ahead(job) & _named(others)
+        job = self._narrowed(job, self._terms(theirs, theirs))
+        once = graph.blind_appends | graph.draining | {each for each in graph.tables if kind_of(each) == "snapshot"}
+        mendable = (lagging(node, job) for node in ahead(job) if job.selection.select)
+        if needed := set[str]().union(*filter(once.isdisjoint, mendable)):
+            self._notes.append(f"The job {name} also selects {self._list(needed)}, for an incremental model below.")
+            job = self._widened(job, needed)
+        if listed := self._list(ahead(job)):
+            self._notes.append(f"The job {name} builds {listed} below a stop. Check that it takes in late rows.")
+        return job
+
     def _naming_drains(self, name: str, job: _Job) -> _Job:
         """A run refuses to add such a table unasked."""
         if not (added := self._graph.draining & _planned([job]) - job.named):
@@ -189,7 +209,10 @@ class Proposer:
         if not job.selection.select:
             self._notes.append(f"Add {self._list(added)} to the selection of the job {name}, or it may be refused.")
             return job
-        selection = replace(job.selection, select=job.selection.select + self._terms(added, added))
+        return self._widened(job, added)
+
+    def _widened(self, job: _Job, nodes: set[str]) -> _Job:
+        selection = replace(job.selection, select=job.selection.select + self._terms(nodes, nodes))
         return _Job(job.schedule, selection, self._plan(selection))
 
     def _narrowed(self, job: _Job, stop: tuple[str, ...], exclude: tuple[str, ...] = ()) -> _Job:
