@@ -109,7 +109,7 @@ class BuildOrder(msgspec.Struct, frozen=True):
     force: bool
     labels: dict[str, str | None]
     hard_stop: HardStop
-    # For a full refresh: the tokens of the job's pending triggers, if it leaves those alone.
+    # The tokens of the job's pending triggers, if it leaves those alone.
     left_alone: Tokens = {}
 
     @property
@@ -367,6 +367,8 @@ class Verdict(Message):
     blind_appends: list[str] = []
     # The tables whose hooks empty or mark their input.
     draining: list[str] = []
+    # Those that add their rows to a history at each build.
+    logged: list[str] = []
     # Nothing was built, because these triggers need a build of their own first.
     serve_first: list[str] = []
 

@@ -173,7 +173,7 @@ class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     built: Built | None = None
     # A build has begun and not ended well.
     is_dirty: bool = False
-    # Its Jinja has begun to take rows out of it, and the compiling has not ended well.
+    # Its Jinja or its first batch has begun to take rows out of it, and no build has ended well since.
     is_cleared: bool = False
     appends: Appends | None = None
     batches: Batches | None = None

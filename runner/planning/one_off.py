@@ -57,7 +57,15 @@ def refuse_to_begin(causes: Mapping[str, set[str]], harm: str) -> None:
         raise Refused(
             f"This run needs {some(tables)}, which is another job's and keeps the rows that it is given. It "
             f"{harm.format(some(sorted(set().union(*causes.values()))))}. Run that job first, or run once with "
-            f"`{' '.join(tables)}` selected."
+            f"that job's vars and `--select {' '.join(tables)} --upstream-stop ''`."
+        )
+
+
+def refuse_to_add(tables: Collection[str]) -> None:
+    if names := sorted(map(display_name, tables)):
+        raise Refused(
+            f"A missing table at the boundary needs {some(names)}, which is another job's and adds to itself at each "
+            f"build. Run that job first, or add `{' '.join(names)}` to DBT_RUNNER_UPSTREAM_STOP."
         )
 
 

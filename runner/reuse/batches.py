@@ -95,7 +95,12 @@ class BatchRule(Rule):
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
         self.record = replace(
-            self._marked(seen), built=self._begun, batches=known, is_damaged=False, is_sample=self.state.leaves_sample
+            self._marked(seen),
+            built=self._begun,
+            batches=known,
+            is_damaged=False,
+            is_sample=self.state.leaves_sample,
+            is_cleared=table.is_cleared or compiled.replaces,
         )
         # An earlier run has loaded these in part, and their source may have let its rows go since.
         latest = table.batches and table.batches.latest

@@ -77,6 +77,8 @@ class Observation:
     audit_candidates: Sequence[str] = ()
     # Its pre-hooks do more than prepare the session.
     prepares_tables: bool = False
+    # The keys of the inputs that they may read.
+    pre_hook_inputs: frozenset[str] = frozenset()
     # They may take rows out of its own table.
     clears_itself: bool = False
     post_hooks: Mapping[str, HookEffects] = field(default_factory=dict)

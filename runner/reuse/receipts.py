@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runner.project.node import Compiled, Repeat
 from runner.project.reasons import Explanation, Why
-from runner.project.trace import PER_RUN, Use
+from runner.project.trace import PER_RUN, TRIGGERS, Use
 from runner.records import CALLERS, MARKERS, Appends, Built, Receipt, TableRecord, Tokens, digest
 from runner.reuse import appends
 from runner.reuse.currency import Action, Decision, HookEffects, Observation, loaded
@@ -40,6 +40,8 @@ class ReceiptRule(Rule):
     definitions_of: Callable[[Collection[str]], dict[str, str]]
     suspects: Mapping[str, int]
     reads_triggers: bool
+    # Other than by the words of a model that it reads.
+    is_fed_triggers: Callable[[], bool]
     is_refresh: bool
     is_marked_at_end: Callable[[], bool]
 
@@ -83,7 +85,7 @@ class ReceiptRule(Rule):
         self._seen, self._compiled, state = seen, compiled, self.state
         self.reads_triggers |= seen.has_read_triggers
         decision = self._decision = self._with_hooks_as_sent(self._by_receipts(self.judge(seen)))
-        known = replace(self.known, reads_triggers=self.known.reads_triggers or self.reads_triggers)
+        known = replace(self.known, reads_triggers=self.known.reads_triggers or self._has_gone_by_triggers)
         if decision.action is Action.FAIL:
             # Rows that come later must not clear the doubt. An open receipt keeps it by itself.
             is_news = decision.reason.why is Why.ROWS_IN_DOUBT and not known.latest
@@ -104,6 +106,14 @@ class ReceiptRule(Rule):
         # Otherwise the receipt is the first thing that it writes.
         is_early = compiled.pre_hooks or decision.action is not Action.BUILD
         return amend(decision, mark=self.record if is_early and self.record != state.table else None)
+
+    @property
+    def _has_gone_by_triggers(self) -> bool:
+        """After a full refresh it would append again, so a computed name of a variable is no reason to say so."""
+        seen = self._seen
+        return self.reads_triggers and (
+            seen.has_read_triggers or seen.is_from_triggers or TRIGGERS in self.above().used or self.is_fed_triggers()
+        )
 
     def _by_receipts(self, usual: Decision) -> Decision:
         state, seen, latest = self.state, self._seen, self.known.latest
@@ -191,7 +201,7 @@ class ReceiptRule(Rule):
     @property
     def _feeding(self) -> set[str]:
         """The keys of the tables that its rows may come from. What only a post-hook reads is not among them."""
-        return self.above().tables.union(self._seen.inputs if self._compiled.pre_hooks else self._seen.row_inputs)
+        return self.above().tables.union(self._seen.row_inputs, self._seen.pre_hook_inputs)
 
     @property
     def _goes_by_tokens(self) -> bool:

@@ -142,7 +142,7 @@ class Attempt(Conversation):
             force=context.force,
             labels={"job": execution.job, "run": execution.run_id},
             hard_stop=self._lease.hard_stop,
-            left_alone=context.requests.left_alone() if context.settings.full_refresh and not context.force else {},
+            left_alone={} if context.force else context.requests.left_alone(),
         )
 
     def _follow(self) -> None:

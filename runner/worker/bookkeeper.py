@@ -270,6 +270,9 @@ class Bookkeeper:
             suspects=self.watch.suspects,
             above=functools.cache(functools.partial(self._lineage.above, node)),
             reads_triggers=is_fed,
+            is_fed_triggers=lambda: any(
+                map(self.is_fed_triggers, reachable([node.unique_id], lambda n: self._planned[n].parents))
+            ),
             is_refresh=task.is_refresh,
             is_marked_at_end=lambda: bool(self.draining.marking_at_end(node.unique_id, False)),
         )

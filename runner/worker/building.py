@@ -126,6 +126,7 @@ class Building:
             return Verdict(serve_first=first)
         triggers.refuse_to_drain(plan, keeper)
         triggers.refuse_to_refresh(plan, keeper)
+        triggers.refuse_to_append(plan, keeper)
         self._announce(plan)
         if "source_status" in methods:
             steps.warn_of_stale_sources()

@@ -117,6 +117,13 @@ class Draining:
         )
         return is_named or any(looks_up or not part for part in _THIS.findall(code))
 
+    def logs_itself(self, unique_id: str) -> bool:
+        """Each build may add its rows to a history, in its own table or by a hook in another."""
+        foresight, table = self._foresight, self._engine.specs.tables[unique_id]
+        writes, hooks = foresight.writes_of(unique_id), foresight.templates(unique_id).around
+        is_copied = (writes.tables | writes.words) - {table} and table in self.sent_reading(unique_id, hooks)
+        return bool(is_copied) or self.reads_itself(unique_id)
+
     def is_drained_by_node(self, unique_id: str) -> bool:
         """Another node's post-hook takes all the rows out of a table that its rows come from."""
         others = self._writing.keys() - self._foresight.hooks.keys() - {unique_id}

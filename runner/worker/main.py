@@ -85,10 +85,11 @@ def _outline_each(engine: Engine, channel: Channel) -> NoReturn:
     project.answer_states_with(comparison)
     engine.write_artifacts()
     parts = engine, Plan([]), Foresight(engine, Plan([]), engine.hooks), LedgerCache(channel)
-    starving = Starving(*parts, Draining(*parts))
+    starving = Starving(*parts, draining := Draining(*parts))
     blind = [node for node in project.nodes if project.repeat_of(node) is Repeat.UNSAFE]
     taking = [node for node in engine.specs.tables if starving.starves(node, is_one_off=False)]
-    channel.send(Verdict(blind_appends=blind, draining=taking))
+    logged = list(filter(draining.logs_itself, engine.specs.tables))
+    channel.send(Verdict(blind_appends=blind, draining=taking, logged=logged))
     while True:
         try:
             channel.send(Verdict(plan=make_plan(project, channel.await_order().selection, comparison, is_outline=True)))

@@ -5,8 +5,9 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from runner.planning.one_off import refuse_to_begin, values_read
+from runner.planning.one_off import refuse_to_add, refuse_to_begin, values_read
 from runner.project.graph import Project
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
 from runner.project.plan import Plan, children_of, display_name, kind_of, reachable
 from runner.protocol import BuildOrder, WantGiven
@@ -145,12 +146,14 @@ def check_beginnings(
     given = ledger.line.ask(WantGiven(own)) if others or own != Given() else own
     if not others:
         return
+    added = (node.unique_id for node in plan.nodes if not node.is_stop and node.unique_id in others)
+    refuse_to_add(missing.among(filter(reads_itself, added), lambda node: not missing.is_no_stop(node)))
     first = (specs.mentions.code_reached_by(hook.code) for hook in hooks if hook.phase in (START, BEFORE))
     set_up, planned = " ".join(filter(may_write, first)), plan.parents
 
     def values_in(unique_id: str) -> set[str]:
         code, record = specs.code_behind(unique_id) + set_up, ledger.table(specs[unique_id].key)
-        values = values_read(code, {*engine.var_names, *given.vars}, given.variables)
+        values = values_read(code, {*engine.var_names, *given.vars}, [*given.variables, TRIGGERS_VARIABLE])
         if unique_id in planned:
             return values
         if (record.built and record.built.is_one_off) or (record.is_dirty and _READS_A_VALUE.search(code)):

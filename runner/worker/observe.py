@@ -101,6 +101,10 @@ class Observer:
         is_incremental = node.shape == "incremental" and not node.starts_afresh
         reads_itself = is_incremental and (is_read or node.table in writes or compiled.reads_itself)
         first = [each for sql in compiled.pre_hooks for each in hooks[sql].statements or ()]
+        read_first = (relation for sql in compiled.pre_hooks for relation in self.stamps.relations_in(hooks[sql]))
+        prepared = {
+            relation.key for relation in self.stamps.reach(each for each in read_first if each != own).relations
+        }
         preparing = {each.action for each in first}
         asked = (each for query in queries for each in query.statements or ())
         emptied = (self.warehouse.resolve(each.target) for each in (*asked, *first) if each.action is Action.CLEARS)
@@ -111,6 +115,7 @@ class Observer:
             used=compiled.used,
             may_vary=bool(queries or compiled.window) or not PER_RUN.isdisjoint(compiled.used),
             prepares_tables=not (compiled.are_hooks_known and preparing.issubset(_FOR_THE_SESSION)),
+            pre_hook_inputs=frozenset(inputs if compiled.pre_hooks and hooks_are_opaque else inputs.keys() & prepared),
             clears_itself=node.table in emptied or bool(compiled.pre_hooks and hooks_are_opaque),
             is_anew=compiled.replaces,
             statement=digest([node.setting, [reading.text for reading in readings], dates, compiled.window]),

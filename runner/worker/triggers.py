@@ -9,7 +9,7 @@ from runner.project.mentions import may_read_triggers
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Repeat
 from runner.project.plan import Plan, children_of, display_name, reachable
 from runner.protocol import BuildOrder
-from runner.records import ANNOUNCED, CALLERS
+from runner.records import ANNOUNCED, CALLERS, Appends
 from runner.reuse.appends import unserved
 from runner.worker.bookkeeper import Bookkeeper
 from runner.worker.draining import Draining
@@ -111,6 +111,26 @@ class TriggerFlow:
                     f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
                     "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
                     "upload. If it does not, add --force."
+                )
+
+    def refuse_to_append(self, plan: Plan, keeper: Bookkeeper) -> None:
+        """An override with the job's own values would add the rows of a pending upload, as the job does."""
+        order, specs, project = self._order, self._engine.specs, self._engine.project
+        has_other_rows = order.override.has_values or order.override.steps or self._engine.has_window
+        if has_other_rows or project.is_sampled or order.triggers:
+            return
+        appended = [each.unique_id for each in plan.nodes if each.reason == "selected" and each.appends]
+        for node, origin in itertools.product(appended, order.left_alone):
+            served = (keeper.ledger.table(specs[node].key).appends or Appends()).served
+            is_jobs = origin in served or "selection" not in order.override.settings
+            above = reachable([node], lambda each: project.nodes[each].parents)
+            is_listed = any(specs.may_read_triggers(each) for each in above if each in specs)
+            is_done = order.caller[0] in served.get(CALLERS, ())
+            if is_jobs and not (is_listed or is_done) and project.repeat_of(node) is Repeat.UNSAFE:
+                raise Refused(
+                    f"The job has a pending trigger, for which it appends to {display_name(node)}, and this run would "
+                    "add those rows too. Let the job serve it first, delete the trigger, or exclude that model. If "
+                    "this run loads other rows, add --force."
                 )
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:

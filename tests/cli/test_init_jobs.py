@@ -284,3 +284,17 @@ def test_no_job_stops_at_a_draining_table_that_only_a_slower_job_builds(repo, ru
     settings = (repo / "cloudrun/terraform/terraform.tfvars").read_text()
     assert re.search(r'select += "tag:hourly batch"', settings)
     assert not re.search(r'upstream_stop += ".*batch', settings)
+
+
+@pytest.mark.thorough
+def test_a_slower_job_stops_at_a_table_that_adds_to_a_history_at_each_build(repo, run):
+    copies = "materialized='table', post_hook='insert into raw.history select * from {{ this }}'"
+    files = {
+        "models/copied.sql": model("daily", config=copies),
+        "models/grown.sql": model("daily") + " union all select * from {{ this }}",
+        "models/plain.sql": model("daily"),
+        "models/report.sql": model("weekly", "copied grown plain"),
+    }
+    write(repo, files)
+    run()
+    assert re.search(r'upstream_stop += "copied grown"', (repo / "cloudrun/terraform/terraform.tfvars").read_text())

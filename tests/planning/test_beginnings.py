@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.planning.hourly_job import DAILY, SNAPSHOT, with_hourly_job
-from tests.worker.tables import MERGES, models, ref
+from tests.worker.tables import FILES, MERGES, counts, models, ref
 
 
 @pytest.fixture
@@ -85,6 +85,9 @@ def test_another_jobs_history_is_not_begun_from_a_table_that_may_lag(job, read):
     job.write(models(quick=DAILY + "from feed", mart=view, kept=MERGES + DAILY + "from " + ref(read)))
     job.write(models(two="from " + ref("kept"))).run(DBT_SELECT="+mart").expect("succeeded", 0)
     assert "reads quick, which this run leaves" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+    job.rows("update feed set v = 11")
+    job.run("build", "--select", "kept", "--upstream-stop", "").expect("succeeded", 0)
+    assert job.rows("select v from kept") == [(11,)]
 
 
 @pytest.mark.thorough
@@ -104,3 +107,21 @@ def test_another_jobs_history_is_begun_from_a_view_only_if_that_has_todays_code(
     job.rows("drop table kept")
     job.write(models(mart=view + " where v > 10"))
     assert "reads mart, which this run leaves" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_another_jobs_history_is_not_begun_from_this_jobs_list_of_triggers(job):
+    job.write(models(files=DAILY + FILES, kept=MERGES + DAILY + "select file as id from " + ref("files")))
+    job.write(models(two="from " + ref("kept")))
+    assert "(DBT_RUN_TRIGGERS)" in job.run(DBT_SELECT="two").expect("refused", 2).transcript
+
+
+@pytest.mark.thorough
+def test_no_job_adds_to_a_table_that_reads_itself_beyond_a_missing_stop(job):
+    log = "from feed {% if load_relation(this) %} union all from {{ this }} {% endif %}"
+    job.write(models(log=log, mart=DAILY + "from " + ref("log"), two="from " + ref("mart"))).env["DBT_SELECT"] = "two"
+    job.run().expect("succeeded", 0)
+    job.rows("drop table mart")
+    assert "add `log` to DBT_RUNNER_UPSTREAM_STOP" in job.run().expect("refused", 2).transcript
+    job.run(DBT_RUNNER_UPSTREAM_STOP="tag:daily log").expect("succeeded", 0)
+    assert counts(job, "two") == [1]

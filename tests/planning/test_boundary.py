@@ -276,3 +276,18 @@ def test_a_microbatch_stop_that_its_job_left_emptied_by_a_pre_hook_counts_as_mis
     assert counts(job, "mart") == [0]
     job.run().expect("succeeded", 0)
     assert job.rows("from hourly") == [(10,)]
+
+
+@pytest.mark.thorough
+def test_a_microbatch_stop_counts_as_missing_until_its_full_load_has_every_batch(job):
+    day = "timestamp '{{ model.batch.event_time_start.date() if model.batch else \"2020-01-01\" }}'"
+    mart = (
+        f"{daily_batches(2)}{DAILY} select if(ts < closed, ts, error('closed')) as ts from (select {day} as ts), gate"
+    )
+    job.write(models(mart=mart, hourly="from " + ref("mart")) | {"models/s.yml": ""})
+    job.rows("create table gate as select current_date - 1 as closed")
+    job.run(DBT_SELECT="mart").expect("failed", 1)
+    assert counts(job, "mart") == [1]
+    job.rows("update gate set closed = closed + 9")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "hourly") == [3]

@@ -153,3 +153,41 @@ def test_no_full_refresh_loads_an_upload_that_the_job_would_append_again(job):
     job.run().expect("succeeded", 0)
     assert counts(job, "events") == [91]
     job.run(*refresh).expect("succeeded", 0)
+
+
+@pytest.mark.thorough
+def test_no_override_with_the_jobs_values_appends_a_pending_upload(job):
+    job.new_project(models(events=APPEND + "select 1 as n", top="from " + ref("events")), TABLES).drop_trigger()
+    job.env |= {"DBT_SELECT": "events+", "DBT_RUNNER_DEPLOYED": ""}
+    job.run().expect("succeeded", 0)
+    job.drop_trigger()
+    assert "pending trigger" in job.run("build", "--select", "events").expect("refused", 2).finished["message"]
+    job.run("build", "--vars", "day: 1").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "events") == [3]
+
+
+@pytest.mark.thorough
+def test_a_computed_variable_above_an_append_does_not_make_it_append_again_after_a_full_refresh(job):
+    base = "{% set name = 'BON' ~ 'US' %} select {{ env_var(name, 1) }} as n"
+    bodies = models(base=base, events=APPEND + "from " + ref("base"), top=f"from {ref('events')}, gate")
+    job.new_project(bodies, TABLES).drop_trigger()
+    job.env |= {"DBT_SELECT": "events+", "DBT_RUNNER_DEPLOYED": ""}
+    job.run().expect("failed", 1)
+    job.run("build", "--select", "events", "--full-refresh").expect("succeeded", 0)
+    job.rows("create table gate as select 1")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "events") == [1]
+
+
+@pytest.mark.thorough
+def test_a_log_that_only_a_post_hook_reads_is_no_watermark_of_an_append_with_a_pre_hook(job):
+    log = "insert into log select 1 from gate where 1 not in (from log)"
+    hooks = f"{{{{ config(pre_hook='select 1', post_hook=after_commit('{log}')) }}}}"
+    job.new_project(models(events=APPEND + hooks + " select id from feed"), TABLES).drop_trigger()
+    job.env["DBT_SELECT"] = "events"
+    job.rows("create table log (n int)")
+    job.run().expect("failed", 1)
+    job.rows("create table gate as select 1; insert into feed values (90, now())")
+    job.run().expect("succeeded", 0)
+    assert counts(job, "events", "log") == [90, 1]

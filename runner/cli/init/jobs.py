@@ -58,6 +58,12 @@ class Graph:
     # The tables whose hooks empty or mark their input.
     draining: set[str] = field(default_factory=set)
     incremental: set[str] = field(default_factory=set)
+    # The tables that read themselves, or whose hooks copy their rows.
+    logged: set[str] = field(default_factory=set)
+
+    @cached_property
+    def histories(self) -> set[str]:
+        return self.logged | {table for table in self.tables if kind_of(table) == "snapshot"}
 
 
 @dataclass(frozen=True)
@@ -160,7 +166,7 @@ class Proposer:
         graph, named, parents, minutes = self._graph, job.named, job.plan.parents, job.schedule.minutes
         slower = [tag for tag, schedule in self._tags.items() if schedule.minutes > minutes]
         tagged = {tag: {table for table in graph.tables if tag in graph.nodes[table].tags} for tag in slower}
-        histories = {each.unique_id for each in job.plan.nodes if each.appends or kind_of(each.unique_id) == "snapshot"}
+        histories = {each.unique_id for each in job.plan.nodes if each.appends or each.unique_id in graph.histories}
         often = [other for other in jobs if other.schedule.minutes <= minutes]
         histories &= _named(often)
         # One that no job names belongs to the fastest that needs it.
@@ -184,19 +190,22 @@ class Proposer:
         graph, job, others = self._graph, jobs[name], [jobs[other] for other in jobs if other != name]
 
         def lagging(node: str, job: _Job) -> set[str]:
-            return reachable([node], graph.parents.__getitem__) & graph.tables - job.plan.parents.keys()
+            above = reachable([node], graph.parents.__getitem__) & graph.tables
+            return {each for each in above if each not in job.plan.parents and kind_of(each) != "seed"}
 
         def ahead(job: _Job) -> set[str]:
             return {node for node in graph.incremental & _planned([job]) - job.named if lagging(node, job)}
 
-        better = {node for node in ahead(job) if any(lagging(node, other) < lagging(node, job) for other in others)}
-        theirs = better | ahead(job) & _named(others)
+        theirs = ahead(job) & _named(others)
         job = self._narrowed(job, self._terms(theirs, theirs))
-        once = graph.blind_appends | graph.draining | {each for each in graph.tables if kind_of(each) == "snapshot"}
+        once = graph.blind_appends | graph.draining | graph.histories
         mendable = (lagging(node, job) for node in ahead(job) if job.selection.select)
         if needed := set[str]().union(*filter(once.isdisjoint, mendable)):
             self._notes.append(f"The job {name} also selects {self._list(needed)}, for an incremental model below.")
             job = self._widened(job, needed)
+        often = [other for other in others if other.schedule.minutes <= max(_DAY, job.schedule.minutes)]
+        theirs = {node for node in ahead(job) if any(lagging(node, other) < lagging(node, job) for other in often)}
+        job = self._narrowed(job, self._terms(theirs, theirs))
         if listed := self._list(ahead(job)):
             self._notes.append(f"The job {name} builds {listed} below a stop. Check that it takes in late rows.")
         return job

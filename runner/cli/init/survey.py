@@ -116,14 +116,14 @@ def survey(repository: Repository, profile: Profile, console: Console) -> Survey
     planner = Inspection("init", load_for_project(raw), console)
     with closing(planner.worker):
         verdict = planner.ask(Selection())
-        blind, draining = set(verdict.blind_appends), set(verdict.draining)
+        blind, draining, logged = set(verdict.blind_appends), set(verdict.draining), set(verdict.logged)
         manifest = msgspec.json.decode(planner.worker.take_file("target/manifest.json") or b"", type=_Manifest)
         # Another project's model, which a plugin has put here, has no file. It is read like a source.
         nodes = {name: node for name, node in (manifest.nodes | manifest.functions).items() if node.original_file_path}
         tables = {name for name, node in nodes.items() if node.is_stored and node.resource_type != "test"}
         incremental = {name for name in tables if nodes[name].config.get("materialized") == "incremental"}
         selectors, parents = sorted(manifest.selectors), manifest.parent_map
-        graph = Graph(nodes | manifest.unit_tests, tables, blind, parents, selectors, draining, incremental)
+        graph = Graph(nodes | manifest.unit_tests, tables, blind, parents, selectors, draining, incremental, logged)
         found.proposal = Proposer(graph, lambda selection: planner.ask(selection).plan or Plan([])).propose()
     inputs = (manifest.sources | manifest.nodes).items()
     sources = [node for name, node in inputs if name not in nodes and manifest.child_map.get(name)]
