@@ -163,6 +163,8 @@ class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     # The spans that it paid late, which its microbatch readers owe in turn, and those of its parents' that it knows of.
     late: dict[str, Batch] = {}
     heard: list[str] = []
+    # When it began to pay each of `late`.
+    paid_at: dict[str, float] = {}
     # Those of `owed` that an override asked for. They lapse with its request.
     one_off: list[Batch] = []
     # The spans that backfills have loaded since `latest`, which an outage does not owe.

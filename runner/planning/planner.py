@@ -112,7 +112,10 @@ def make_plan(
         refuse_to_spare(spare([node.unique_id for node in nodes if node.reason == "upstream"]), selection)
         _refuse_blind_appends(project, nodes, reading.label, selection)
     unchanged = _lineage(project, planned, stops) & spared if spared else set()
-    left_out = _left_out(project, planned, wanted, barred, unchanged) if selection.command == "build" else []
+    is_in_step = _in_step(project, _lineage(project, planned, stops), stops)
+    left_out = (
+        _left_out(project, planned, wanted, barred, unchanged, is_in_step) if selection.command == "build" else []
+    )
     plan = Plan(nodes, left_out, project.hooks, warnings, is_sampled=project.is_sampled)
     plan = replace(plan, stops=sorted(_runnable(project, stops - barred)), excluded_stops=sorted(stops & barred))
     if not comparison:
@@ -215,7 +218,7 @@ def _with_upstream(
 ) -> set[str]:
     lineage = _lineage(project, selected, stops)
     added = lineage - selected - spared - stops
-    # A table at the boundary may lag, so a test that compares an ancestor with it could fail for nothing.
+    is_in_step = _in_step(project, lineage, stops)
     lineage -= stops
     # An unchanged ancestor may have a test that it has yet to pass.
     above = lineage - selected
@@ -223,9 +226,19 @@ def _with_upstream(
         unique_id
         for unique_id, node in project.nodes.items()
         if is_test(unique_id) and lineage.issuperset(node.parents)
-        if not (added if unique_id in spared else above).isdisjoint(node.parents)
+        if not (added if unique_id in spared else above).isdisjoint(node.parents) and is_in_step(node.parents)
     }
     return selected | added | (tests if brings_tests else set())
+
+
+def _in_step(project: Project, lineage: set[str], stops: Set[str]) -> Callable[[Iterable[str]], bool]:
+    """A stop may lag, so a test of tables that have other stops above them could fail for nothing."""
+    above: dict[str, frozenset[str]] = {}
+    parents = {node: () if node in stops else project.nodes[node].parents for node in lineage if stops}
+    for node in graphlib.TopologicalSorter(parents).static_order():
+        is_stop = node in stops and kind_of(node) != "seed"
+        above[node] = frozenset([node] * is_stop).union(*map(above.__getitem__, parents[node]))
+    return lambda nodes: len({above.get(node) for node in nodes if kind_of(node) != "seed"}) < 2
 
 
 def _barred(project: Project, expression: Expression) -> set[str]:
@@ -262,7 +275,12 @@ def in_order(project: Project, reasons: dict[str, Reason]) -> list[PlannedNode]:
 
 
 def _left_out(
-    project: Project, planned: set[str], wanted: set[str], barred: set[str], unchanged: set[str]
+    project: Project,
+    planned: set[str],
+    wanted: set[str],
+    barred: set[str],
+    unchanged: set[str],
+    is_in_step: Callable[[Iterable[str]], bool],
 ) -> list[LeftOut]:
     """What a reader might expect in the plan: the tests of planned nodes, and what was taken away."""
     left_out: list[LeftOut] = []
@@ -284,6 +302,8 @@ def _left_out(
             reason = "its resource type is filtered out"
         elif missing := [display_name(parent) for parent in node.parents if parent not in wanted]:
             reason = f"it also needs {some(missing)}, outside this plan"
+        elif not is_in_step(node.parents):
+            reason = "only some of what it compares lies below a stop, which may lag"
         else:
             reason = "the indirect selection mode leaves it out"
         left_out.append({"unique_id": unique_id, "reason": reason})

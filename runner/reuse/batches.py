@@ -1,7 +1,8 @@
 """The rule for a microbatch model, whose record says which batches its table is still owed."""
 
+import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,6 +22,8 @@ _MOST_SPANS = 50
 class BatchRule(Rule):
     # What the nearest microbatch models above it have paid late.
     late_above: Mapping[str, Batch]
+    # The keys of those that a table in between has yet to take in.
+    held_up: Collection[str]
     # Its batches within a span, and those that the runs after the one with a given last batch would have had.
     within: Callable[[Batch], Sequence[Batch]]
     following: Callable[[Batch], Sequence[Batch]]
@@ -40,12 +43,11 @@ class BatchRule(Rule):
             return known
         latest = known.latest or (known.window[-1] if known.window and built and not built.mode else None)
         missed = {each for each in (self.following(latest) if latest else ()) if not _is_within(each, known.filled)}
-        missed.update(
-            each for key, span in self.late_above.items() if key not in known.heard for each in self.within(span)
-        )
+        heard = [key for key in self.late_above if key in known.heard or key not in self.held_up]
+        missed.update(each for key in heard if key not in known.heard for each in self.within(self.late_above[key]))
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
         latest = max(window[-1], latest or window[-1])
-        return replace(known, owed=sorted(owed), latest=latest, heard=[*self.late_above], filled=[])
+        return replace(known, owed=sorted(owed), latest=latest, heard=heard, filled=[])
 
     def _passed_over(self, window: Sequence[Batch]) -> set[Batch]:
         """Those of a period in which it did not run, and which its lookback still reaches."""
@@ -88,9 +90,11 @@ class BatchRule(Rule):
         overdue = (owed | self._passed_over(compiled.window)) & due
         if self.state.is_sampled:
             self._kept = known.owed
-        elif late := sorted(overdue - {*compiled.window[-1:], *known.one_off}):
-            spans = [*known.late.items(), (uuid.uuid4().hex[:12], (late[0][0], late[-1][1]))]
-            known = replace(known, late=dict(spans[-_MOST_SPANS:]))
+        elif late := sorted(overdue - {*(() if compiled.backfill else compiled.window[-1:]), *known.one_off}):
+            key = uuid.uuid4().hex[:12]
+            spans = dict([*known.late.items(), (key, (late[0][0], late[-1][1]))][-_MOST_SPANS:])
+            times = known.paid_at | {key: round(time.time(), 3)}
+            known = replace(known, late=spans, paid_at={each: times[each] for each in spans if each in times})
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)

@@ -1,6 +1,7 @@
 """Gathers what a node's rule needs and keeps what it leaves, with all that the nodes of one build share."""
 
 import functools
+import math
 import statistics
 import time
 import uuid
@@ -291,12 +292,22 @@ class Bookkeeper:
     def _batch_rule(self, node: NodeSpec, task: Task) -> BatchRule:
         nodes = self.project.nodes
         above = reachable(nodes[node.unique_id].parents, lambda n: () if nodes[n].is_batched else nodes[n].parents)
-        keys = [self.specs[each].key for each in above if nodes[each].is_batched and each in self.specs]
-        self.ledger.fetch(keys)
-        paid = filter(None, (self.ledger.table(key).batches for key in keys))
+        tables = {each: self.specs[each] for each in above if each in self.specs.tables}
+        batched = [each for each in tables if nodes[each].is_batched]
+        self.ledger.fetch(each.key for each in tables.values() if batched)
+        paid = {each: batches for each in batched if (batches := self.ledger.table(tables[each].key).batches)}
+
+        def taken_in_until(parent: str) -> float:
+            """A table in between may be a stop, on a slower schedule."""
+            between = (tables[each] for each in self.draining.below(parent) & tables.keys())
+            builds = (self.ledger.last_build(each) for each in between if not each.may_pass_reads_on)
+            return min((built.at for built in builds if built and built.at), default=math.inf)
+
+        until = {each: taken_in_until(each) for each in paid if paid[each].paid_at}
         return BatchRule(
             self.state_of(node),
-            late_above={key: span for batches in paid for key, span in batches.late.items()},
+            late_above={key: span for batches in paid.values() for key, span in batches.late.items()},
+            held_up={key for each in until for key, at in paid[each].paid_at.items() if at > until[each]},
             within=task.batches_within,
             following=task.batches_following,
             empty_batch_erases=self.observer.warehouse.empty_batch_erases,

@@ -185,7 +185,7 @@ def test_a_log_that_only_a_post_hook_reads_is_no_watermark_of_an_append_with_a_p
     log = "insert into log select 1 from gate where 1 not in (from log)"
     hooks = f"{{{{ config(pre_hook='select 1', post_hook=after_commit('{log}')) }}}}"
     job.new_project(models(events=APPEND + hooks + " select id from feed"), TABLES).drop_trigger()
-    job.env["DBT_SELECT"] = "events"
+    job.env |= {"DBT_SELECT": "events", "DBT_RUNNER_DEPLOYED": ""}
     job.rows("create table log (n int)")
     job.run().expect("failed", 1)
     job.rows("create table gate as select 1; insert into feed values (90, now())")

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePath
 from typing import Protocol
 
@@ -186,17 +186,22 @@ class Proposer:
         return self._narrowed(job, self._terms(_planned([job]) & foreign, foreign))
 
     def _in_step(self, name: str, jobs: dict[str, _Job]) -> _Job:
-        """An added incremental model that ran ahead of a stop above it could pass rows for good."""
+        """An added table would mix a stop's old rows with new ones, and an incremental one could pass rows for good."""
         graph, job, others = self._graph, jobs[name], [jobs[other] for other in jobs if other != name]
 
+        @cache
+        def above(node: str) -> set[str]:
+            tables = reachable([node], graph.parents.__getitem__) & graph.tables
+            return {each for each in tables if kind_of(each) != "seed"}
+
         def lagging(node: str, job: _Job) -> set[str]:
-            above = reachable([node], graph.parents.__getitem__) & graph.tables
-            return {each for each in above if each not in job.plan.parents and kind_of(each) != "seed"}
+            return above(node) - job.plan.parents.keys()
 
-        def ahead(job: _Job) -> set[str]:
-            return {node for node in graph.incremental & _planned([job]) - job.named if lagging(node, job)}
+        def ahead(job: _Job, among: set[str] = graph.incremental) -> set[str]:
+            return {node for node in among & _planned([job]) - job.named if lagging(node, job)}
 
-        theirs = ahead(job) & _named(others)
+        faster = (other for other in others if other.schedule.minutes <= job.schedule.minutes)
+        theirs = ahead(job, graph.incremental & _named(others) | graph.tables & _named(faster))
         job = self._narrowed(job, self._terms(theirs, theirs))
         once = graph.blind_appends | graph.draining | graph.histories
         mendable = (lagging(node, job) for node in ahead(job) if job.selection.select)
