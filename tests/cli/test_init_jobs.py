@@ -107,6 +107,11 @@ def test_an_incremental_model_below_a_stop_is_left_to_the_job_that_builds_both(p
     assert jobs["hourly"]["upstream_stop"] == "tag:daily tag:weekly" + " fact" * (not tags)
 
 
+def test_a_slower_job_leaves_a_faster_ones_table_below_a_stop_alone(proposed):
+    models = {"fact": model("daily", "snap"), "apart": model("daily"), "report": model("weekly", "fact apart")}
+    assert proposed(models, snapshot("daily"))[0]["weekly"]["upstream_stop"] == "snap fact"
+
+
 @pytest.mark.parametrize(("above", "select"), [("dim", "tag:hourly dim"), ("snap", "tag:hourly")])
 def test_no_table_lags_above_an_incremental_model_that_only_the_faster_job_needs(proposed, above, select):
     models = {

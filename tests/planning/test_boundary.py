@@ -59,9 +59,15 @@ def test_new_rows_beyond_the_boundary_select_nothing_until_they_have_passed_it(j
     assert [tables(job.run().expect("succeeded", 0).statuses) for _ in range(2)] == [{"between", "log"}, set()]
 
 
-def test_no_test_is_added_that_compares_an_ancestor_with_a_table_at_the_boundary(job):
-    job.write({"tests/agree.sql": f"select v from {ref('quick')} except select v from {ref('mart')}"})
-    assert "agree" not in job.run("plan").stdout.partition("Stops at")[0]
+def test_no_test_is_added_that_compares_fresh_rows_with_those_of_a_stop(job):
+    job.write(
+        models(one="from " + ref("mart"), two="from " + ref("mart"), top=" ".join(map(ref, ("one", "two", "quick"))))
+    )
+    pairs = {"direct": ("quick", "mart"), "indirect": ("quick", "one"), "even": ("one", "two")}
+    job.write({f"tests/{name}.sql": f"from {ref(a)} except from {ref(b)}" for name, (a, b) in pairs.items()})
+    plan = json.loads(job.run("plan", "--json", DBT_SELECT="top").stdout)
+    assert [short(node["unique_id"]) for node in plan["nodes"] if node["reason"] == "test"] == ["t:even"]
+    assert "may lag" in {short(each["unique_id"]): each["reason"] for each in plan["left_out"]}["t:indirect"]
 
 
 def test_the_plan_shows_where_it_stops(job):

@@ -134,3 +134,24 @@ def test_an_owed_batch_whose_source_has_expired_erases_nothing(job, past):
     job.rows(f"delete from events where ts < '{day(3)}'")
     job.run().expect("succeeded", 0)
     assert job.rows(f"select '{day(0)}'::date - ts::date from days order by ts") == [(n,) for n in (6, 5, 3, 2, 1, 0)]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "paying", [(), ("--event-time-start", day(3), "--event-time-end", day(2))], ids=["run", "backfill"]
+)
+def test_a_late_batch_reaches_a_reader_through_a_table_on_a_slower_schedule(job, past, paying):
+    job.rows(f"alter table events add v text default '1'; update events set v = 'x' where ts = '{day(3)}'")
+    bodies = models(
+        daily=daily_batches(4) + "select ts, v::int as v from " + source("events"),
+        weekly="{{ config(event_time='ts') }} from " + ref("daily"),
+        reader=daily_batches(4) + "from " + ref("weekly"),
+    )
+    job.new_project(sources("events") | bodies, TABLES).env |= {"TZ": "UTC", "DBT_RUNNER_UPSTREAM_STOP": "daily weekly"}
+    job.run(DBT_SELECT="daily").expect("failed", 1)
+    job.run(DBT_SELECT="weekly reader", DBT_RUNNER_UPSTREAM="false").expect("succeeded", 0)
+    job.rows("update events set v = '1'")
+    job.run("build", *paying, DBT_SELECT="daily").expect("succeeded", 0)
+    for selection in ("reader", "weekly", "reader"):
+        job.run(DBT_SELECT=selection).expect("succeeded", 0)
+    assert counts(job, "reader") == [5]
