@@ -7,19 +7,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from runner.logs.masking import Mask
 from runner.outcome import Refused
 from runner.phrases import some
 from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE, WINDOW_VARIABLES
 from runner.protocol import BuildOrder, Command, Order
 from runner.reporting.history import HistoryEntry, listing, read_entries
-from runner.reporting.status import run_file
+from runner.reporting.status import STATUS, run_file
 from runner.run.services import Services
 from runner.run.worker_process import Worker
 from runner.settings import Settings
 from runner.settings.options import OPTIONS
 from runner.settings.work import ONE_OFF
 from runner.store import Store
+from runner.store.documents import load_all
 from runner.store.location import Location
 
 _MOST_RUNS = 1000
@@ -87,14 +90,8 @@ def _latest_artifacts(store: Store, flag: str, location: Location, settings: Set
     # A run with another target than its job's has its tables elsewhere.
     runs: Iterator[HistoryEntry] = (run for run in good if ONE_OFF not in (run.work or "").split(", "))
     if settings.defers:
-        # A developer's own runs may be in the same store.
-        latest = sorted(itertools.islice(runs, _MOST_PASSED_OVER), key=lambda run: _target_of(run) == settings.target)
-        if len(others := sorted(filter(None, {*map(_target_of, latest)} - {settings.target}))) > 1:
-            raise Refused(
-                f"{flag} names {location}, which has runs of the targets {some(others)}. Give a folder with the "
-                "manifest.json of the one to defer to. The store has it under runs/."
-            )
-        runs = itertools.chain(latest, runs)
+        latest = list(itertools.islice(runs, _MOST_PASSED_OVER))
+        runs = itertools.chain(_others_first(store, latest, settings.target, f"{flag} names {location}"), runs)
     for run in runs:
         found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
         if found[_MANIFEST]:
@@ -105,6 +102,23 @@ def _latest_artifacts(store: Store, flag: str, location: Location, settings: Set
     )
 
 
-def _target_of(run: HistoryEntry) -> str | None:
-    clauses = (run.work or "").split(", ")
-    return next((each.removeprefix("target ") for each in clauses if each.startswith("target ")), None)
+class _Targeted(msgspec.Struct):
+    """Of a run's status. None stands for the default of that run's own profile."""
+
+    run_id: str
+    target: str | None = None
+
+
+def _others_first(store: Store, runs: list[HistoryEntry], own: str | None, named: str) -> list[HistoryEntry]:
+    """Developers' runs may be in production's store too."""
+    statuses = load_all(store, [run_file(run.run_id, STATUS) for run in runs], _Targeted)
+    targets = {each.run_id: each.target for each in statuses.values()}
+    runs = [run for run in runs if run.run_id in targets]
+    # A Cloud Run job's profile is not the developer's, so neither is its default.
+    others = [run for run in runs if targets[run.run_id] != own or (run.job and not own)]
+    if len(names := sorted({targets[run.run_id] or "a profile's default" for run in others})) > 1:
+        raise Refused(
+            f"{named}, which has runs of the targets {some(names)}. Give a folder with the manifest.json of the one "
+            "to defer to. The store has it under runs/."
+        )
+    return others + runs

@@ -1,10 +1,12 @@
 """How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan, and what follows for appends that have served some."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from runner.outcome import Refused
+from runner.planning.one_off import reads_window, values_read
 from runner.project.mentions import may_read_triggers
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Repeat
 from runner.project.plan import Plan, children_of, display_name, reachable
@@ -97,41 +99,53 @@ class TriggerFlow:
         marking = {hook for node in readers for hook in self._draining.marking_at_end(node, if_unknown=False)}
         return marking - {hook.unique_id for hook in self._reading_hooks}
 
+    def _due_to_job(self, nodes: Iterable[str], keeper: Bookkeeper) -> Iterator[tuple[str, Appends]]:
+        """The blind appends among these that the job may yet build for a trigger that this run leaves to it."""
+        specs, override = self._engine.specs, self._order.override
+        for node, (origin, tokens) in itertools.product(nodes, self._order.left_alone.items()):
+            known = keeper.ledger.table(specs[node].key).appends or Appends()
+            may_be_jobs = known.reads_triggers or not known.served or "selection" not in override.settings
+            is_jobs = origin in known.served or (may_be_jobs and not override.has_other_place)
+            is_due = is_jobs and not known.served.get(origin, {}).keys() >= set(tokens)
+            if is_due and self._engine.project.repeat_of(node) is Repeat.UNSAFE:
+                yield node, known
+
     def refuse_to_refresh(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A full refresh may load a pending upload, which the job would then append again."""
-        specs, project = self._engine.specs, self._engine.project
-        refreshed = [each.unique_id for each in plan.nodes if each.full_refresh and each.unique_id in specs.tables]
-        is_jobs_place = not self._order.override.has_other_place
-        for node, (origin, tokens) in itertools.product(refreshed, self._order.left_alone.items()):
-            known = keeper.ledger.table(specs[node].key).appends
-            is_jobs = known and (origin in known.served or (known.reads_triggers and is_jobs_place))
-            is_due = known and is_jobs and not known.served.get(origin, {}).keys() >= set(tokens)
-            if is_due and project.repeat_of(node) is Repeat.UNSAFE:
-                raise Refused(
-                    f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
-                    "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
-                    "upload. If it does not, add --force."
-                )
+        tables = self._engine.specs.tables
+        refreshed = [each.unique_id for each in plan.nodes if each.full_refresh and each.unique_id in tables]
+        for node, _ in self._due_to_job(refreshed, keeper):
+            raise Refused(
+                f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
+                "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
+                "upload. If it does not, add --force."
+            )
 
     def refuse_to_append(self, plan: Plan, keeper: Bookkeeper) -> None:
-        """An override with the job's own values would add the rows of a pending upload, as the job does."""
-        order, specs, project = self._order, self._engine.specs, self._engine.project
-        has_other_rows = order.override.has_values or order.override.steps or self._engine.has_window
-        if has_other_rows or project.is_sampled or order.triggers:
+        """Where no value of its own reaches a model, an override adds the rows of a pending upload, as the job does."""
+        order, specs = self._order, self._engine.specs
+        if self._engine.project.is_sampled or order.triggers or order.override.steps:
             return
-        appended = [each.unique_id for each in plan.nodes if each.reason == "selected" and each.appends]
-        for node, origin in itertools.product(appended, order.left_alone):
-            served = (keeper.ledger.table(specs[node].key).appends or Appends()).served
-            is_jobs = origin in served or "selection" not in order.override.settings
-            above = reachable([node], lambda each: project.nodes[each].parents)
-            is_listed = any(specs.may_read_triggers(each) for each in above if each in specs)
-            is_done = order.caller[0] in served.get(CALLERS, ())
-            if is_jobs and not (is_listed or is_done) and project.repeat_of(node) is Repeat.UNSAFE:
+        named = (each for each in plan.nodes if each.reason == "selected" and not each.full_refresh)
+        for node, known in self._due_to_job([n.unique_id for n in named if n.unique_id in specs.tables], keeper):
+            is_done = order.caller[0] in known.served.get(CALLERS, ())
+            if not (is_done or node in keeper.with_one_off_vars or self._may_get_other_rows(node, plan)):
                 raise Refused(
                     f"The job has a pending trigger, for which it appends to {display_name(node)}, and this run would "
                     "add those rows too. Let the job serve it first, delete the trigger, or exclude that model. If "
                     "this run loads other rows, add --force."
                 )
+
+    def _may_get_other_rows(self, unique_id: str, plan: Plan) -> bool:
+        """Than the job would give it: through the empty list, the window, or a value in a hook or step that loads."""
+        engine, specs, override = self._engine, self._engine.specs, self._order.override
+        above = {node for node in reachable([unique_id], lambda n: engine.project.nodes[n].parents) if node in specs}
+        hooks = (hook.code for hook in self._foresight.hooks.values() if hook.phase in (START, BEFORE))
+        loading = specs.own_mentions.code_reached_by(" ".join(hooks))
+        if any(map(specs.may_read_triggers, above)) or values_read(loading, override.vars, override.variables):
+            return True
+        named = (node.unique_id for node in plan.nodes if node.is_named and node.unique_id in above)
+        return engine.has_window and any(map(reads_window, [loading, *map(specs.code_behind, named)]))
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A request that was complete comes again. A hook must not clear new rows that an append will not take."""

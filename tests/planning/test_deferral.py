@@ -31,10 +31,14 @@ def test_a_step_of_a_run_that_defers_leaves_production_alone(job):
 
 
 @pytest.mark.thorough
-def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job):
+@pytest.mark.parametrize(("production", "own"), [("local", "dev"), ("", "dev"), ("", "")])
+def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job, production, own):
     job.new_project(models(top="select 1 as id"))
     job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV + DEV.replace("dev", "staging")})
-    for target in ("local", "staging"):
-        job.run(DBT_TARGET=target).expect("succeeded", 0)
-    run = job.run("build", "-t", "dev", "--defer", "--state", str(job.store)).expect("refused", 2)
-    assert "runs of the targets local" in run.finished["message"]
+    on_cloud_run = {} if own else {"CLOUD_RUN_JOB": "nightly", "DBT_RUNNER_STORE": str(job.store)}
+    job.run(DBT_TARGET=production, **on_cloud_run).expect("succeeded", 0)
+    # The label of so long a selection ends before the target.
+    job.run(DBT_TARGET="staging", DBT_SELECT=" ".join(f"{n}+top" for n in range(1, 30))).expect("succeeded", 0)
+    run = job.run("build", "--defer", "--state", str(job.store), DBT_TARGET=own).expect("refused", 2)
+    assert "runs of the targets" in run.finished["message"]
+    assert "staging" in run.finished["message"]

@@ -156,15 +156,26 @@ def test_no_full_refresh_loads_an_upload_that_the_job_would_append_again(job):
 
 
 @pytest.mark.thorough
-def test_no_override_with_the_jobs_values_appends_a_pending_upload(job):
-    job.new_project(models(events=APPEND + "select 1 as n", top="from " + ref("events")), TABLES).drop_trigger()
-    job.env |= {"DBT_SELECT": "events+", "DBT_RUNNER_DEPLOYED": ""}
+def test_an_override_appends_beside_a_pending_upload_only_where_its_values_reach(job):
+    keyed = "{{ config(materialized='incremental', unique_key='k') }} select uuid() as k"
+    other = "select {{ var('other', 0) }} as n -- {{ flags.EVENT_TIME_START }}"
+    bodies = models(events=APPEND + "select {{ var('day', 0) }} as n", keyed=keyed, other=other)
+    job.new_project(bodies, TABLES).drop_trigger()
+    job.env |= {"DBT_SELECT": "fqn:*", "DBT_RUNNER_DEPLOYED": ""}
     job.run().expect("succeeded", 0)
-    job.drop_trigger()
-    assert "pending trigger" in job.run("build", "--select", "events").expect("refused", 2).finished["message"]
-    job.run("build", "--vars", "day: 1").expect("succeeded", 0)
+    job.write(models(new=APPEND + "select 1 as n")).drop_trigger()
+    for override in (
+        "-s events",
+        "-s keyed",
+        "-s new",
+        "-s new --full-refresh",
+        '-s events other --vars {"other":1}',
+        "-s events other --event-time-start 2026-01-01 --event-time-end 2026-01-02",
+    ):
+        assert "pending trigger" in job.run("build", *override.split(" ")).expect("refused", 2).finished["message"]
+    job.run("build", "-s", "events", "--vars", "day: 1").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
-    assert counts(job, "events") == [3]
+    assert counts(job, "events", "keyed", "new") == [3, 2, 1]
 
 
 @pytest.mark.thorough
