@@ -96,6 +96,7 @@ class RunRecord:
         self.lease: str | None = None
         self.fingerprint: str | None = None
         self.target: str | None = None
+        self.defers = False
         self.request: str | None = None
         self.plan: Plan | None = None
         self.nodes: dict[str, NodeResult] = {}
@@ -213,4 +214,5 @@ class RunRecord:
             nodes=self._masked_nodes(),
             threads=self.threads,
             waits=self._waits,
+            defers=self.defers,
         )

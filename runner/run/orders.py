@@ -107,12 +107,15 @@ class _Targeted(msgspec.Struct):
 
     run_id: str
     target: str | None = None
+    defers: bool = False
 
 
 def _others_first(store: Store, runs: list[HistoryEntry], own: str | None, named: str) -> list[HistoryEntry]:
     """Developers' runs may be in production's store too."""
     statuses = load_all(store, [run_file(run.run_id, STATUS) for run in runs], _Targeted)
-    targets = {each.run_id: each.target for each in statuses.values()}
+    # A run that deferred may have built few of the tables that its manifest names.
+    whole = [each for each in statuses.values() if not each.defers] or statuses.values()
+    targets = {each.run_id: each.target for each in whole}
     runs = [run for run in runs if run.run_id in targets]
     # A Cloud Run job's profile is not the developer's, so neither is its default.
     others = [run for run in runs if targets[run.run_id] != own or (run.job and not own)]

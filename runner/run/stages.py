@@ -87,6 +87,7 @@ class Run(Context):
         # Importing dbt takes over a second, which a worker can spend while the supervisor takes the lock.
         self._early_worker = self.services.launch(self.settings)
         self.record.fingerprint, self.record.target = requests.code.fingerprint, self.settings.target
+        self.record.defers = self.settings.defers
         # Leaving the work to another run is safe only if a trigger stays behind when that run fails.
         queue = digest([requests.setup_id, self.settings.run_key]) if seen else None
         wanted, wanted_now = self._work_id(seen), lambda: self._work_id(self._triggers.pending())

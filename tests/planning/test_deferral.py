@@ -1,5 +1,7 @@
 """A run that defers to a store reads production's tables, and writes none of them."""
 
+import re
+
 import pytest
 
 from tests.planning.top_job import DEV
@@ -42,3 +44,14 @@ def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job, product
     run = job.run("build", "--defer", "--state", str(job.store), DBT_TARGET=own).expect("refused", 2)
     assert "runs of the targets" in run.finished["message"]
     assert "staging" in run.finished["message"]
+
+
+@pytest.mark.thorough
+def test_no_run_defers_to_one_that_deferred(job):
+    job.new_project(models(base="select '{{ target.name }}'", top="from " + ref("base")), TABLES)
+    job.run(DBT_TARGET="").expect("succeeded", 0)
+    profile = (job.project / "profiles.yml").read_text()
+    job.write({"profiles.yml": re.sub(r"target: .*", "target: dev", profile) + DEV})
+    for _ in range(2):
+        job.run("build", "-s", "top", "--defer", "--state", str(job.store), DBT_TARGET="").expect("succeeded", 0)
+    assert job.rows("from dev.top") == [("local",)]
