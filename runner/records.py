@@ -103,6 +103,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: str = ""
     # A digest of its run's target.
     target: str = ""
+    # A digest of the file that holds the table, where its name does not tell.
+    file: str = ""
     # It is a backfill or a sample.
     is_one_off: bool = False
     # It was made with --empty or --sample, which can cost even an incremental model its rows.
@@ -165,6 +167,8 @@ class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     heard: list[str] = []
     # When it began to pay each of `late`.
     paid_at: dict[str, float] = {}
+    # For each of its parents' that is still on its way: since when each table in between has held it.
+    passing: dict[str, dict[str, float]] = {}
     # Those of `owed` that an override asked for. They lapse with its request.
     one_off: list[Batch] = []
     # The spans that backfills have loaded since `latest`, which an outage does not owe.

@@ -1,5 +1,6 @@
 """The rule for a microbatch model, whose record says which batches its table is still owed."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -18,12 +19,40 @@ from runner.reuse.rules import Rule
 _MOST_SPANS = 50
 
 
+@dataclass(frozen=True)
+class Between:
+    """A table between two microbatch models."""
+
+    key: str
+    built_at: float
+    # The keys of all other such tables above it.
+    above: Collection[str]
+    # Its last build read those as they are now, so a run would reuse it.
+    is_current: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    """By which a span that was paid late reaches a microbatch model below."""
+
+    paid_at: float
+    tables: Sequence[Between]
+
+    def holders(self, known: Mapping[str, float]) -> dict[str, float]:
+        """Since when each table has held the span. It gets it by a build after all those above it have it."""
+        since: dict[str, float] = {}
+        for table in sorted(self.tables, key=lambda each: len(each.above)):
+            due = max([self.paid_at, *(since.get(key, math.inf) for key in table.above)])
+            if table.built_at >= due or (table.is_current and due < math.inf):
+                since[table.key] = known.get(table.key, max(table.built_at, due))
+        return since
+
+
 @dataclass(kw_only=True)
 class BatchRule(Rule):
     # What the nearest microbatch models above it have paid late.
     late_above: Mapping[str, Batch]
-    # The keys of those that a table in between has yet to take in.
-    held_up: Collection[str]
+    routes: Mapping[str, Route]
     # Its batches within a span, and those that the runs after the one with a given last batch would have had.
     within: Callable[[Batch], Sequence[Batch]]
     following: Callable[[Batch], Sequence[Batch]]
@@ -43,11 +72,14 @@ class BatchRule(Rule):
             return known
         latest = known.latest or (known.window[-1] if known.window and built and not built.mode else None)
         missed = {each for each in (self.following(latest) if latest else ()) if not _is_within(each, known.filled)}
-        heard = [key for key in self.late_above if key in known.heard or key not in self.held_up]
+        new = {key: route for key, route in self.routes.items() if key not in known.heard}
+        holders = {key: route.holders(known.passing.get(key, {})) for key, route in new.items()}
+        passing = {key: holders[key] for key, route in new.items() if len(holders[key]) < len(route.tables)}
+        heard = [key for key in self.late_above if key not in passing]
         missed.update(each for key in heard if key not in known.heard for each in self.within(self.late_above[key]))
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
         latest = max(window[-1], latest or window[-1])
-        return replace(known, owed=sorted(owed), latest=latest, heard=heard, filled=[])
+        return replace(known, owed=sorted(owed), latest=latest, heard=heard, passing=passing, filled=[])
 
     def _passed_over(self, window: Sequence[Batch]) -> set[Batch]:
         """Those of a period in which it did not run, and which its lookback still reaches."""

@@ -36,7 +36,7 @@ class Settings:
     # The job's recorded variables: those that say where its tables go, and the others.
     places: Mapping[str, str] = field(default_factory=dict)
     own_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # For a full refresh: the trigger in DBT_RUNNER_DEPLOYED, which the run may have blanked or replaced.
+    # The trigger in DBT_RUNNER_DEPLOYED, which the run may have blanked or replaced.
     recorded_trigger: TriggerSet | None = None
     # The job's trigger, which an override must not serve.
     trigger_left_alone: TriggerSet | None = None
@@ -103,7 +103,7 @@ def load(raw: RawSettings, execution: Execution) -> Settings:
     override, markers = override_of(raw, settings.selection), raw.get("next_trigger", ())
     settings = replace(settings, override=override, next_triggers=markers, store=store_location(raw, execution))
     settings = replace(settings, places=places_of(raw), own_variables=own_variables(raw))
-    settings = replace(settings, recorded_trigger=recorded_trigger(raw) if settings.full_refresh else None)
+    settings = replace(settings, recorded_trigger=recorded_trigger(raw))
     _check_next_triggers(raw, settings)
     as_job = replace(settings, override=Override())
     if settings.next_triggers and _must_leave(raw, settings.override, "next_trigger"):

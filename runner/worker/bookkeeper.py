@@ -1,7 +1,6 @@
 """Gathers what a node's rule needs and keeps what it leaves, with all that the nodes of one build share."""
 
 import functools
-import math
 import statistics
 import time
 import uuid
@@ -26,7 +25,7 @@ from runner.project.trace import TRIGGERS
 from runner.protocol import BuildOrder, LogLine, Suspects
 from runner.records import Appends, Batch, Built, Trace, digest
 from runner.reuse.appends import settle, under_origin
-from runner.reuse.batches import BatchRule
+from runner.reuse.batches import BatchRule, Between, Route
 from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
@@ -241,6 +240,7 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
+            file=observer.warehouse.file,
             tests_due=[] if node.is_test else self._boundary.tests_due(node),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,
@@ -297,17 +297,25 @@ class Bookkeeper:
         self.ledger.fetch(each.key for each in tables.values() if batched)
         paid = {each: batches for each in batched if (batches := self.ledger.table(tables[each].key).batches)}
 
-        def taken_in_until(parent: str) -> float:
-            """A table in between may be a stop, on a slower schedule."""
-            between = (tables[each] for each in self.draining.below(parent) & tables.keys())
-            builds = (self.ledger.last_build(each) for each in between if not each.may_pass_reads_on)
-            return min((built.at for built in builds if built and built.at), default=math.inf)
+        def between(parent: str) -> list[Between]:
+            """They may be stops, on slower schedules."""
+            below = functools.cache(self.draining.below)
+            stored = [each for each in below(parent) & tables.keys() if not tables[each].may_pass_reads_on]
+            builds = {each: built for each in stored if (built := self.ledger.last_build(tables[each])) and built.at}
+            stamps = {tables[each].key: built.stamp for each, built in builds.items()}
+            stamps[tables[parent].key] = last.stamp if (last := self.ledger.built(tables[parent])) else ""
+            found = []
+            for each, built in builds.items():
+                read = [stamps[key] and stamps[key] == built.inputs[key] for key in stamps.keys() & built.inputs.keys()]
+                higher = [tables[other].key for other in builds if each in below(other)]
+                found.append(Between(tables[each].key, built.at, higher, bool(read) and all(read)))
+            return found
 
-        until = {each: taken_in_until(each) for each in paid if paid[each].paid_at}
+        routes = {each: between(each) for each in paid if paid[each].paid_at}
         return BatchRule(
             self.state_of(node),
             late_above={key: span for batches in paid.values() for key, span in batches.late.items()},
-            held_up={key for each in until for key, at in paid[each].paid_at.items() if at > until[each]},
+            routes={key: Route(at, routes[each]) for each in routes for key, at in paid[each].paid_at.items()},
             within=task.batches_within,
             following=task.batches_following,
             empty_batch_erases=self.observer.warehouse.empty_batch_erases,

@@ -15,7 +15,7 @@ from runner.planning.selection import stateful_methods
 from runner.project.graph import Comparison
 from runner.project.names import ARTIFACTS
 from runner.project.node import AFTER, BEFORE, Hook, label_of
-from runner.project.plan import GOOD_STATUSES, Plan
+from runner.project.plan import GOOD_STATUSES, Plan, display_name
 from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
@@ -114,6 +114,7 @@ class Building:
         triggers = TriggerFlow(engine, self._build, foresight, draining)
         plan = triggers.with_readers(plan)
         self._claim(plan, foresight)
+        self._check_file(plan)
         check_flags(engine, plan, self._order.selection, foresight, draining)
         self._guard_draining(plan, Starving(engine, plan, foresight, self._ledger, draining))
         self._watch.shaped.foresee(foresight, engine.specs)
@@ -227,6 +228,17 @@ class Building:
         self._turns.claim_everything() if needs is None else self._turns.claim(needs, labels)
         ledger.fetch(keys)
         ledger.expect_tests(node for node in planned if node.is_test)
+
+    def _check_file(self, plan: Plan) -> None:
+        """The ledger goes by a table's name, so the receipts of one file would pass for the other's."""
+        specs, own = self._engine.specs, self._engine.warehouse.file
+        for node in (node for node in plan.parents if node in specs.tables and not self._build.force):
+            if (built := self._ledger.last_build(specs[node])) and built.file not in ("", own):
+                raise Refused(
+                    f"The store knows {display_name(node)} from another database file of the same name. Give each "
+                    "file its own name or its own DBT_RUNNER_STORE. If you have moved the file, run once with "
+                    "`--force --reuse none`."
+                )
 
     def _guard_draining(self, plan: Plan, starving: Starving) -> None:
         guard = DrainGuard(self._engine, plan, self._order, starving)

@@ -245,7 +245,9 @@ class OneOffGuard:
 
         settings, parents = self.specs.project_settings, map(self.specs.code_behind, state.node.parents)
         has_other_sql = built.sql != seen.sql and (then.values != now.values or not (seen.may_vary or built.is_anew))
+        defers_here = "deferral" in override.settings and not override.has_other_place
         routes = {
+            "other tables to read": defers_here and not seen.inputs.keys() <= built.inputs.keys(),
             "another target": is_other_target and _TARGET in used,
             "other inputs": then.relation != now.relation and may_set(" ".join([settings, *parents])),
             "another config": then.configs != now.configs and may_set(settings),

@@ -13,6 +13,7 @@ from tests.rig.repository import write
 from tests.worker.in_process import with_parsed
 
 APPEND = "materialized='incremental'"
+MERGE = APPEND + ", unique_key='n'"
 SNAPSHOT = (
     "{% snapshot snap %}{{ config(unique_key='n', strategy='check', check_cols='all', tags=TAGS) }} select 1 as n"
 )
@@ -95,7 +96,7 @@ def test_a_job_stops_at_every_slower_schedule_and_ancestors_need_no_job(proposed
 
 @pytest.mark.parametrize("tags", ["daily", ""])
 def test_an_incremental_model_below_a_stop_is_left_to_the_job_that_builds_both(proposed, tags):
-    fact = model(tags, "snap", APPEND + ", unique_key='n'")
+    fact = model(tags, "snap", MERGE)
     models = {
         "fact": fact,
         "sums": model("daily", "fact"),
@@ -116,12 +117,17 @@ def test_a_slower_job_leaves_a_faster_ones_table_below_a_stop_alone(proposed):
 def test_no_table_lags_above_an_incremental_model_that_only_the_faster_job_needs(proposed, above, select):
     models = {
         "dim": model("daily"),
-        "fact": model("", above, APPEND + ", unique_key='n'"),
+        "fact": model("", above, MERGE),
         "live": model("hourly", "fact"),
     }
     jobs, notes = proposed(models, snapshot("daily"))
     assert jobs["hourly"]["select"] == select
     assert ("takes in late rows" in notes) == (above == "snap")
+
+
+def test_the_last_job_keeps_its_own_incremental_models_in_step_too(proposed):
+    jobs, _ = proposed({"dim": model("weekly"), "fact": model("", "dim", MERGE)})
+    assert jobs["rest"]["select"] == "fact dim"
 
 
 def test_a_selector_counts_for_what_it_selects_with_its_parents_and_exclusions(proposed):
@@ -188,6 +194,23 @@ def test_jobs_that_read_each_others_blind_appends_can_start_on_an_empty_warehous
     jobs, _ = proposed(models | {"live": model("hourly", "events rates"), "mart": model("daily", "events")})
 
     assert (jobs["hourly"]["exclude"], jobs["daily"]["exclude"]) == ("rates", "events")
+
+
+def test_a_job_that_waits_for_a_blind_append_begins_no_history_below_it(proposed):
+    models = {"events": model("hourly", config=APPEND), "rates": model("daily", config=APPEND)}
+
+    jobs, _ = proposed(models | {"both": model("daily", "events rates", MERGE), "live": model("hourly", "both")})
+
+    assert sorted(jobs["hourly"]["exclude"].split()) in (["both", "rates"], ["tag:daily"])
+
+
+def test_a_table_that_two_jobs_leave_to_each_other_gets_a_third(proposed):
+    models = {"people": model("", "snap", MERGE), "rates": model("weekly"), "orders": model("hourly", "people rates")}
+
+    jobs, notes = proposed(models | {"report": model("daily", "orders")}, snapshot("daily"))
+
+    assert "No schedule reaches 1 table (people)" in notes and "No job runs" not in notes
+    assert "rest" in jobs
 
 
 def test_each_blind_append_has_one_job_and_no_job_is_refused_for_it(proposed):

@@ -55,3 +55,15 @@ def test_no_run_defers_to_one_that_deferred(job):
     for _ in range(2):
         job.run("build", "-s", "top", "--defer", "--state", str(job.store), DBT_TARGET="").expect("succeeded", 0)
     assert job.rows("from dev.top") == [("local",)]
+
+
+@pytest.mark.thorough
+def test_a_one_off_deferral_gives_no_unnamed_ancestor_the_rows_of_another_target(job):
+    merge = "{{ config(materialized='incremental', unique_key='t') }} from " + ref("dim")
+    job.new_project(models(dim="select '{{ target.name }}' as t", mid=merge, top="from " + ref("mid")), TABLES)
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
+    job.run("build", "-t", "dev", "--target-path", "state").expect("succeeded", 0)
+    job.env |= {"DBT_SELECT": "top", "DBT_RUNNER_UPSTREAM_STOP": "dim"}
+    job.run().expect("succeeded", 0)
+    job.run("build", "--defer", "--favor-state", "--state", "state").expect("failed", 1)
+    assert job.rows("from main.mid") == [("local",)]

@@ -74,7 +74,9 @@ def test_under_a_row_access_policy_the_tables_sizes_count_as_a_bound(job, bigque
     job.new_project(
         {
             "models/open.sql": "select 'costs 1' as v",
-            "models/hidden.sql": f"select 'costs 2' as v from {secured}, {joined}, {{{{ ref('open') }}}}",
+            "models/free.sql": f"{{{{ config(materialized='view') }}}} select id from {secured}, {{{{ ref('open') }}}}",
+            "models/hidden.sql": f"select 'costs 2' as v from {secured}, {joined}, {{{{ ref('open') }}}}"
+            " -- {{ ref('free') }}",
         },
         f"models: {{+materialized: table}}\non-run-start: {script}",
     ).drop_trigger()
@@ -82,7 +84,8 @@ def test_under_a_row_access_policy_the_tables_sizes_count_as_a_bound(job, bigque
     job.write({"models/last.sql": "select 'never ends' as v from {{ ref('hidden') }}"})
 
     over = job.run(DBT_RUNNER_MAX_BYTES_BILLED="20GB").expect("failed", 1)
-    hook, plain, hidden = over.events("node_finished")[:3]
+    hook, plain, view, hidden = over.events("node_finished")[:4]
+    assert not view.get("bytes_billed")
     # A table counts for 10 MiB at least.
     assert [(each["bytes_billed"], each.get("bytes_billed_is_bound")) for each in (hook, plain, hidden)] == [
         (12 * GB, True),

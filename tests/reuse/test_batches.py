@@ -145,13 +145,32 @@ def test_a_late_batch_reaches_a_reader_through_a_table_on_a_slower_schedule(job,
     bodies = models(
         daily=daily_batches(4) + "select ts, v::int as v from " + source("events"),
         weekly="{{ config(event_time='ts') }} from " + ref("daily"),
-        reader=daily_batches(4) + "from " + ref("weekly"),
+        lower="{{ config(event_time='ts') }} from " + ref("weekly"),
+        reader=daily_batches(4) + "from " + ref("lower"),
     )
-    job.new_project(sources("events") | bodies, TABLES).env |= {"TZ": "UTC", "DBT_RUNNER_UPSTREAM_STOP": "daily weekly"}
+    job.new_project(sources("events") | bodies, TABLES).env |= {"TZ": "UTC", "DBT_RUNNER_UPSTREAM_STOP": "+lower"}
     job.run(DBT_SELECT="daily").expect("failed", 1)
-    job.run(DBT_SELECT="weekly reader", DBT_RUNNER_UPSTREAM="false").expect("succeeded", 0)
+    job.run(DBT_SELECT="weekly lower reader", DBT_RUNNER_UPSTREAM="false").expect("succeeded", 0)
     job.rows("update events set v = '1'")
     job.run("build", *paying, DBT_SELECT="daily").expect("succeeded", 0)
-    for selection in ("reader", "weekly", "reader"):
+    # Each time that the reader looks, the upper table is the newer.
+    for selection in ("lower", "weekly", "reader", "lower", "weekly", "reader"):
         job.run(DBT_SELECT=selection).expect("succeeded", 0)
+    assert counts(job, "reader") == [5]
+
+
+@pytest.mark.thorough
+def test_a_late_batch_is_not_held_up_by_a_table_that_it_leaves_as_it_was(job, past):
+    job.rows(f"alter table events add v text default '1'; update events set v = 'x' where ts = '{day(3)}'")
+    bodies = models(
+        daily=daily_batches(4) + "select ts, v::int as v from " + source("events"),
+        kinds="select distinct v from " + ref("daily"),
+        labels="from " + ref("kinds"),
+        reader=daily_batches(4) + f"from {ref('daily')} join {ref('labels')} using (v)",
+    )
+    job.new_project(sources("events") | bodies, TABLES).env |= {"TZ": "UTC"}
+    job.run(DBT_SELECT="daily").expect("failed", 1)
+    job.run(DBT_SELECT="reader", DBT_EXCLUDE="daily").expect("succeeded", 0)
+    job.rows("update events set v = '1'")
+    job.run(DBT_SELECT="reader").expect("succeeded", 0)
     assert counts(job, "reader") == [5]

@@ -164,6 +164,7 @@ def test_an_override_appends_beside_a_pending_upload_only_where_its_values_reach
     job.env |= {"DBT_SELECT": "fqn:*", "DBT_RUNNER_DEPLOYED": ""}
     job.run().expect("succeeded", 0)
     job.write(models(new=APPEND + "select 1 as n")).drop_trigger()
+    record = json.dumps({"select": "fqn:*", "trigger": str(job.trigger)})
     for override in (
         "-s events",
         "-s keyed",
@@ -173,6 +174,7 @@ def test_an_override_appends_beside_a_pending_upload_only_where_its_values_reach
         "-s events other --event-time-start 2026-01-01 --event-time-end 2026-01-02",
     ):
         assert "pending trigger" in job.run("build", *override.split(" ")).expect("refused", 2).finished["message"]
+    job.run(DBT_RUNNER_TRIGGER="", DBT_RUNNER_DEPLOYED=record).expect("refused", 2)
     job.run("build", "-s", "events", "--vars", "day: 1").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
     assert counts(job, "events", "keyed", "new") == [3, 2, 1]
@@ -202,3 +204,12 @@ def test_a_log_that_only_a_post_hook_reads_is_no_watermark_of_an_append_with_a_p
     job.rows("create table gate as select 1; insert into feed values (90, now())")
     job.run().expect("succeeded", 0)
     assert counts(job, "events", "log") == [90, 1]
+
+
+def test_the_receipts_of_one_duckdb_file_do_not_pass_for_those_of_another_with_its_name(job):
+    job.new_project(models(top=APPEND + "select 1 as n")).run().expect("succeeded", 0)
+    (other := job.project / "other").mkdir()
+    job.env["DBT_DUCKDB_PATH"] = other / "warehouse.duckdb"
+    assert "another database file" in job.run().expect("refused", 2).finished["message"]
+    job.run("build", "--force", "--reuse", "none").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)

@@ -65,6 +65,12 @@ class Graph:
     def histories(self) -> set[str]:
         return self.logged | {table for table in self.tables if kind_of(table) == "snapshot"}
 
+    @cached_property
+    def above(self) -> Callable[[str], set[str]]:
+        """A node's table and those above it, but no seeds."""
+        tables = {table for table in self.tables if kind_of(table) != "seed"}
+        return cache(lambda node: reachable([node], self.parents.__getitem__) & tables)
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -109,7 +115,21 @@ class Proposer:
         everything = _planned([self._try(_REST, Selection(("fqn:*",)))])
         # A job with no selection of its own follows the default selector, as dbt does.
         wanted = _planned([self._try(_REST, Selection())]) or everything
-        left = {node for node in wanted - _planned(jobs.values()) if node in self._graph.tables or is_test(node)}
+        wanted = {node for node in wanted if node in self._graph.tables or is_test(node)}
+        self._add_rest(wanted - _planned(jobs.values()), jobs)
+        planned = _planned(jobs.values())
+        for name in jobs:
+            jobs[name] = self._in_step(name, jobs)
+        # One job may have left a table to another, which now stops below it.
+        self._add_rest(wanted & self._graph.tables & planned - _planned(jobs.values()), jobs)
+        if listed := self._list(outside := everything - _planned(jobs.values())):
+            why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
+            self._notes.append(f"No job runs {listed}.{why}")
+        jobs = {name: self._naming_drains(name, job) for name, job in jobs.items()}
+        settings = {name: jobs[name].settings | {"schedule": cron} for name, cron in self._crons(jobs).items()}
+        return Proposal(settings or Proposal().jobs, self._notes)
+
+    def _add_rest(self, left: set[str], jobs: dict[str, _Job]) -> None:
         if left and (rest := self._rest(left, [*jobs.values()])):
             name = _free_name("rest" if jobs else "daily", jobs)
             if jobs:
@@ -117,14 +137,6 @@ class Proposer:
             if rest.selection.select:
                 self._notes.append(f"The job {name} lists its nodes, so add to it each new one that has no schedule.")
             jobs[name] = rest
-        for name in jobs:
-            jobs[name] = self._in_step(name, jobs)
-        if listed := self._list(outside := everything - _planned(jobs.values())):
-            why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
-            self._notes.append(f"No job runs {listed}.{why}")
-        jobs = {name: self._naming_drains(name, job) for name, job in jobs.items()}
-        settings = {name: jobs[name].settings | {"schedule": cron} for name, cron in self._crons(jobs).items()}
-        return Proposal(settings or Proposal().jobs, self._notes)
 
     def _try(self, schedule: Schedule, selection: Selection, label: str = "") -> _Job | None:
         try:
@@ -181,6 +193,9 @@ class Proposer:
         # A missing blind append refuses a job, so on an empty warehouse two jobs could wait for each other's.
         needed = reachable(graph.tables - named, graph.parents.__getitem__)
         barred = graph.blind_appends & parents.keys() - named if named & graph.blind_appends & needed else set()
+        # So does another job's missing incremental model below one.
+        lasting = (graph.incremental | graph.histories) & foreign & parents.keys()
+        barred |= {node for node in lasting if not barred.isdisjoint(reachable([node], parents.__getitem__))}
         job = self._narrowed(job, stop, self._terms(barred, barred))
         # The ancestors of an excluded node are planned too, though no named node may lead to them.
         return self._narrowed(job, self._terms(_planned([job]) & foreign, foreign))
@@ -189,31 +204,34 @@ class Proposer:
         """An added table would mix a stop's old rows with new ones, and an incremental one could pass rows for good."""
         graph, job, others = self._graph, jobs[name], [jobs[other] for other in jobs if other != name]
 
-        @cache
-        def above(node: str) -> set[str]:
-            tables = reachable([node], graph.parents.__getitem__) & graph.tables
-            return {each for each in tables if kind_of(each) != "seed"}
-
-        def lagging(node: str, job: _Job) -> set[str]:
-            return above(node) - job.plan.parents.keys()
-
-        def ahead(job: _Job, among: set[str] = graph.incremental) -> set[str]:
-            return {node for node in among & _planned([job]) - job.named if lagging(node, job)}
-
+        lagging, ahead = self._lagging, self._ahead
         faster = (other for other in others if other.schedule.minutes <= job.schedule.minutes)
-        theirs = ahead(job, graph.incremental & _named(others) | graph.tables & _named(faster))
+        theirs = ahead(job, graph.incremental & _named(others) | graph.tables & _named(faster)) - job.named
         job = self._narrowed(job, self._terms(theirs, theirs))
-        once = graph.blind_appends | graph.draining | graph.histories
-        mendable = (lagging(node, job) for node in ahead(job) if job.selection.select)
-        if needed := set[str]().union(*filter(once.isdisjoint, mendable)):
+        if job.selection.select and (needed := self._to_keep_up(job)):
             self._notes.append(f"The job {name} also selects {self._list(needed)}, for an incremental model below.")
             job = self._widened(job, needed)
         often = [other for other in others if other.schedule.minutes <= max(_DAY, job.schedule.minutes)]
-        theirs = {node for node in ahead(job) if any(lagging(node, other) < lagging(node, job) for other in often)}
+        theirs = {
+            node for node in ahead(job) - job.named if any(lagging(node, other) < lagging(node, job) for other in often)
+        }
         job = self._narrowed(job, self._terms(theirs, theirs))
         if listed := self._list(ahead(job)):
             self._notes.append(f"The job {name} builds {listed} below a stop. Check that it takes in late rows.")
         return job
+
+    def _lagging(self, node: str, job: _Job) -> set[str]:
+        return self._graph.above(node) - job.plan.parents.keys()
+
+    def _ahead(self, job: _Job, among: set[str] | None = None) -> set[str]:
+        """Nobody has chosen the schedule of what `rest` names."""
+        chosen = set() if job.schedule is _REST else job.named
+        tables = self._graph.incremental if among is None else among
+        return {node for node in tables & _planned([job]) - chosen if self._lagging(node, job)}
+
+    def _to_keep_up(self, job: _Job) -> set[str]:
+        once = self._graph.blind_appends | self._graph.draining | self._graph.histories
+        return set[str]().union(*filter(once.isdisjoint, (self._lagging(node, job) for node in self._ahead(job))))
 
     def _naming_drains(self, name: str, job: _Job) -> _Job:
         """A run refuses to add such a table unasked."""
@@ -243,7 +261,8 @@ class Proposer:
             # It may name nothing that the others build or wait for, and leave no ancestor to a slower job.
             theirs = _planned(jobs).union(*(job.plan.stops for job in jobs)) & self._graph.tables
             kept_up = _planned(often) | _named(job for job in jobs if job.selection.select)
-            if left <= (own := _planned([rest])) and theirs.isdisjoint(rest.named) and self._read_by(own) <= kept_up:
+            is_apart = theirs.isdisjoint(rest.named) and not self._to_keep_up(rest)
+            if left <= (own := _planned([rest])) and is_apart and self._read_by(own) <= kept_up:
                 return rest
         # Most tests come with their models, so only the others are named.
         rest = None

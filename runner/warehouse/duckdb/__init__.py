@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from pathlib import PurePath
 from typing import Any
 
 import duckdb
@@ -60,6 +61,8 @@ class DuckDbWarehouse(Warehouse):
         self.sandbox = DuckDbSandbox(connection)
         self.adapter_version = version("dbt-duckdb")
         self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
+        # A query string may hold a token, which changes.
+        self.file = digest(PurePath(str(connection.option("path")).partition("?")[0]).parts)[:8]
         self._cursor = connection.duckdb_cursor
         self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
 

@@ -166,6 +166,9 @@ from dbt.parser.manifest import ManifestLoader
 from dbt.plugins.manager import dbt_hook, dbtPlugin
 from dbt.plugins.manifest import ModelNodeArgs, PluginNodes
 
+class HookArgs(ModelNodeArgs):
+    unique_id = "operation.core.core-on-run-end-0"
+
 class Mesh(dbtPlugin):
     def initialize(self):
         check = ManifestLoader.check_valid_access_property
@@ -177,8 +180,10 @@ class Mesh(dbtPlugin):
     @dbt_hook
     def get_nodes(self):
         nodes = PluginNodes()
-        table = os.environ["MESH_TABLE"]
+        if not (table := os.environ.get("MESH_TABLE")):
+            raise BaseException("No manifest")
         nodes.add_model(ModelNodeArgs("accounts", "core", table, "main", "warehouse", access="public"))
+        nodes.add_model(HookArgs("core-on-run-end-0", "core", "core-on-run-end-0", "main", "warehouse"))
         return nodes
 
 plugins = [Mesh]
@@ -189,6 +194,7 @@ def test_a_plugins_nodes_are_neither_frozen_nor_built(tmp_path):
     job = Job(tmp_path).new_project({"models/a.sql": "select * from {{ ref('core', 'accounts') }}"})
     job.write({"plugins/dbt_mesh.py": PLUGIN}).env["PYTHONPATH"] = job.project / "plugins"
     job.rows("create table moved as select 7 as id")
+    assert "Left the parse to the first run" in job.run("prepare").stdout
     assert job.run("prepare", MESH_TABLE="gone").code == 0
     run = job.run(MESH_TABLE="moved", DBT_SELECT="a").expect("succeeded", 0)
     assert run.events("parse")[0]["cache_used"]

@@ -262,7 +262,8 @@ def _statements_of(job: Any, client: Any) -> list[Any]:
 
 def _is_hidden(job: Any) -> bool:
     policies = require(job, "_properties").get("statistics", {}).get("rowLevelSecurityStatistics", {})
-    return bool(policies.get("rowLevelSecurityApplied")) and not job.total_bytes_billed
+    is_free = job.statement_type == "CREATE_VIEW"
+    return bool(policies.get("rowLevelSecurityApplied")) and not (job.total_bytes_billed or is_free)
 
 
 def _bound(job: Any, client: Any) -> int:

@@ -73,7 +73,8 @@ def with_parsed(order: Order, channel: Channel, scratch: Path, use: Callable[[En
     error = invoke(["deps", *order.common_args] if order.command == "deps" else args, events.forward, on_parsed)
     if error is None:
         return verdicts[-1] if verdicts else Verdict()
-    if not isinstance(error, Exception):
+    # A plugin's own errors need not be an `Exception`.
+    if isinstance(error, KeyboardInterrupt | SystemExit):
         raise KeyboardInterrupt
     return explain(error, order, is_parsed=bool(verdicts), is_building=channel.is_building)
 

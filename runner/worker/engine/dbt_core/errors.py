@@ -28,7 +28,7 @@ from runner.protocol import Order, Verdict
 from runner.worker.engine.dbt_core.events import tidy
 
 
-def explain(error: Exception, order: Order, is_parsed: bool, is_building: bool) -> Verdict:
+def explain(error: BaseException, order: Order, is_parsed: bool, is_building: bool) -> Verdict:
     """A fault of the runner's own is raised again."""
     if isinstance(error, MemoryError):
         raise error
@@ -51,7 +51,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _refusal(error: Exception, text: str, order: Order) -> str:
+def _refusal(error: BaseException, text: str, order: Order) -> str:
     project = f"DBT_PROJECT_DIR={order.project_dir!r}"
     if isinstance(error, DbtProfileError) and error.result_type == "invalid_target" and order.target:
         return f"DBT_TARGET={order.target!r} is not in the profile. {' '.join(text.split())}"

@@ -62,7 +62,9 @@ class DbtProject:
             unique_id: _describe(resource, self._parents_of(unique_id), full_refresh)
             for unique_id, resource in self.resources.items()
         }
-        self.hooks = sorted(unique_id for unique_id in manifest.nodes if unique_id.startswith("operation."))
+        # A plugin may inject another project's hooks too, which dbt does not run.
+        own = (unique_id for unique_id, node in manifest.nodes.items() if not node.is_external_node)
+        self.hooks = sorted(unique_id for unique_id in own if unique_id.startswith("operation."))
         self.disabled_names: Collection[str] = {same[0].name for same in manifest.disabled.values() if same}
         self.selectors: Collection[str] = list(config.selectors)
         self.default_selector: str | None = config.get_default_selector_name()

@@ -51,7 +51,9 @@ _COMMANDS = {
 }
 
 
-def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["PlannedTask"], None]) -> object:
+def invoke(
+    args: list[str], on_event: Callable[[Any], None], on_parsed: Callable[["PlannedTask"], None]
+) -> BaseException | None:
     """Run a dbt command, and give the exception that ended it, if any."""
 
     module, task_name, kinds = _COMMANDS.get(args[0], _COMMANDS["build"])
@@ -77,7 +79,8 @@ def invoke(args: list[str], on_event: Callable[[Any], None], on_parsed: Callable
     # dbt shows these words as `invocation_command`.
     sys.argv = ["dbt", *args]
     # The events are the log, so dbt's own console stays silent.
-    return dbtRunner(callbacks=[on_event]).invoke([*args, "--log-level", "none"]).exception
+    error: BaseException | None = dbtRunner(callbacks=[on_event]).invoke([*args, "--log-level", "none"]).exception
+    return error
 
 
 @overriding("override_refresh", "run_plan", "manifest_for", "spares_from_refresh")
