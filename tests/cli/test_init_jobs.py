@@ -213,6 +213,15 @@ def test_a_table_that_two_jobs_leave_to_each_other_gets_a_third(proposed):
     assert "rest" in jobs
 
 
+def test_a_test_of_a_blind_append_that_the_last_job_excludes_gets_a_job(proposed):
+    models = {"paid": model("daily", config=APPEND), "clicks": model("hourly", "paid", APPEND)}
+    models |= {"log": model("", "clicks", APPEND), "report": model("daily", "log")}
+
+    jobs, notes = proposed(models, {"tests/agree.sql": "select 1 from {{ ref('clicks') }}, {{ ref('paid') }}"})
+
+    assert jobs["rest-2"]["select"] == "agree" and "No job runs" not in notes
+
+
 def test_each_blind_append_has_one_job_and_no_job_is_refused_for_it(proposed):
     models = {"events": model("hourly", config=APPEND), "both": model("hourly daily", "early", APPEND)}
     models |= {"early": model("hourly", config=APPEND)}

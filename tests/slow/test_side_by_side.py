@@ -89,3 +89,15 @@ def test_a_run_that_waited_adds_to_the_table_that_an_earlier_one_has_just_made(j
     job.write({"models/log.sql": log}).run(DBT_SELECT="log", DBT_VARS="who: first").expect("succeeded", 0)
     assert second[0].expect("succeeded", 0).statuses == {"apart": "success", "log": "success"}
     assert bigquery.rows("select who from {dataset}.log order by 1") == [("first",), ("second",)]
+
+
+def test_a_run_that_defers_claims_the_tables_that_it_will_read_in_place_of_its_own(job, bigquery):
+    job.run(DBT_SELECT="stage").expect("succeeded", 0)
+    bigquery.hold = "is first"
+    then = "select a, region from {{ ref('first') }}, {{ ref('stage') }}"
+    job.write({"models/first.sql": "select 'is first' as a", "models/then.sql": then})
+    deferring = "build", "-s", "first+", "--defer", "--state", str(job.store)
+    job.start(*deferring, DBT_BIGQUERY_DATASET=f"{bigquery.dataset}_dev")
+    wait_for(lambda: bigquery.running)
+    late = job.run(DBT_SELECT="stage", DBT_RUNNER_LOCK_WAIT="2s").expect("timed_out", 3)
+    assert f"still had {bigquery.dataset}.stage" in late.finished["message"]

@@ -117,17 +117,17 @@ class Proposer:
         wanted = _planned([self._try(_REST, Selection())]) or everything
         wanted = {node for node in wanted if node in self._graph.tables or is_test(node)}
         self._add_rest(wanted - _planned(jobs.values()), jobs)
-        planned = _planned(jobs.values())
+        dropped = wanted - _planned(jobs.values())
         for name in jobs:
             jobs[name] = self._in_step(name, jobs)
-        # One job may have left a table to another, which now stops below it.
-        self._add_rest(wanted & self._graph.tables & planned - _planned(jobs.values()), jobs)
+        # One job may have left a table to another that now stops below it, or excluded what its own test reads.
+        self._add_rest((dropped | wanted & self._graph.tables) - _planned(jobs.values()), jobs)
         if listed := self._list(outside := everything - _planned(jobs.values())):
             why = " The project's default selector leaves them out." * wanted.isdisjoint(outside)
             self._notes.append(f"No job runs {listed}.{why}")
         jobs = {name: self._naming_drains(name, job) for name, job in jobs.items()}
         settings = {name: jobs[name].settings | {"schedule": cron} for name, cron in self._crons(jobs).items()}
-        return Proposal(settings or Proposal().jobs, self._notes)
+        return Proposal(settings or Proposal().jobs, list(dict.fromkeys(self._notes)))
 
     def _add_rest(self, left: set[str], jobs: dict[str, _Job]) -> None:
         if left and (rest := self._rest(left, [*jobs.values()])):

@@ -51,6 +51,7 @@ class NeedsFinder:
     def of(self, plan: Plan, reuses_named: bool, reuses_added: bool) -> dict[str, Needs] | None:
         """None if the run can share nothing with another: a hook or some Jinja may write a planned table, or any."""
         tables, phases = self._specs.tables, defaultdict[str, list[str]](list)
+        self._plan = plan
         self._planned = [tables[node] for node in plan.parents if node in tables]
         for hook in self._hooks.values():
             if hook.unique_id in plan.hooks or (hook.phase in (BEFORE, AFTER) and hook.unique_id not in self._done):
@@ -139,6 +140,8 @@ class NeedsFinder:
             named = set(map(Relation, self._named_by(unique_id))) - inserted
             parents = self._specs[unique_id].parents if unique_id in self._specs else ()
             named.update(self._specs[each].relation for each in parents if self._specs[each].shape == "routine")
+            unplanned = (each for each in parents if each not in self._plan.parents)
+            named.update(map(Relation, filter(None, map(self._specs.deferred_table, unplanned))))
             return [*named, *(self._rendered_by(unique_id) if needs_rendering or inserted else ())]
 
         def below(relation: Relation) -> list[Relation]:

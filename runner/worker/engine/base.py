@@ -182,6 +182,9 @@ class Specs(Protocol):
     def untraced_variables(self, unique_id: str) -> list[str]:
         """The keys of the variables in the YAML of its sources, and of those that a Python model may read."""
 
+    def deferred_table(self, unique_id: str) -> Name | None:
+        """What a run that defers may read in place of the node's own table."""
+
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
 

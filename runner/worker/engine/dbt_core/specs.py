@@ -27,6 +27,7 @@ from runner.records import Recipe, Trace, digest
 from runner.sql import Name
 from runner.sql.templates import may_rewrite
 from runner.warehouse.base import Warehouse
+from runner.worker.engine.dbt_core.patches import require
 from runner.worker.engine.dbt_core.project import DbtProject
 from runner.worker.engine.dbt_core.rehearsal import templates_in, templates_of
 
@@ -60,6 +61,7 @@ class DbtSpecs:
         self._starts_from = starts_from or {}
         self._project = project
         self._manifest, self._config, self._args = task.manifest, task.config, task.args
+        self._deferred_manifest = require(task, "_get_deferred_manifest")
         self.project_name: str = task.config.project_name
         self._warehouse = warehouse
         self._made: dict[str, NodeSpec] = {}
@@ -231,8 +233,15 @@ class DbtSpecs:
     def _is_ephemeral(self, unique_id: str) -> bool:
         return self._project.nodes[unique_id].is_ephemeral
 
+    def deferred_table(self, unique_id: str) -> Name | None:
+        state = self._deferred_manifest()
+        node = state.nodes.get(unique_id) if state else None
+        return self._name_of(node) if node and node.is_relational else None
+
     def _name(self, unique_id: str) -> Name:
-        node = self._project.resources[unique_id]
+        return self._name_of(self._project.resources[unique_id])
+
+    def _name_of(self, node: Any) -> Name:
         return self._warehouse.resolve(tuple(filter(None, (node.database, node.schema, node.identifier))))
 
     def _make(self, unique_id: str) -> NodeSpec:
