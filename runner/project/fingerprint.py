@@ -23,6 +23,7 @@ _SOURCE_FOLDERS = {
 }
 _SOURCE_SUFFIXES = (".sql", ".py", ".yml", ".yaml", ".csv", ".md", ".js", ".j2", ".jinja", ".jinja2")
 _GENERATED_FOLDERS = ("target", "logs", "dbt_packages", "node_modules", "venv", "__pycache__")
+_PLACE_KEYS = ("target", "project", "database", "dataset", "schema", "path")
 # In YAML the quote may be doubled or escaped.
 _ENV_VAR = re.compile(rb"""env_var\s*\(\s*(?:(default\s*=[^()]{0,200}?,\s*)?var\s*=\s*)?[\\'"]+(\w+)[\\'"]*\s*(\))?""")
 # Each starts with its word, which keeps the search of a large seed quick.
@@ -80,6 +81,17 @@ def env_names_in(content: bytes) -> set[str]:
 def env_names(root: Path) -> set[str]:
     """The variables that the project reads by name, without those that only its profile reads."""
     return {name for _, path in _project_files(root) for name in env_names_in(path.read_bytes())}
+
+
+def place_names(profiles_dir: Path) -> set[str]:
+    """The variables by which a profile says where the tables go."""
+
+    def below(entry: object) -> Iterator[str]:
+        for key, value in entry.items() if isinstance(entry, dict) else ():
+            is_place = key in _PLACE_KEYS and isinstance(value, str)
+            yield from env_names_in(value.encode()) if is_place else below(value)
+
+    return set(below(_read_mapping(profiles_dir / "profiles.yml")))
 
 
 def has_python_files(root: Path) -> bool:
@@ -162,12 +174,16 @@ def _sources_in(folder: Path, root: Path, follow_links: bool) -> Iterator[Path]:
 
 
 def _read_project_file(root: Path) -> dict[str, Any]:
-    """dbt_project.yml, unrendered. It is for dbt to say what is wrong with one that cannot be read."""
+    return _read_mapping(root / "dbt_project.yml")
+
+
+def _read_mapping(file: Path) -> dict[str, Any]:
+    """Unrendered. It is for dbt to say what is wrong with a file that cannot be read."""
     import yaml
 
     try:
         # dbt's own loader, which allows tabs in more places than the one in Python.
-        config = yaml.load((root / "dbt_project.yml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        config = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (OSError, ValueError, yaml.YAMLError):
         return {}
     return config if isinstance(config, dict) else {}

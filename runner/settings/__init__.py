@@ -69,7 +69,7 @@ def load_for_project(raw: RawSettings) -> Settings:
     project_dir = _project_dir(raw)
     return Settings(
         project_dir=project_dir,
-        profiles_dir=_profiles_dir(raw, project_dir),
+        profiles_dir=raw.profiles_dir(project_dir),
         **_what_to_run(raw),
         **_given(raw, "vars", "target", "full_refresh"),
         env=raw.env,
@@ -165,16 +165,6 @@ def _project_dir(raw: RawSettings) -> Path:
             return folder
     place = raw.label("project_dir") if chosen else f"The current folder, {Path.cwd()},"
     raise Refused(f"{place} has no dbt_project.yml. Set DBT_PROJECT_DIR to your dbt project's folder.")
-
-
-def _profiles_dir(raw: RawSettings, project_dir: Path) -> Path:
-    chosen = raw.get("profiles_dir")
-    candidates: list[Path] = [chosen] if chosen else [Path.cwd(), project_dir, Path("~/.dbt").expanduser()]
-    for folder in candidates:
-        if (folder / "profiles.yml").is_file():
-            return folder
-    place = raw.label("profiles_dir") if chosen else ", ".join(map(str, dict.fromkeys(candidates)))
-    raise Refused(f"There is no profiles.yml in {place}. Set DBT_PROFILES_DIR to the folder that has it.")
 
 
 def _what_to_run(raw: RawSettings) -> dict[str, Any]:

@@ -26,7 +26,8 @@ _NOT_ON_RECORD = ("CLOUD_RUN_", SECRET_PREFIX)
 
 def override_of(raw: RawSettings, selection: Selection | None = None) -> Override:
     """The job is what DBT_RUNNER_DEPLOYED records. Where that is silent, it is what the variables hold."""
-    record, names, variables = raw.get("deployed", {}), _changed_vars(raw), _changed_variables(raw)
+    record, names = raw.get("deployed", {}), _changed_vars(raw)
+    variables, places = _changed_variables(raw)
 
     def own(name: str, default: Any = None) -> Any:
         return (_own(raw, name) or raw).get(name, default)
@@ -40,7 +41,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         "target": own("target") != raw.get("target") or (_is_known(raw) and _has_other_profile(raw)),
         "vars": names,
         **{name: not _is_as_recorded(raw, name, tidy(value)) for name, value in places_of(raw).items()},
-        **dict.fromkeys(variables, True),
+        **dict.fromkeys([*variables, *places], True),
         "trigger": _has_part_of_trigger(raw),
         "deferral": raw.defers != job_defers,
         FULL_REFRESH: own("full_refresh", False) != raw.get("full_refresh", False),
@@ -53,7 +54,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         vars=names,
         variables=tuple(variables),
         steps=tuple(steps),
-        has_other_place=any(differs[name] for name in ("target", *places_of(raw))),
+        has_other_place=any(differs[name] for name in ("target", *places, *places_of(raw))),
         has_values=any(differs[name] for name in differs.keys() - {"selection", "trigger", FULL_REFRESH, "steps"}),
     )
 
@@ -77,10 +78,11 @@ def has_other_values(raw: RawSettings) -> bool:
         return False
 
 
-def _changed_variables(raw: RawSettings) -> list[str]:
-    """Of those that the project reads. The record lists all that the job sets, with null for a value it cannot know."""
+def _changed_variables(raw: RawSettings) -> tuple[list[str], list[str]]:
+    """Of those that the project reads, and of those by which the profile places the tables."""
+    # The record lists all that the job sets, with null for a value that it cannot know.
     if not (text := raw.get("deployed", {}).get("variables")):
-        return []
+        return [], []
     own = dict.fromkeys(raw.env, "") | json.loads(text)
     apart = places_of(raw).keys() | _NOT_THE_PROJECTS
     changed = {
@@ -90,7 +92,11 @@ def _changed_variables(raw: RawSettings) -> list[str]:
         if not _is_as_recorded(raw, name, tidy(value if isinstance(value, str) else json.dumps(value)))
     }
     # The job's own run has no such variable, and is idle without reading the project.
-    return sorted(changed and changed & fingerprint.env_names(raw.get("project_dir", Path.cwd())))
+    if not changed:
+        return [], []
+    project = raw.get("project_dir", Path.cwd())
+    places = fingerprint.place_names(raw.profiles_dir(project))
+    return sorted(changed & fingerprint.env_names(project)), sorted(changed & places)
 
 
 def _is_as_recorded(raw: RawSettings, name: str, recorded: str) -> bool:

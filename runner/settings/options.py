@@ -180,6 +180,15 @@ class RawSettings:
                     raise Refused(f"{flag} {text!r} {problem}.") from None
         return found
 
+    def profiles_dir(self, project_dir: Path) -> Path:
+        chosen = self.get("profiles_dir")
+        candidates: list[Path] = [chosen] if chosen else [Path.cwd(), project_dir, Path("~/.dbt").expanduser()]
+        for folder in candidates:
+            if (folder / "profiles.yml").is_file():
+                return folder
+        place = self.label("profiles_dir") if chosen else ", ".join(map(str, dict.fromkeys(candidates)))
+        raise Refused(f"There is no profiles.yml in {place}. Set DBT_PROFILES_DIR to the folder that has it.")
+
     def unknown_variables(self) -> dict[str, str]:
         """Each DBT_RUNNER_* variable that is no setting, and what to say about it."""
         known, complaints = {option.variable for option in OPTIONS.values()}, {}

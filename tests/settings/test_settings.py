@@ -231,6 +231,21 @@ def test_job_yaml_as_it_comes_tells_a_run_with_other_tables(load, job, of_image,
 
 
 @pytest.mark.parametrize(
+    ("env", "serves"), [({}, True), ({"THREADS": "2"}, True), ({"SCHEMA": "scratch"}, False), ({"FILE": "b"}, False)]
+)
+def test_a_run_whose_variables_make_the_profile_place_the_tables_elsewhere_is_an_override(load, job, env, serves):
+    (job.project / "profiles.yml").write_text(
+        "tiny:\n  outputs:\n    path:\n      type: duckdb\n      threads: \"{{ env_var('THREADS') }}\"\n"
+        "      path: \"{{ env_var('FILE', 'a') }}\"\n      schema: >-\n        {{ env_var('SCHEMA') }}\n"
+    )
+    finish_image(job.project, {})
+    own = {"SCHEMA": "dwh", "THREADS": "4"}
+    deployed = json.dumps({"variables": own})
+    loaded = load(DBT_RUNNER_TRIGGER="gs://bucket/ready", DBT_RUNNER_DEPLOYED=deployed, **own | env)
+    assert (bool(loaded.trigger), loaded.override.has_other_place) == (serves, not serves)
+
+
+@pytest.mark.parametrize(
     ("recorded", "env", "differs"),
     [
         ({"DAY": "1"}, {"DAY": "1", "AREA": "eu", "CLOUD_RUN_JOB": "job"}, ()),
