@@ -47,7 +47,7 @@ spec:
                 #   value: gs://PROJECT_ID-dbt-runner-triggers/ready
                 # Repeat the job's selection, target, vars, steps and trigger here. "env" has each variable that says
                 # where its tables go, with "" for one that it does not set, and "variables" has each that it sets for
-                # the project's env_var(), with null for a secret. A run that differs is a one-off run, which leaves
+                # any other env_var(), with null for a secret. A run that differs is a one-off run, which leaves
                 # the trigger alone. If DBT_VARS comes from a secret, leave "vars" out.
                 - name: DBT_RUNNER_DEPLOYED
                   value: >-

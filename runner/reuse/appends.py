@@ -74,6 +74,8 @@ def by_marker(triggers: Tokens) -> dict[str, str]:
 def under_origin(appends: Appends, origin: str, triggers: Tokens) -> Appends:
     """A marker that was served stays so when the trigger that matches it is spelled otherwise."""
     others = [tokens for key, tokens in appends.served.items() if key not in (CALLERS, origin)]
+    if not others:
+        return appends
     uploads = {token: token for tokens in triggers.values() for token in tokens if not token.startswith(ANNOUNCED)}
     known = {
         token: each[key] for key, token in (uploads | by_marker(triggers)).items() for each in others if key in each

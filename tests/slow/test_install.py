@@ -169,7 +169,9 @@ def test_init_in_a_monorepo_then_cloud_build_then_the_job(scripts, repository, j
     job.env |= {"DBT_RUNNER_TRIGGER": f"gs://{BUCKET}/inbox/ready", "DBT_VARS": "{region: north}", "AREA": "a & b"}
     # As job.yaml says, its record repeats the job's settings.
     own = {"select": "words", "vars": {"region": "north"}, "trigger": job.env["DBT_RUNNER_TRIGGER"]}
-    own["env"] = {"DBT_BIGQUERY_DATASET": bigquery.dataset, "DBT_PROFILE": ""}
+    own["env"] = {
+        name: job.env.get(name, "") for name in ("DBT_BIGQUERY_PROJECT", "DBT_BIGQUERY_DATASET", "DBT_PROFILE")
+    }
     own["variables"] = {"AREA": job.env["AREA"], "ONLY_THE_JOB_HAS_THIS": None}
     job.env["DBT_RUNNER_DEPLOYED"] = json.dumps(json.loads(job.env["DBT_RUNNER_DEPLOYED"]) | own)
     gcs.put("inbox/ready")
