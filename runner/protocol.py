@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
 import msgspec
 
+from runner.project.node import BEFORE
 from runner.project.plan import NodeResult, Plan, Selection, Step
 from runner.project.pull_request import Findings, PullRequest, TableChanges
 from runner.records import Built, Given, Record, TableRecord, Tokens
@@ -78,6 +79,13 @@ class Override(msgspec.Struct, frozen=True):
     has_values: bool = False
     # It has another target, profile, project or dataset.
     has_other_place: bool = False
+    # If that is not the run's.
+    jobs_selection: Selection | None = None
+
+    @property
+    def step_ids(self) -> tuple[str, ...]:
+        """How the ids of `steps` begin."""
+        return tuple(f"step.{BEFORE}_{number}." for number in self.steps)
 
     def __bool__(self) -> bool:
         return bool(self.settings)
@@ -227,6 +235,8 @@ class Planned(Question[None]):
     plan: Plan
     threads: int
     matched: dict[str, list[str]]
+    # A digest of the target's name, database and schema.
+    target_digest: str = ""
 
 
 class WantTurn(Question[Turn]):

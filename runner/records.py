@@ -103,8 +103,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: str = ""
     # A digest of its run's target.
     target: str = ""
-    # A digest of the file that holds the table, where its name does not tell.
-    file: str = ""
+    # Digests of the paths of the file that holds the table, where its name does not tell.
+    paths: tuple[str, ...] = ()
     # It is a backfill or a sample.
     is_one_off: bool = False
     # It was made with --empty or --sample, which can cost even an incremental model its rows.

@@ -23,7 +23,7 @@ _SOURCE_FOLDERS = {
 }
 _SOURCE_SUFFIXES = (".sql", ".py", ".yml", ".yaml", ".csv", ".md", ".js", ".j2", ".jinja", ".jinja2")
 _GENERATED_FOLDERS = ("target", "logs", "dbt_packages", "node_modules", "venv", "__pycache__")
-_PLACE_KEYS = ("target", "project", "database", "dataset", "schema", "path")
+_PLACE_KEYS = ("target", "project", "database", "dataset", "schema", "path", "external_root")
 # In YAML the quote may be doubled or escaped.
 _ENV_VAR = re.compile(rb"""env_var\s*\(\s*(?:(default\s*=[^()]{0,200}?,\s*)?var\s*=\s*)?[\\'"]+(\w+)[\\'"]*\s*(\))?""")
 # Each starts with its word, which keeps the search of a large seed quick.
@@ -87,6 +87,8 @@ def place_names(profiles_dir: Path) -> set[str]:
     """The variables by which a profile says where the tables go."""
 
     def below(entry: object) -> Iterator[str]:
+        if isinstance(entry, list):
+            entry = dict(enumerate(entry))
         for key, value in entry.items() if isinstance(entry, dict) else ():
             is_place = key in _PLACE_KEYS and isinstance(value, str)
             yield from env_names_in(value.encode()) if is_place else below(value)

@@ -96,6 +96,7 @@ class RunRecord:
         self.lease: str | None = None
         self.fingerprint: str | None = None
         self.target: str | None = None
+        self.target_digest = ""
         self.defers = False
         self.request: str | None = None
         self.plan: Plan | None = None
@@ -214,5 +215,6 @@ class RunRecord:
             nodes=self._masked_nodes(),
             threads=self.threads,
             waits=self._waits,
+            target_digest=self.target_digest,
             defers=self.defers,
         )

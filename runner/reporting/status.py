@@ -72,6 +72,7 @@ class RunStatus(RunSummary, frozen=True, kw_only=True, omit_defaults=True):
     nodes: dict[str, NodeResult]
     threads: int = 0
     waits: list[Wait] = []
+    target_digest: str = ""
     defers: bool = False
 
 

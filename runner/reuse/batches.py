@@ -86,10 +86,17 @@ class BatchRule(Rule):
         latest = self.state.table.batches and self.state.table.batches.latest
         return {batch for batch in window if latest and batch > latest and not self._is_apart}
 
+    def _made_up(self) -> set[Batch]:
+        """Those of such a period that a backfill has loaded. The models below may not have been in it."""
+        known = self.state.table.batches
+        if self._is_apart or not (known and known.latest and known.filled):
+            return set()
+        return {each for each in self.following(known.latest) if _is_within(each, known.filled)}
+
     def skipped(self, window: Sequence[Batch]) -> TableRecord:
         if self._is_apart:
             return self.state.table
-        known = self._debts(window, is_backfill=False)
+        known = _paid_late(self._debts(window, is_backfill=False), self._made_up())
         return replace(self.state.table, batches=replace(known, window=[], owed=sorted({*known.owed, *window})))
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
@@ -119,14 +126,11 @@ class BatchRule(Rule):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         is_reload = bool(compiled.backfill) or (compiled.replaces and self._is_apart)
         self._is_partial, self._fills = not due >= window, is_reload and not self.state.is_sampled
-        overdue = (owed | self._passed_over(compiled.window)) & due
+        overdue = (owed | self._passed_over(compiled.window)) & due | self._made_up()
         if self.state.is_sampled:
             self._kept = known.owed
-        elif late := sorted(overdue - {*(() if compiled.backfill else compiled.window[-1:]), *known.one_off}):
-            key = uuid.uuid4().hex[:12]
-            spans = dict([*known.late.items(), (key, (late[0][0], late[-1][1]))][-_MOST_SPANS:])
-            times = known.paid_at | {key: round(time.time(), 3)}
-            known = replace(known, late=spans, paid_at={each: times[each] for each in spans if each in times})
+        else:
+            known = _paid_late(known, overdue - {*(() if compiled.backfill else compiled.window[-1:]), *known.one_off})
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
@@ -165,6 +169,16 @@ class BatchRule(Rule):
             # Its earlier batches read the inputs as they were then.
             built = replace(built, inputs=self._begun.inputs, attempt=self._begun.attempt)
         return replace(super().completed(built), batches=replace(self.record.batches, owed=self._kept, one_off=[]))
+
+
+def _paid_late(known: Batches, late: Collection[Batch]) -> Batches:
+    """With one more span for the microbatch models below to hear of."""
+    if not late:
+        return known
+    key = uuid.uuid4().hex[:12]
+    spans = dict([*known.late.items(), (key, (min(late)[0], max(late)[1]))][-_MOST_SPANS:])
+    times = known.paid_at | {key: round(time.time(), 3)}
+    return replace(known, late=spans, paid_at={each: times[each] for each in spans if each in times})
 
 
 def _is_within(batch: Batch, spans: Sequence[Batch]) -> bool:

@@ -38,7 +38,7 @@ class NodeState:
     is_sampled: bool
     job: str
     target: str
-    file: str
+    paths: tuple[str, ...]
     tests_due: list[str]
     is_named: bool
     # By the words of its code, or of an ancestor's.
@@ -170,7 +170,7 @@ class Rule:
             at=round(time.time(), 3),
             job=state.job,
             target=state.target,
-            file=state.file if state.node.accumulates else "",
+            paths=state.paths if state.node.accumulates else (),
             is_one_off=state.is_one_off or seen.is_reached,
             is_sampled=state.is_sampled,
             had_news=bool(has_old_news or not was_current),

@@ -246,6 +246,7 @@ class Attempt(Conversation):
         self._attempts.note_matches(question.matched)
         pending = {node: NodeResult(status="pending") for node in (*plan.parents, *plan.steps)}
         self._record.nodes, self._record.plan, self._record.threads = pending | self._results, plan, question.threads
+        self._record.target_digest = question.target_digest
         self._record.publish()
         log_plan(self._log, plan)
 

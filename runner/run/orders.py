@@ -26,7 +26,7 @@ from runner.store.documents import load_all
 from runner.store.location import Location
 
 _MOST_RUNS = 1000
-_MOST_PASSED_OVER = 30
+_PAGE = 30
 _MANIFEST = ARTIFACTS[0]
 _MASKED_SCHEMA, _MASKED_DATABASE = (re.compile(rb'"%s": "[^"]*\*{5}' % key) for key in (b"schema", b"database"))
 
@@ -90,8 +90,7 @@ def _latest_artifacts(store: Store, flag: str, location: Location, settings: Set
     # A run with another target than its job's has its tables elsewhere.
     runs: Iterator[HistoryEntry] = (run for run in good if ONE_OFF not in (run.work or "").split(", "))
     if settings.defers:
-        latest = list(itertools.islice(runs, _MOST_PASSED_OVER))
-        runs = itertools.chain(_others_first(store, latest, settings.target, f"{flag} names {location}"), runs)
+        runs = itertools.chain(_others_first(store, runs, settings.target, f"{flag} names {location}"), runs)
     for run in runs:
         found = {name: store.read(run_file(run.run_id, name)) for name in (*ARTIFACTS, SOURCES_FILE)}
         if found[_MANIFEST]:
@@ -107,21 +106,28 @@ class _Targeted(msgspec.Struct):
 
     run_id: str
     target: str | None = None
+    target_digest: str = ""
     defers: bool = False
 
 
-def _others_first(store: Store, runs: list[HistoryEntry], own: str | None, named: str) -> list[HistoryEntry]:
+def _others_first(store: Store, runs: Iterator[HistoryEntry], own: str | None, named: str) -> list[HistoryEntry]:
     """Developers' runs may be in production's store too."""
-    statuses = load_all(store, [run_file(run.run_id, STATUS) for run in runs], _Targeted)
-    # A run that deferred may have built few of the tables that its manifest names.
-    whole = [each for each in statuses.values() if not each.defers] or statuses.values()
-    targets = {each.run_id: each.target for each in whole}
-    runs = [run for run in runs if run.run_id in targets]
+    read: list[tuple[HistoryEntry, _Targeted]] = []
+    while all(status.defers for _, status in read) and (page := list(itertools.islice(runs, _PAGE))):
+        statuses = load_all(store, [run_file(run.run_id, STATUS) for run in page], _Targeted).values()
+        by_id = {each.run_id: each for each in statuses}
+        read += ((run, by_id[run.run_id]) for run in page if run.run_id in by_id)
+    # A target in which every run has deferred may hold few of the tables that their manifests name.
+    whole = [(run, status) for run, status in read if not status.defers] or read
     # A Cloud Run job's profile is not the developer's, so neither is its default.
-    others = [run for run in runs if targets[run.run_id] != own or (run.job and not own)]
-    if len(names := sorted({targets[run.run_id] or "a profile's default" for run in others})) > 1:
+    others = [status for run, status in whole if status.target != own or (run.job and not own)]
+    names = sorted({each.target or "a profile's default" for each in others})
+    if len(names) > 1 and len({each.target_digest or each.target for each in others}) > 1:
         raise Refused(
             f"{named}, which has runs of the targets {some(names)}. Give a folder with the manifest.json of the one "
             "to defer to. The store has it under runs/."
         )
-    return others + runs
+    chosen = others or [status for _, status in whole]
+    ids, digests = {each.run_id for each in chosen}, {each.target_digest for each in chosen} - {""}
+    first = [run for run, status in read if run.run_id in ids or status.target_digest in digests]
+    return first + [run for run, _ in whole]

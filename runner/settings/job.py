@@ -56,6 +56,7 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         steps=tuple(steps),
         has_other_place=any(differs[name] for name in ("target", *places, *places_of(raw))),
         has_values=any(differs[name] for name in differs.keys() - {"selection", "trigger", FULL_REFRESH, "steps"}),
+        jobs_selection=_selection_of(_job(raw), raw) if differs["selection"] else None,
     )
 
 
@@ -202,11 +203,15 @@ def _has_other_profile(raw: RawSettings) -> bool:
     return has_other_folder or raw.dbt_value("--profile") != variables.dbt_value("--profile")
 
 
-def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
+def _selection_of(job: RawSettings, raw: RawSettings) -> Selection:
     record = raw.get("deployed", {})
     # As in a run, deferring to a store turns the walk upstream off by default.
     walks = not (record and _defers_by_record(raw, job) and raw.defers and raw.stored_states())
-    own = replace(job.selection(walks), command=record.get("command", "build"))
+    return replace(job.selection(walks), command=record.get("command", "build"))
+
+
+def _selects_otherwise(raw: RawSettings, job: RawSettings, selection: Selection) -> bool:
+    record, own = raw.get("deployed", {}), _selection_of(job, raw)
     own_filters = {name: _words(record.get(name, "")) or words for name, words in filters_of(job).items()}
     return (own.identity, own_filters) != (selection.identity, filters_of(raw))
 

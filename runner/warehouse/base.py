@@ -148,8 +148,8 @@ class Warehouse(ABC):
     # Besides dbt's version, what shapes a query's result: the adapter's version, and any settings of this process.
     adapter_version: str | None = None
     local_settings: object = None
-    # A digest of the database's path, if two databases can have one name.
-    file = ""
+    # Digests of the database's paths, if two databases can have one name.
+    paths: tuple[str, ...] = ()
 
     def begin(self, labels: Mapping[str, str | None]) -> None:  # noqa: B027
         """Before a build's first query."""

@@ -240,7 +240,7 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            file=observer.warehouse.file,
+            paths=observer.warehouse.paths,
             tests_due=[] if node.is_test else self._boundary.tests_due(node),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,

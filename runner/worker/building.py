@@ -231,9 +231,9 @@ class Building:
 
     def _check_file(self, plan: Plan) -> None:
         """The ledger goes by a table's name, so the receipts of one file would pass for the other's."""
-        specs, own = self._engine.specs, self._engine.warehouse.file
+        specs, own = self._engine.specs, set(self._engine.warehouse.paths)
         for node in (node for node in plan.parents if node in specs.tables and not self._build.force):
-            if (built := self._ledger.last_build(specs[node])) and built.file not in ("", own):
+            if (built := self._ledger.last_build(specs[node])) and built.paths and own.isdisjoint(built.paths):
                 raise Refused(
                     f"The store knows {display_name(node)} from another database file of the same name. Give each "
                     "file its own name or its own DBT_RUNNER_STORE. If you have moved the file, run once with "
@@ -252,7 +252,7 @@ class Building:
         self._observer.stamps.forget_all() if keys is None else self._observer.stamps.forget_keys(keys)
 
     def _announce(self, plan: Plan) -> None:
-        self._channel.ask(Planned(plan, self._engine.threads, self._matched))
+        self._channel.ask(Planned(plan, self._engine.threads, self._matched, self._engine.specs.target))
 
     def _keeper(self, plan: Plan, triggers: TriggerFlow, draining: Draining) -> Bookkeeper:
         specs = self._engine.specs

@@ -164,7 +164,7 @@ class Shaped:
         self._values = {Use.VAR.key(name): f"the var {name}" for name in override.vars}
         self._values |= {Use.VARIABLE.key(name): f"the variable {name}" for name in override.variables}
         self._flags = _WINDOW if hooks_read_window and override else frozenset()
-        self._steps = tuple(f"step.{BEFORE}_{number}." for number in override.steps)
+        self._steps = override.step_ids
         self.is_possible = bool(self._values or self._flags or self._steps)
         # Their labels by their keys. `ANY_SOURCE` stands for all.
         self._labels: dict[str, str] = {}

@@ -1,12 +1,15 @@
 """How the list in DBT_RUN_TRIGGERS reaches the nodes of a plan, and what follows for appends that have served some."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from runner.outcome import Refused
 from runner.planning.one_off import reads_window, values_read
+from runner.planning.planner import make_plan
+from runner.planning.selection import stateful_methods
 from runner.project.mentions import may_read_triggers
 from runner.project.node import BEFORE, START, Hook, NodeSpec, Repeat
 from runner.project.plan import Plan, children_of, display_name, reachable
@@ -99,53 +102,70 @@ class TriggerFlow:
         marking = {hook for node in readers for hook in self._draining.marking_at_end(node, if_unknown=False)}
         return marking - {hook.unique_id for hook in self._reading_hooks}
 
-    def _due_to_job(self, nodes: Iterable[str], keeper: Bookkeeper) -> Iterator[tuple[str, Appends]]:
-        """The blind appends among these that the job may yet build for a trigger that this run leaves to it."""
+    @cached_property
+    def _jobs_nodes(self) -> Container[str]:
+        """What the job may build. Where the run cannot tell, that is anything."""
+        project, own = self._engine.project, self._order.override.jobs_selection
+        with contextlib.suppress(Refused):
+            if own and not stateful_methods(project, own):
+                return make_plan(project, own, is_outline=True).parents
+        return project.nodes
+
+    def _jobs_appends(self, nodes: Iterable[str], keeper: Bookkeeper) -> Iterator[tuple[str, Appends, bool]]:
+        """The job's blind appends among these, if it has a trigger pending, and whether each has served that."""
         specs, override = self._engine.specs, self._order.override
         for node, (origin, tokens) in itertools.product(nodes, self._order.left_alone.items()):
             known = keeper.ledger.table(specs[node].key).appends or Appends()
-            may_be_jobs = known.reads_triggers or not known.served or "selection" not in override.settings
-            is_jobs = origin in known.served or (may_be_jobs and not override.has_other_place)
-            is_due = is_jobs and not known.served.get(origin, {}).keys() >= set(tokens)
-            if is_due and self._engine.project.repeat_of(node) is Repeat.UNSAFE:
-                yield node, known
+            if self._engine.project.repeat_of(node) is Repeat.UNSAFE and (
+                origin in known.served or (not override.has_other_place and node in self._jobs_nodes)
+            ):
+                yield node, known, known.served.get(origin, {}).keys() >= set(tokens)
 
     def refuse_to_refresh(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A full refresh may load a pending upload, which the job would then append again."""
         tables = self._engine.specs.tables
         refreshed = [each.unique_id for each in plan.nodes if each.full_refresh and each.unique_id in tables]
-        for node, _ in self._due_to_job(refreshed, keeper):
-            raise Refused(
-                f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
-                "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
-                "upload. If it does not, add --force."
-            )
+        for node, _, has_served in self._jobs_appends(refreshed, keeper):
+            if not has_served:
+                raise Refused(
+                    f"The job has a pending trigger, and would append its rows to {display_name(node)} again after "
+                    "this full refresh. Let the job serve it first, or delete the trigger if the refresh loads that "
+                    "upload. If it does not, add --force."
+                )
 
     def refuse_to_append(self, plan: Plan, keeper: Bookkeeper) -> None:
         """Where no value of its own reaches a model, an override adds the rows of a pending upload, as the job does."""
         order, specs = self._order, self._engine.specs
-        if self._engine.project.is_sampled or order.triggers or order.override.steps:
+        if self._engine.project.is_sampled or order.triggers:
             return
         named = (each for each in plan.nodes if each.reason == "selected" and not each.full_refresh)
-        for node, known in self._due_to_job([n.unique_id for n in named if n.unique_id in specs.tables], keeper):
+        for node, known, _ in self._jobs_appends([n.unique_id for n in named if n.unique_id in specs.tables], keeper):
             is_done = order.caller[0] in known.served.get(CALLERS, ())
-            if not (is_done or node in keeper.with_one_off_vars or self._may_get_other_rows(node, plan)):
+            if not (is_done or node in keeper.with_one_off_vars or self._gets_other_rows(node, plan)):
                 raise Refused(
                     f"The job has a pending trigger, for which it appends to {display_name(node)}, and this run would "
-                    "add those rows too. Let the job serve it first, delete the trigger, or exclude that model. If "
-                    "this run loads other rows, add --force."
+                    "add those rows too. Let the job serve it first, or exclude that model. If this run loads other "
+                    "rows, add --force."
                 )
 
-    def _may_get_other_rows(self, unique_id: str, plan: Plan) -> bool:
-        """Than the job would give it: through the empty list, the window, or a value in a hook or step that loads."""
+    def _gets_other_rows(self, unique_id: str, plan: Plan) -> bool:
+        """Than the job would give it: through the window, or from a table that a hook or step loads otherwise."""
         engine, specs, override = self._engine, self._engine.specs, self._order.override
-        above = {node for node in reachable([unique_id], lambda n: engine.project.nodes[n].parents) if node in specs}
-        hooks = (hook.code for hook in self._foresight.hooks.values() if hook.phase in (START, BEFORE))
-        loading = specs.own_mentions.code_reached_by(" ".join(hooks))
-        if any(map(specs.may_read_triggers, above)) or values_read(loading, override.vars, override.variables):
-            return True
+        above = reachable([unique_id], lambda node: engine.project.nodes[node].parents) & specs.tables.keys()
         named = (node.unique_id for node in plan.nodes if node.is_named and node.unique_id in above)
-        return engine.has_window and any(map(reads_window, [loading, *map(specs.code_behind, named)]))
+        if engine.has_window and any(map(reads_window, map(specs.code_behind, named))):
+            return True
+
+        def loads_otherwise(hook: Hook) -> bool:
+            code = specs.own_mentions.code_reached_by(hook.code)
+            has_value = values_read(code, override.vars, override.variables) or (
+                engine.has_window and reads_window(code)
+            )
+            return hook.phase in (START, BEFORE) and bool(has_value or hook.unique_id.startswith(override.step_ids))
+
+        loading = filter(loads_otherwise, self._foresight.hooks.values())
+        loaded = {name for hook in loading for name in self._foresight.writes_of(hook.unique_id).tables}
+        return bool(loaded) and any(self._draining.may_read(node, loaded) for node in above)
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:
         """A request that was complete comes again. A hook must not clear new rows that an append will not take."""

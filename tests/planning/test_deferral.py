@@ -58,6 +58,20 @@ def test_no_run_defers_to_one_that_deferred(job):
 
 
 @pytest.mark.thorough
+def test_a_job_that_defers_in_productions_target_counts_as_production(job):
+    job.new_project(models(top="select 10 as price"), TABLES).run(DBT_TARGET="").expect("succeeded", 0)
+    job.run(DBT_TARGET="local").expect("succeeded", 0)
+    merge = {"DBT_SELECT": "state:modified+", "DBT_DEFER": "true", "DBT_STATE": str(job.store), "DBT_TARGET": "local"}
+    for price in (99, 10):
+        job.write(models(top=f"select {price} as price")).run(**merge).expect("succeeded", 0)
+        assert job.rows("from top") == [(price,)]
+    # One target, by default and by name.
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV} | models(low="from " + ref("top")))
+    job.run("build", "-s", "low", "--defer", "--state", str(job.store), DBT_TARGET="dev").expect("succeeded", 0)
+    assert job.rows("from dev.low") == [(10,)]
+
+
+@pytest.mark.thorough
 def test_a_one_off_deferral_gives_no_unnamed_ancestor_the_rows_of_another_target(job):
     merge = "{{ config(materialized='incremental', unique_key='t') }} from " + ref("dim")
     job.new_project(models(dim="select '{{ target.name }}' as t", mid=merge, top="from " + ref("mid")), TABLES)

@@ -40,13 +40,16 @@ def test_what_a_backfill_has_loaded_of_an_outage_is_not_owed(job, past):
 
 @pytest.mark.thorough
 @pytest.mark.cold
-def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job, past):
+@pytest.mark.parametrize("backfills", [False, True])
+def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job, past, backfills):
     bodies = models(
         daily=daily_batches(6) + "from " + source("events"), reader=daily_batches(6) + "from " + ref("daily")
     )
     job.new_project(sources("events") | bodies).env["TZ"] = "UTC"
     job.run(PYTHONPATH=past).expect("succeeded", 0)
     job.run("build", "--select", "reader", "--no-upstream").expect("succeeded", 0)
+    if backfills:
+        job.run("build", "-s", "daily", "--event-time-start", day(5), "--event-time-end", day(0)).expect("succeeded", 0)
     job.run().expect("succeeded", 0)
     assert counts(job, "daily", "reader") == [7, 7]
 

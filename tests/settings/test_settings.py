@@ -231,12 +231,14 @@ def test_job_yaml_as_it_comes_tells_a_run_with_other_tables(load, job, of_image,
 
 
 @pytest.mark.parametrize(
-    ("env", "serves"), [({}, True), ({"THREADS": "2"}, True), ({"SCHEMA": "scratch"}, False), ({"FILE": "b"}, False)]
+    ("env", "serves"),
+    [({}, True), ({"THREADS": "2"}, True), *(({name: "b"}, False) for name in ("SCHEMA", "FILE", "ATTACHED"))],
 )
 def test_a_run_whose_variables_make_the_profile_place_the_tables_elsewhere_is_an_override(load, job, env, serves):
     (job.project / "profiles.yml").write_text(
         "tiny:\n  outputs:\n    path:\n      type: duckdb\n      threads: \"{{ env_var('THREADS') }}\"\n"
         "      path: \"{{ env_var('FILE', 'a') }}\"\n      schema: >-\n        {{ env_var('SCHEMA') }}\n"
+        "      attach: [{path: \"{{ env_var('ATTACHED', 'c') }}\"}]\n"
     )
     finish_image(job.project, {})
     own = {"SCHEMA": "dwh", "THREADS": "4"}

@@ -181,6 +181,34 @@ def test_an_override_appends_beside_a_pending_upload_only_where_its_values_reach
 
 
 @pytest.mark.thorough
+def test_an_override_appends_beside_a_pending_upload_what_is_not_the_jobs_or_is_loaded_otherwise(job):
+    audit = "create or replace table audit as select '{{ var('reason', '') }}'"
+    load = "create or replace table landing as select {{ var('day', 0) }} as n"
+    noted = APPEND + "select n, '{{ env_var('DBT_RUN_TRIGGERS', '') }}' as files from landing"
+    job.new_project(models(events=noted, apart=APPEND + "select 1 as n"), TABLES + start_hooks(audit, load))
+    job.env |= {"DBT_SELECT": "fqn:*", "DBT_EXCLUDE": "apart", "DBT_RUNNER_DEPLOYED": ""}
+    # Its receipts do not show that it is the job's.
+    job.run("build", "-s", "events").expect("succeeded", 0)
+    job.drop_trigger()
+    for values in ("{}", "reason: ticket"):
+        run = job.run("build", "-s", "events", "--vars", values).expect("refused", 2)
+        assert "pending trigger" in run.finished["message"]
+    job.run("build", "-s", "events", "--vars", "day: 1").expect("succeeded", 0)
+    job.run("build", "-s", "apart", "--exclude", "events").expect("succeeded", 0)
+    assert counts(job, "events", "apart") == [2, 1]
+
+
+@pytest.mark.thorough
+def test_an_override_does_not_append_again_what_a_failed_job_has_served(job):
+    check = {"tests/check.sql": f"from {ref('events')}"}
+    job.new_project(models(events=APPEND + "select 1 as n") | check, TABLES).drop_trigger()
+    job.env |= {"DBT_SELECT": "events", "DBT_RUNNER_DEPLOYED": ""}
+    job.run().expect("failed", 1)
+    assert "pending trigger" in job.run("build", "--exclude", "check").expect("refused", 2).finished["message"]
+    assert counts(job, "events") == [1]
+
+
+@pytest.mark.thorough
 def test_a_computed_variable_above_an_append_does_not_make_it_append_again_after_a_full_refresh(job):
     base = "{% set name = 'BON' ~ 'US' %} select {{ env_var(name, 1) }} as n"
     bodies = models(base=base, events=APPEND + "from " + ref("base"), top=f"from {ref('events')}, gate")
@@ -212,4 +240,4 @@ def test_the_receipts_of_one_duckdb_file_do_not_pass_for_those_of_another_with_i
     job.env["DBT_DUCKDB_PATH"] = other / "warehouse.duckdb"
     assert "another database file" in job.run().expect("refused", 2).finished["message"]
     job.run("build", "--force", "--reuse", "none").expect("succeeded", 0)
-    job.run().expect("succeeded", 0)
+    job.run(DBT_DUCKDB_PATH=other / "../other/warehouse.duckdb").expect("succeeded", 0)

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -62,7 +62,9 @@ class DuckDbWarehouse(Warehouse):
         self.adapter_version = version("dbt-duckdb")
         self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
         # A query string may hold a token, which changes.
-        self.file = digest(PurePath(str(connection.option("path")).partition("?")[0]).parts)[:8]
+        path = Path(str(connection.option("path")).partition("?")[0])
+        # As spelled too, since a relative path moves with its project.
+        self.paths = tuple(sorted({digest(each.parts)[:8] for each in (path, path.resolve())}))
         self._cursor = connection.duckdb_cursor
         self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
 
