@@ -125,6 +125,12 @@ def test_no_table_lags_above_an_incremental_model_that_only_the_faster_job_needs
     assert ("takes in late rows" in notes) == (above == "snap")
 
 
+def test_an_incremental_model_that_is_tagged_faster_than_its_input_is_named(proposed):
+    jobs, notes = proposed({"dim": model("daily"), "fact": model("hourly", "dim", MERGE)})
+    assert jobs["hourly"]["upstream_stop"] == "tag:daily"
+    assert "(fact) below a stop" in notes
+
+
 def test_the_last_job_keeps_its_own_incremental_models_in_step_too(proposed):
     jobs, _ = proposed({"dim": model("weekly"), "fact": model("", "dim", MERGE)})
     assert jobs["rest"]["select"] == "fact dim"

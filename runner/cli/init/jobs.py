@@ -216,7 +216,7 @@ class Proposer:
             node for node in ahead(job) - job.named if any(lagging(node, other) < lagging(node, job) for other in often)
         }
         job = self._narrowed(job, self._terms(theirs, theirs))
-        if listed := self._list(ahead(job)):
+        if listed := self._list({node for node in graph.incremental & _planned([job]) if lagging(node, job)}):
             self._notes.append(f"The job {name} builds {listed} below a stop. Check that it takes in late rows.")
         return job
 
