@@ -107,7 +107,18 @@ class Requests:
 
     def awaited(self, unserved: list[Entry]) -> list[Location]:
         """The triggers that must still come before these are built. Those that were set aside had them all."""
-        return [] if self._set_aside_among(unserved) else self.triggers.missing(unserved)
+        return [] if self._set_aside_among(unserved) else self.triggers.missing(self._with_served_feeds(unserved))
+
+    def _with_served_feeds(self, pending: list[Entry]) -> list[Entry]:
+        """Tables that were rebuilt for a served request wait for no other feed, or theirs would lag from then on."""
+        if not (pending and self._last and (lacking := set(self.triggers.missing(pending)))):
+            return pending
+        heard = set(self._last.heard)
+        for marker in map(self.triggers.token, pending):
+            if not all(each in heard or each.startswith(REBUILT) for each in self._announcements.get(marker, [marker])):
+                return pending
+        served = (entry for entry in self._last.triggers if not lacking.issubset(self.triggers.missing([entry])))
+        return sorted({*pending, *served})
 
     def _set_aside_among(self, pending: list[Entry]) -> list[Entry]:
         names = {entry.name for entry in self._last.set_aside} if self._last else set()
@@ -126,7 +137,7 @@ class Requests:
             request = Request.of(self.setup, last.request.trigger) if last and last.request else self.of(served)
             return Serving(request, served, [], bool(last and last.kept_rows), self.has_caller_completed())
         set_aside = self._set_aside_among(pending)
-        triggers = set_aside if set_aside and self.triggers.missing(pending) else pending
+        triggers = set_aside if set_aside and self.triggers.missing(pending) else self._with_served_feeds(pending)
         return Serving(self.of(triggers), triggers, keeps_rows=bool(set_aside and last and self._was_refresh(last)))
 
     def _was_refresh(self, last: Completion) -> bool:
@@ -182,7 +193,8 @@ class Requests:
         passed_on = [token for token in tokens if token.startswith(ANNOUNCED)][:_MOST_PASSED_ON]
         others = sorted(set(tokens) - set(passed_on)) if tokens else self.caller
         heard = (token for entry in triggers for token in self._announcements.get(self.triggers.token(entry), ()))
-        rebuilt = [token for token in heard if token.startswith(REBUILT)][-1:]
+        rebuilds = [token for token in heard if token.startswith(REBUILT)]
+        rebuilt = [REBUILT + digest(rebuilds)] if rebuilds else []
         return [*(request_token(job, each) for each in (*passed_on, others) if each), *rebuilt]
 
     @property
