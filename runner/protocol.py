@@ -119,6 +119,8 @@ class BuildOrder(msgspec.Struct, frozen=True):
     hard_stop: HardStop
     # The tokens of the job's pending triggers, if it leaves those alone.
     left_alone: Tokens = {}
+    # If the store is a folder.
+    store_folder: str | None = None
 
     @property
     def origin(self) -> str:

@@ -143,6 +143,7 @@ class Attempt(Conversation):
             labels={"job": execution.job, "run": execution.run_id},
             hard_stop=self._lease.hard_stop,
             left_alone={} if context.force else context.requests.left_alone(),
+            store_folder=store.path if (store := context.settings.store) and not store.bucket else None,
         )
 
     def _follow(self) -> None:

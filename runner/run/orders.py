@@ -121,8 +121,11 @@ def _others_first(store: Store, runs: Iterator[HistoryEntry], own: str | None, n
     whole = [(run, status) for run, status in read if not status.defers] or read
     # A Cloud Run job's profile is not the developer's, so neither is its default.
     others = [status for run, status in whole if status.target != own or (run.job and not own)]
-    names = sorted({each.target or "a profile's default" for each in others})
-    if len(names) > 1 and len({each.target_digest or each.target for each in others}) > 1:
+    # Nothing tells a production that always defers from a job that checks changes against this target.
+    is_unclear = not others and not any(run.job for run, _ in whole)
+    rivals = [status for run, status in read if run.job or not status.defers] if is_unclear else others
+    names = sorted({each.target or "a profile's default" for each in rivals})
+    if len(names) > 1 and len({each.target_digest or each.target for each in rivals}) > 1:
         raise Refused(
             f"{named}, which has runs of the targets {some(names)}. Give a folder with the manifest.json of the one "
             "to defer to. The store has it under runs/."

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from runner import records
@@ -148,8 +149,8 @@ class Warehouse(ABC):
     # Besides dbt's version, what shapes a query's result: the adapter's version, and any settings of this process.
     adapter_version: str | None = None
     local_settings: object = None
-    # Digests of the database's paths, if two databases can have one name.
-    paths: tuple[str, ...] = ()
+    # If the database is a file, since two of those can have one name.
+    file: Path | None = None
 
     def begin(self, labels: Mapping[str, str | None]) -> None:  # noqa: B027
         """Before a build's first query."""

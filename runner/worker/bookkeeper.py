@@ -87,6 +87,8 @@ class Bookkeeper:
     with_one_off_vars: Collection[str] = ()
     # A digest of the job's selection and vars. Empty for an override.
     job: str = ""
+    # Digests of the paths of the database's file.
+    paths: tuple[str, ...] = ()
     has_window: bool = False
     # What is really sent of a node's statements.
     as_sent: Callable[[Compiled], Compiled] = lambda compiled: compiled
@@ -240,7 +242,7 @@ class Bookkeeper:
             is_sampled=is_sampled,
             job=self.job,
             target=self.specs.target,
-            paths=observer.warehouse.paths,
+            paths=self.paths,
             tests_due=[] if node.is_test else self._boundary.tests_due(node),
             is_named=planned.is_named,
             reads_one_off_vars=reads_one_off_vars,

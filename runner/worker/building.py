@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import shutil
 import time
 from collections.abc import Collection, Mapping
@@ -229,9 +230,18 @@ class Building:
         ledger.fetch(keys)
         ledger.expect_tests(node for node in planned if node.is_test)
 
+    @functools.cached_property
+    def _paths(self) -> tuple[str, ...]:
+        """The way from the store counts too, since a project's folder may move with both in it."""
+        if not (file := self._engine.warehouse.file):
+            return ()
+        folder = self._build.store_folder
+        ways = [file, Path(os.path.relpath(file, folder))] if folder and Path(folder).anchor == file.anchor else [file]
+        return tuple(digest(each.parts)[:8] for each in ways)
+
     def _check_file(self, plan: Plan) -> None:
         """The ledger goes by a table's name, so the receipts of one file would pass for the other's."""
-        specs, own = self._engine.specs, set(self._engine.warehouse.paths)
+        specs, own = self._engine.specs, set(self._paths)
         for node in (node for node in plan.parents if node in specs.tables and not self._build.force):
             if (built := self._ledger.last_build(specs[node])) and built.paths and own.isdisjoint(built.paths):
                 raise Refused(
@@ -277,6 +287,7 @@ class Building:
             ),
             has_window=self._engine.has_window,
             job=self._job,
+            paths=self._paths,
         )
 
     def _batched(self, plan: Plan) -> list[str]:

@@ -47,6 +47,16 @@ def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job, product
 
 
 @pytest.mark.thorough
+def test_a_developers_own_run_does_not_pass_for_a_production_that_always_defers(job):
+    job.new_project(models(top="select 1 as id"))
+    job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
+    job.run(DBT_TARGET="dev").expect("succeeded", 0)
+    deferring = {"DBT_DEFER": "true", "DBT_STATE": str(job.store), "DBT_RUNNER_STORE": str(job.store)}
+    job.run(DBT_TARGET="local", CLOUD_RUN_JOB="merge", **deferring).expect("succeeded", 0)
+    assert "targets dev, local" in job.run(DBT_TARGET="dev", **deferring).expect("refused", 2).finished["message"]
+
+
+@pytest.mark.thorough
 def test_no_run_defers_to_one_that_deferred(job):
     job.new_project(models(base="select '{{ target.name }}'", top="from " + ref("base")), TABLES)
     job.run(DBT_TARGET="").expect("succeeded", 0)

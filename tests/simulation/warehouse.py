@@ -35,7 +35,7 @@ class Query:
 class SimulatedWarehouse:
     """`fails(node)` and `seconds(node)` decide how a query goes. One outlives the dbt that started it."""
 
-    dialect, hashes_rows, paths = "bigquery", False, ()
+    dialect, hashes_rows = "bigquery", False
 
     def __init__(self, cloud):
         self.queries = []

@@ -241,3 +241,17 @@ def test_the_receipts_of_one_duckdb_file_do_not_pass_for_those_of_another_with_i
     assert "another database file" in job.run().expect("refused", 2).finished["message"]
     job.run("build", "--force", "--reuse", "none").expect("succeeded", 0)
     job.run(DBT_DUCKDB_PATH=other / "../other/warehouse.duckdb").expect("succeeded", 0)
+
+
+def test_a_relative_duckdb_path_is_another_file_in_another_checkout_unless_the_store_moved_with_it(job):
+    job.new_project(models(top=APPEND + "select 1 as n"))
+    first, second, moved = (job.folder / name for name in ("first", "second", "moved"))
+
+    def run(checkout, store):
+        job.folder = checkout
+        checkout.mkdir(exist_ok=True)
+        return job.run(DBT_DUCKDB_PATH="warehouse.duckdb", DBT_RUNNER_STORE=store / "store")
+
+    run(first, first).expect("succeeded", 0)
+    assert "another database file" in run(second, first).expect("refused", 2).finished["message"]
+    run(first.rename(moved), moved).expect("succeeded", 0)

@@ -61,10 +61,9 @@ class DuckDbWarehouse(Warehouse):
         self.sandbox = DuckDbSandbox(connection)
         self.adapter_version = version("dbt-duckdb")
         self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
-        # A query string may hold a token, which changes.
-        path = Path(str(connection.option("path")).partition("?")[0])
-        # As spelled too, since a relative path moves with its project.
-        self.paths = tuple(sorted({digest(each.parts)[:8] for each in (path, path.resolve())}))
+        path = str(connection.option("path"))
+        # A colon past a drive's is that of `md:`, an address or `:memory:`.
+        self.file = None if ":" in path[2:] else Path(path).resolve()
         self._cursor = connection.duckdb_cursor
         self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
 
