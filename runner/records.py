@@ -173,6 +173,8 @@ class Batches(msgspec.Struct, frozen=True, omit_defaults=True):
     one_off: list[Batch] = []
     # The spans that backfills have loaded since `latest`, which an outage does not owe.
     filled: list[Batch] = []
+    # For each of its parents' `late`: what backfills have loaded of that since it arrived.
+    taken: dict[str, list[Batch]] = {}
 
 
 class TableRecord(msgspec.Struct, frozen=True, omit_defaults=True):

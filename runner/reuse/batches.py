@@ -72,31 +72,38 @@ class BatchRule(Rule):
             return known
         latest = known.latest or (known.window[-1] if known.window and built and not built.mode else None)
         missed = {each for each in (self.following(latest) if latest else ()) if not _is_within(each, known.filled)}
-        new = {key: route for key, route in self.routes.items() if key not in known.heard}
-        holders = {key: route.holders(known.passing.get(key, {})) for key, route in new.items()}
-        passing = {key: holders[key] for key, route in new.items() if len(holders[key]) < len(route.tables)}
+        passing = self._passing(known)
         heard = [key for key in self.late_above if key not in passing]
-        missed.update(each for key in heard if key not in known.heard for each in self.within(self.late_above[key]))
+        for key in self._arrived(known):
+            span, taken = self.late_above[key], known.taken.get(key, [])
+            missed.update(each for each in self.within(span) if not _is_within(each, taken))
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}
         latest = max(window[-1], latest or window[-1])
-        return replace(known, owed=sorted(owed), latest=latest, heard=heard, passing=passing, filled=[])
+        return replace(known, owed=sorted(owed), latest=latest, heard=heard, passing=passing, filled=[], taken={})
+
+    def _passing(self, known: Batches) -> dict[str, dict[str, float]]:
+        """Its parents' late spans that a table in between still lacks, each with the tables that hold it."""
+        new = {key: route for key, route in self.routes.items() if key not in known.heard}
+        holders = {key: route.holders(known.passing.get(key, {})) for key, route in new.items()}
+        return {key: holders[key] for key, route in new.items() if len(holders[key]) < len(route.tables)}
+
+    def _arrived(self, known: Batches) -> set[str]:
+        return self.late_above.keys() - known.heard - self._passing(known).keys()
 
     def _passed_over(self, window: Sequence[Batch]) -> set[Batch]:
         """Those of a period in which it did not run, and which its lookback still reaches."""
         latest = self.state.table.batches and self.state.table.batches.latest
         return {batch for batch in window if latest and batch > latest and not self._is_apart}
 
-    def _made_up(self) -> set[Batch]:
-        """Those of such a period that a backfill has loaded. The models below may not have been in it."""
-        known = self.state.table.batches
-        if self._is_apart or not (known and known.latest and known.filled):
-            return set()
-        return {each for each in self.following(known.latest) if _is_within(each, known.filled)}
+    def _made_up(self, due: set[Batch]) -> set[Batch]:
+        """Those of such a period that a backfill loads. The models below may not be in it."""
+        latest = self.state.table.batches and self.state.table.batches.latest
+        return due.intersection(self.following(latest)) if latest and self._fills else set()
 
     def skipped(self, window: Sequence[Batch]) -> TableRecord:
         if self._is_apart:
             return self.state.table
-        known = _paid_late(self._debts(window, is_backfill=False), self._made_up())
+        known = self._debts(window, is_backfill=False)
         return replace(self.state.table, batches=replace(known, window=[], owed=sorted({*known.owed, *window})))
 
     def decide(self, seen: Observation, compiled: Compiled) -> Decision:
@@ -126,11 +133,12 @@ class BatchRule(Rule):
             reason = Explanation(Why.OWED, detail=count(len(owed), "batch", "batches"))
         is_reload = bool(compiled.backfill) or (compiled.replaces and self._is_apart)
         self._is_partial, self._fills = not due >= window, is_reload and not self.state.is_sampled
-        overdue = (owed | self._passed_over(compiled.window)) & due | self._made_up()
+        overdue = (owed | self._passed_over(compiled.window)) & due
         if self.state.is_sampled:
             self._kept = known.owed
         else:
-            known = _paid_late(known, overdue - {*(() if compiled.backfill else compiled.window[-1:]), *known.one_off})
+            overdue -= {*(() if compiled.backfill else compiled.window[-1:]), *known.one_off}
+            known = _paid_late(known, overdue | self._made_up(due))
         one_off = sorted({*known.one_off, *due - {*known.owed}}) if self._is_apart else []
         known = replace(known, window=sorted(window | due), owed=sorted({*due, *self._kept}), one_off=one_off)
         self._begun = begun if begun and self._is_partial else self.begun(seen)
@@ -157,10 +165,12 @@ class BatchRule(Rule):
     def after_batch(self, batch: Batch) -> None:
         known = self.record.batches
         assert known
-        owed = [each for each in known.owed if each != batch or each in self._kept]
+        known = replace(known, owed=[each for each in known.owed if each != batch or each in self._kept])
         is_whole = datetime.fromisoformat(batch[1]).timestamp() <= self.state.request.now
-        filled = _joined([*known.filled, batch])[-_MOST_SPANS:] if self._fills and is_whole else known.filled
-        self.record = replace(self.record, batches=replace(known, owed=owed, filled=filled))
+        if self._fills and is_whole:
+            taken = {key: _joined([*known.taken.get(key, []), batch]) for key in self._arrived(known)}
+            known = replace(known, filled=_joined([*known.filled, batch]), taken=taken)
+        self.record = replace(self.record, batches=known)
         self.state.keep(self.record, False)
 
     def completed(self, built: Built) -> TableRecord:
@@ -192,4 +202,4 @@ def _joined(spans: Sequence[Batch]) -> list[Batch]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
             joined.append((start, end))
-    return joined
+    return joined[-_MOST_SPANS:]

@@ -107,18 +107,17 @@ class Requests:
 
     def awaited(self, unserved: list[Entry]) -> list[Location]:
         """The triggers that must still come before these are built. Those that were set aside had them all."""
-        return [] if self._set_aside_among(unserved) else self.triggers.missing(self._with_served_feeds(unserved))
+        return [] if self._set_aside_among(unserved) else self.triggers.missing(self._of_one_round(unserved))
 
-    def _with_served_feeds(self, pending: list[Entry]) -> list[Entry]:
-        """Tables that were rebuilt for a served request wait for no other feed, or theirs would lag from then on."""
-        if not (pending and self._last and (lacking := set(self.triggers.missing(pending)))):
-            return pending
-        heard = set(self._last.heard)
-        for marker in map(self.triggers.token, pending):
-            if not all(each in heard or each.startswith(REBUILT) for each in self._announcements.get(marker, [marker])):
-                return pending
-        served = (entry for entry in self._last.triggers if not lacking.issubset(self.triggers.missing([entry])))
-        return sorted({*pending, *served})
+    def _of_one_round(self, pending: list[Entry]) -> list[Entry]:
+        """A job that has rebuilt for a served request has yet to do its part of another job's new one."""
+        heard, tokens = set(self._last.heard if self._last else ()), map(self.triggers.token, pending)
+        is_new = {
+            entry: not all(each in heard or each.startswith(REBUILT) for each in self._announcements[token])
+            for entry, token in zip(pending, tokens, strict=True)
+            if token in self._announcements
+        }
+        return [entry for entry in pending if is_new.get(entry, True)] if any(is_new.values()) else pending
 
     def _set_aside_among(self, pending: list[Entry]) -> list[Entry]:
         names = {entry.name for entry in self._last.set_aside} if self._last else set()
@@ -137,7 +136,7 @@ class Requests:
             request = Request.of(self.setup, last.request.trigger) if last and last.request else self.of(served)
             return Serving(request, served, [], bool(last and last.kept_rows), self.has_caller_completed())
         set_aside = self._set_aside_among(pending)
-        triggers = set_aside if set_aside and self.triggers.missing(pending) else self._with_served_feeds(pending)
+        triggers = set_aside if set_aside and self.triggers.missing(pending) else pending
         return Serving(self.of(triggers), triggers, keeps_rows=bool(set_aside and last and self._was_refresh(last)))
 
     def _was_refresh(self, last: Completion) -> bool:

@@ -149,7 +149,7 @@ class TriggerFlow:
                 )
 
     def _gets_other_rows(self, unique_id: str, plan: Plan) -> bool:
-        """Than the job would give it: through the window, or from a table that a hook or step loads otherwise."""
+        """Than the job would give it: through the window, or from what a hook or step makes otherwise."""
         engine, specs, override = self._engine, self._engine.specs, self._order.override
         above = reachable([unique_id], lambda node: engine.project.nodes[node].parents) & specs.tables.keys()
         named = (node.unique_id for node in plan.nodes if node.is_named and node.unique_id in above)
@@ -161,10 +161,12 @@ class TriggerFlow:
             has_value = values_read(code, override.vars, override.variables) or (
                 engine.has_window and reads_window(code)
             )
-            return hook.phase in (START, BEFORE) and bool(has_value or hook.unique_id.startswith(override.step_ids))
+            is_replaced = hook.unique_id.removeprefix("operation.").startswith(override.step_ids)
+            return hook.phase in (START, BEFORE) and bool(has_value or is_replaced)
 
         loading = filter(loads_otherwise, self._foresight.hooks.values())
-        loaded = {name for hook in loading for name in self._foresight.writes_of(hook.unique_id).tables}
+        writes = (self._foresight.writes_of(hook.unique_id) for hook in loading)
+        loaded = {name for each in writes for name, _ in each.rewritten | each.inserted}
         return bool(loaded) and any(self._draining.may_read(node, loaded) for node in above)
 
     def refuse_to_drain(self, plan: Plan, keeper: Bookkeeper) -> None:

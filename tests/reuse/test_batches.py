@@ -55,6 +55,20 @@ def test_an_outage_leaves_no_hole_in_a_microbatch_model_or_in_its_reader(job, pa
 
 
 @pytest.mark.thorough
+@pytest.mark.cold
+def test_a_reader_keeps_what_a_backfill_gave_it_after_its_parent_and_owes_the_rest(job, past):
+    rated = daily_batches(6) + "select ts, {{ var('rate', 1) }} as rate from " + ref("daily")
+    job.new_project(sources("events") | models(daily=daily_batches(6) + "from " + source("events"), reader=rated))
+    job.env |= {"TZ": "UTC", "DBT_SELECT": "daily+"}
+    job.run(PYTHONPATH=past).expect("succeeded", 0)
+    for selection, start, end in (("reader", 5, 1), ("daily", 5, 1), ("reader", 4, 2)):
+        window = "--event-time-start", day(start), "--event-time-end", day(end)
+        job.run("build", "-s", selection, "--no-upstream", *window, "--vars", "rate: 5").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert job.rows("select list(rate order by ts) from reader") == [([1, 1, 5, 5, 1, 1, 1],)]
+
+
+@pytest.mark.thorough
 def test_each_batch_of_the_window_has_its_own_inputs(job):
     shards = [f"events_{day(ago).replace('-', '')}" for ago in (1, 0)]
     job.rows(

@@ -233,17 +233,16 @@ def test_a_run_key_that_rebuilds_is_a_new_arrival_among_feeds_but_adds_no_rows(c
     assert added == [1, 0]
 
 
-def test_a_run_key_that_rebuilds_awaits_no_other_feed_and_leaves_the_next_set_whole(cloud):
-    job = CHAINED | {"trigger": None, "DBT_SELECT": "other", "DBT_RUNNER_RUN_KEY": "monday"}
-    both = {"trigger": [NEXT, "b/"], "DBT_SELECT": "apart"}
-    cloud.run(**job)
-    cloud.upload("b/monday.done")
-    assert cloud.run(**both).outcome == "succeeded"
-    del cloud.warehouse.tables[OTHER]
-    cloud.run(**job)
-    assert (cloud.run(**both).outcome, cloud.pending(NEXT)) == ("succeeded", [])
-    cloud.upload("b/tuesday.done")
-    assert (cloud.run(**both).outcome, len(cloud.pending("b/"))) == ("idle", 1)
+def test_a_run_key_that_rebuilds_pairs_with_another_that_does_but_with_no_new_request(cloud):
+    def feed(marker, key):
+        cloud.warehouse.tables.pop(OTHER, None)
+        own = {"DBT_RUNNER_RUN_KEY": marker + key, "DBT_RUNNER_NEXT_TRIGGER": f"gs://sim/{marker}"}
+        assert cloud.run(**CHAINED | own | {"trigger": None, "DBT_SELECT": "other"}).outcome == "succeeded"
+        return cloud.run(trigger=[NEXT, "z/ready"], DBT_SELECT="apart").outcome
+
+    for _ in range(2):
+        assert [feed(NEXT, "monday"), feed("z/ready", "monday")] == ["idle", "succeeded"]
+    assert [feed(NEXT, "monday"), feed("z/ready", "tuesday"), feed(NEXT, "tuesday")] == ["idle", "idle", "succeeded"]
 
 
 def test_a_run_key_that_is_killed_after_it_has_rebuilt_still_makes_the_next_job_build(cloud):

@@ -199,6 +199,19 @@ def test_an_override_appends_beside_a_pending_upload_what_is_not_the_jobs_or_is_
 
 
 @pytest.mark.thorough
+def test_an_override_appends_beside_a_pending_upload_what_its_own_step_or_function_gives(job):
+    load = "{% macro load(n) %}{% do run_query('create or replace table landing(n) as select ' ~ n) %}{% endmacro %}"
+    files = models(events=APPEND + "select n + load_day() as n from landing") | {"macros/m.sql": load}
+    job.new_project(files, start_hooks("create or replace macro load_day() as {{ var('day', 0) }}")).drop_trigger()
+    job.env |= {"DBT_SELECT": "events", "DBT_RUNNER_DEPLOYED": ""}
+    job.env["DBT_RUNNER_BEFORE"] = "run-operation load --args '{n: 1}'"
+    job.run("build", "--before", "run-operation load --args '{n: 2}'").expect("succeeded", 0)
+    job.run("build", "--vars", "day: 10").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert job.rows("from events order by n") == [(1,), (2,), (11,)]
+
+
+@pytest.mark.thorough
 def test_an_override_does_not_append_again_what_a_failed_job_has_served(job):
     check = {"tests/check.sql": f"from {ref('events')}"}
     job.new_project(models(events=APPEND + "select 1 as n") | check, TABLES).drop_trigger()
@@ -240,7 +253,7 @@ def test_the_receipts_of_one_duckdb_file_do_not_pass_for_those_of_another_with_i
     job.env["DBT_DUCKDB_PATH"] = other / "warehouse.duckdb"
     assert "another database file" in job.run().expect("refused", 2).finished["message"]
     job.run("build", "--force", "--reuse", "none").expect("succeeded", 0)
-    job.run(DBT_DUCKDB_PATH=other / "../other/warehouse.duckdb").expect("succeeded", 0)
+    job.run(DBT_DUCKDB_PATH="~/../other/warehouse.duckdb", HOME=other).expect("succeeded", 0)
 
 
 def test_a_relative_duckdb_path_is_another_file_in_another_checkout_unless_the_store_moved_with_it(job):

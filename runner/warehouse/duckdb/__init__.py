@@ -63,7 +63,7 @@ class DuckDbWarehouse(Warehouse):
         self.local_settings = [version("duckdb"), connection.option("settings"), time.tzname]
         path = str(connection.option("path"))
         # A colon past a drive's is that of `md:`, an address or `:memory:`.
-        self.file = None if ":" in path[2:] else Path(path).resolve()
+        self.file = None if ":" in path[2:] else Path(path).expanduser().resolve()
         self._cursor = connection.duckdb_cursor
         self._faults: tuple[type[Exception], ...] = (duckdb.Error, *connection.faults)
 
