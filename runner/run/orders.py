@@ -122,13 +122,16 @@ def _others_first(store: Store, runs: Iterator[HistoryEntry], own: str | None, n
     # A Cloud Run job's profile is not the developer's, so neither is its default.
     others = [status for run, status in whole if status.target != own or (run.job and not own)]
     # Nothing tells a production that always defers from a job that checks changes against this target.
-    is_unclear = not others and not any(run.job for run, _ in whole)
+    is_unclear = not others and any(run.job for run, _ in read) and not any(run.job for run, _ in whole)
     rivals = [status for run, status in read if run.job or not status.defers] if is_unclear else others
-    names = sorted({each.target or "a profile's default" for each in rivals})
-    if len(names) > 1 and len({each.target_digest or each.target for each in rivals}) > 1:
+    # A status from 0.2 has only the name.
+    by_name = {each.target: each.target_digest for each in rivals if each.target_digest}
+    if len({each.target_digest or by_name.get(each.target, each.target) for each in rivals}) > 1:
+        names = sorted({each.target or "a profile's default" for each in rivals})
+        found = f"the targets {some(names)}" if len(names) > 1 else f"several targets or datasets, each as {names[0]}"
         raise Refused(
-            f"{named}, which has runs of the targets {some(names)}. Give a folder with the manifest.json of the one "
-            "to defer to. The store has it under runs/."
+            f"{named}, which has runs of {found}. Give a folder with the manifest.json of the one to defer to. The "
+            "store has it under runs/."
         )
     chosen = others or [status for _, status in whole]
     ids, digests = {each.run_id for each in chosen}, {each.target_digest for each in chosen} - {""}

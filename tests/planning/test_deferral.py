@@ -47,6 +47,15 @@ def test_a_store_with_several_other_targets_is_no_place_to_defer_to(job, product
 
 
 @pytest.mark.thorough
+def test_the_default_targets_of_two_profiles_are_not_one(job):
+    job.new_project(models(top="select 1 as id")).run(DBT_TARGET="").expect("succeeded", 0)
+    profile = (job.project / "profiles.yml").read_text() + DEV + DEV.replace("dev", "mine")
+    job.write({"profiles.yml": re.sub(r"target: .*", "target: dev", profile)}).run(DBT_TARGET="").expect("succeeded", 0)
+    run = job.run("build", "--defer", "--state", str(job.store), DBT_TARGET="mine").expect("refused", 2)
+    assert "several targets or datasets" in run.finished["message"]
+
+
+@pytest.mark.thorough
 def test_a_developers_own_run_does_not_pass_for_a_production_that_always_defers(job):
     job.new_project(models(top="select 1 as id"))
     job.write({"profiles.yml": (job.project / "profiles.yml").read_text() + DEV})
