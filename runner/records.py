@@ -109,8 +109,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_one_off: bool = False
     # It was made with --empty or --sample, which can cost even an incremental model its rows.
     is_sampled: bool = False
-    # Its code or its inputs were new to it then, so a job with other values has yet to build it with them.
-    had_news: bool = False
+    # The jobs that have built it with this code and these inputs. One with other values has yet to.
+    seen_by: tuple[str, ...] = ()
     # If a list of triggers shaped its rows: a digest of the trigger setting of their job.
     origin: str = ""
 

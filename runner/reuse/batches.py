@@ -16,7 +16,8 @@ from runner.records import Batch, Batches, Built, TableRecord
 from runner.reuse.currency import Action, Decision, Observation, loaded, retry_obstacle
 from runner.reuse.rules import Rule
 
-_MOST_SPANS = 50
+# More late spans than these are kept only while a monthly job may have yet to hear of them.
+_MOST_SPANS, _SECONDS_TO_HEAR = 50, 35 * 86400
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,8 @@ class BatchRule(Rule):
         known = replace(known, owed=[each for each in known.owed if each != batch or each in self._kept])
         is_whole = datetime.fromisoformat(batch[1]).timestamp() <= self.state.request.now
         if self._fills and is_whole:
-            taken = {key: _joined([*known.taken.get(key, []), batch]) for key in self._arrived(known)}
+            keys = (key for key in self._arrived(known) if _overlaps(batch, self.late_above[key]))
+            taken = known.taken | {key: _joined([*known.taken.get(key, []), batch]) for key in keys}
             known = replace(known, filled=_joined([*known.filled, batch]), taken=taken)
         self.record = replace(self.record, batches=known)
         self.state.keep(self.record, False)
@@ -182,24 +184,27 @@ class BatchRule(Rule):
 
 
 def _paid_late(known: Batches, late: Collection[Batch]) -> Batches:
-    """With one more span for the microbatch models below to hear of."""
-    if not late:
-        return known
-    key = uuid.uuid4().hex[:12]
-    spans = dict([*known.late.items(), (key, (min(late)[0], max(late)[1]))][-_MOST_SPANS:])
-    times = known.paid_at | {key: round(time.time(), 3)}
-    return replace(known, late=spans, paid_at={each: times[each] for each in spans if each in times})
+    """With more spans for the microbatch models below to hear of."""
+    new, now = {uuid.uuid4().hex[:12]: span for span in _joined(late)}, round(time.time(), 3)
+    spans, times = known.late | new, known.paid_at | dict.fromkeys(new, now)
+    old = {key for key in list(spans)[:-_MOST_SPANS] if times.get(key, 0) < now - _SECONDS_TO_HEAR}
+    spans = {key: span for key, span in spans.items() if key not in old}
+    return replace(known, late=spans, paid_at={key: times[key] for key in spans if key in times})
 
 
 def _is_within(batch: Batch, spans: Sequence[Batch]) -> bool:
     return any(start <= batch[0] and batch[1] <= end for start, end in spans)
 
 
-def _joined(spans: Sequence[Batch]) -> list[Batch]:
+def _overlaps(one: Batch, other: Batch) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
+
+
+def _joined(spans: Collection[Batch]) -> list[Batch]:
     joined: list[Batch] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
             joined.append((start, end))
-    return joined[-_MOST_SPANS:]
+    return joined

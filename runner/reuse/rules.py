@@ -17,6 +17,8 @@ from runner.reuse.currency import Action, Decision, Observation, RequestState, d
 from runner.sql import Name
 from runner.warehouse.base import Description
 
+_MOST_JOBS = 100
+
 
 @dataclass(frozen=True)
 class NodeState:
@@ -140,16 +142,19 @@ class Rule:
             )
             follows = replace(follows, trace=trace, recipe=state.recipe_by(trace))
             if earlier.is_one_off and not (state.is_one_off or seen.is_reached):
-                follows = replace(follows, is_one_off=False, had_news=False)
+                follows = replace(follows, is_one_off=False)
         if follows != earlier and (decision.reason.why is Why.CURRENT or earlier.request == state.request.id):
-            return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex))
+            return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex, seen_by=self._seen_by(follows)))
         return decision
+
+    def _seen_by(self, earlier: Built | None) -> tuple[str, ...]:
+        jobs = dict.fromkeys(filter(None, [*(earlier.seen_by if earlier else ()), self.state.job]))
+        return tuple(jobs)[-_MOST_JOBS:]
 
     def begun(self, seen: Observation) -> Built:
         state, earlier = self.state, self.state.earlier
         is_same = earlier and (earlier.recipe, earlier.parent_revisions) == (seen.recipe, state.parent_revisions)
         inputs = {key: found.stamp for key, found in seen.inputs.items()}
-        has_old_news = earlier and earlier.had_news and earlier.job == state.job
         was_current = earlier and earlier.inputs == inputs and earlier.recipe.has_code_of(seen.recipe)
         # A table stays its job's when an override builds it.
         origin = state.order.origin or (state.table.built.origin if state.table.built and state.order.override else "")
@@ -173,7 +178,7 @@ class Rule:
             paths=state.paths if state.node.accumulates else (),
             is_one_off=state.is_one_off or seen.is_reached,
             is_sampled=state.is_sampled,
-            had_news=bool(has_old_news or not was_current),
+            seen_by=self._seen_by(earlier if was_current else None),
             origin=origin if seen.is_from_triggers else "",
         )
 

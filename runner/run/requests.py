@@ -26,7 +26,7 @@ from runner.store.location import Location
 
 # A marker lists this many requests of earlier jobs one by one, and one for all the rest.
 _MOST_PASSED_ON = 50
-_MOST_HEARD = 200
+_MOST_HEARD = 5000
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def may_lag(
     """Only new rows may be waited for, and only if a later build is sure to find them."""
     specs, planned = lineage.specs, lineage.below(node.unique_id)
     # Another job may read what this one makes of it.
-    below = draining.below(node.unique_id) & specs.tables.keys()
+    below = _readers(node.unique_id, lineage, draining)
 
     def has_new_code(unique_id: str) -> bool:
         """It may need a column that the source has gained since."""
@@ -40,6 +40,21 @@ def may_lag(
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)
     )
+
+
+def _readers(unique_id: str, lineage: Lineage, draining: Draining) -> set[str]:
+    """All tables below it, also those that read one by its name."""
+    specs, ledger = lineage.specs, lineage.ledger
+    found, new = set[str](), {unique_id}
+    while new:
+        new = (reachable(new, draining.children.__getitem__) & specs.tables.keys()) - found
+        found |= new
+        keys = {specs[each].key for each in new}
+        naming = [specs[n] for n in {n for each in new for n in specs.naming(specs.tables[each])} - found]
+        ledger.fetch(each.key for each in naming)
+        # A word may be a column's, as a last build shows.
+        new = {n.unique_id for n in naming if not (built := ledger.last_build(n)) or keys & built.inputs.keys()}
+    return found - {unique_id}
 
 
 def _sees_all_rows_later(node: NodeSpec, seen: Observation, lineage: Lineage, draining: Draining) -> bool:

@@ -155,7 +155,7 @@ class LedgerComparison:
 
     def _is_behind(self, unique_id: str, built: Built) -> bool:
         """A build with other values than this job's has not used up what was new to it."""
-        is_others = built.had_news and (built.job != self._job or not self._job)
+        is_others = self._job not in built.seen_by
         return is_others and (built.is_one_off or built.recipe.given != self._recipe(unique_id, built).given)
 
     def _has_new_triggers(self, built: Built) -> bool:

@@ -61,7 +61,7 @@ def test_a_reader_keeps_what_a_backfill_gave_it_after_its_parent_and_owes_the_re
     job.new_project(sources("events") | models(daily=daily_batches(6) + "from " + source("events"), reader=rated))
     job.env |= {"TZ": "UTC", "DBT_SELECT": "daily+"}
     job.run(PYTHONPATH=past).expect("succeeded", 0)
-    for selection, start, end in (("reader", 5, 1), ("daily", 5, 1), ("reader", 4, 2)):
+    for selection, start, end in (("reader", 4, 1), ("daily", 4, 1), ("reader", 4, 2)):
         window = "--event-time-start", day(start), "--event-time-end", day(end)
         job.run("build", "-s", selection, "--no-upstream", *window, "--vars", "rate: 5").expect("succeeded", 0)
     job.run().expect("succeeded", 0)

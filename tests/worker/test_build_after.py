@@ -107,6 +107,18 @@ def test_no_table_lags_above_an_incremental_model_of_any_job(job, last):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(("read", "rows"), [("main.between", 2), ("(select id, 1 as quick from feed)", 1)])
+def test_no_table_lags_above_an_incremental_model_that_reads_it_by_name(job, read, rows):
+    fact = MERGES + f"select id from {read} where true " + NEW
+    job.write(models(quick=f"{{{{ config({LAGS}) }}}} from feed", between="from " + ref("quick"), fact=fact))
+    for selection in ("between", "fact"):
+        job.run(DBT_SELECT=selection).expect("succeeded", 0)
+    job.rows("insert into feed values (2, 20)")
+    job.run(DBT_SELECT="between").expect("succeeded", 0)
+    assert counts(job, "quick") == [rows]
+
+
+@pytest.mark.thorough
 def test_no_table_lags_above_an_incremental_model_that_reads_it_as_a_source(job):
     fact = MERGES + "select id from {{ source('s', 'between') }} where true " + NEW
     job.write({"models/s.yml": "sources: [{name: s, schema: main, tables: [{name: between}]}]"})

@@ -122,11 +122,11 @@ def test_fresher_follows_a_table_that_something_else_has_built(job):
 
 
 def test_jobs_that_differ_only_in_their_vars_each_load_the_new_rows(job):
-    job.rows("create table a as select 1 as id, 'eu' as region union all select 2, 'us'")
+    job.rows("create table a as select 1 as id, 'eu' as region union all select 2, 'us' union all select 3, 'ap'")
     fact = "{{ config(materialized='incremental', unique_key='id') }} from %s where region = '{{ var('region') }}'"
     job.new_project(sources("a") | models(fact=fact % source("a"))).env["DBT_SELECT"] = "source_status:fresher+"
-    for rows in (2, 4):
-        for region in ("eu", "us"):
+    for rows in (3, 6):
+        for region in ("eu", "us", "ap"):
             job.run(DBT_VARS=f"region: {region}").expect("succeeded", 0)
         assert counts(job, "fact") == [rows]
         job.rows("insert into a select id + 10, region from a")

@@ -188,6 +188,9 @@ class Specs(Protocol):
     def code_behind(self, unique_id: str) -> str:
         """All the Jinja that shapes a node, as it was written: its own, its macros', its YAML and its sources'."""
 
+    def naming(self, table: Name) -> Collection[str]:
+        """The nodes with a table whose code has the last part of this name as a word. It must be a node's."""
+
     def may_clear_first(self, unique_id: str) -> bool:
         """A pre-hook or its Jinja may do more than add rows to its table, before its own statement."""
 

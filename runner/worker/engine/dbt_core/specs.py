@@ -157,6 +157,17 @@ class DbtSpecs:
     def may_read(self, unique_id: str, tables: Collection[Name]) -> bool:
         return any(name in self[unique_id].declared or name[-1].lower() in self._words(unique_id) for name in tables)
 
+    def naming(self, table: Name) -> Collection[str]:
+        return self._by_word.get(table[-1].lower(), ())
+
+    @functools.cached_property
+    def _by_word(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name[-1].lower(): [] for name in self.tables.values()}
+        for unique_id in self.tables:
+            for word in self._words(unique_id) & found.keys():
+                found[word].append(unique_id)
+        return found
+
     def may_clear_first(self, unique_id: str) -> bool:
         templates = templates_of(self._project.resources[unique_id])
         first = self.mentions.code_reached_by(" ".join([*templates.pre_hooks, templates.for_rows]))
