@@ -89,9 +89,11 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: str = ""
     # The calendar day, for a node that reads the clock.
     day: str = ""
-    # It changes whenever the node is built as modified, so that `state:modified+` can find what has not followed.
+    # It changes whenever the node is built as modified or mended, so that what has not followed can be found.
     revision: str = ""
     parent_revisions: str = ""
+    # For a table that may lag: a digest of those of all tables above it, and of which have failed.
+    revisions_above: str = ""
     request: str = ""
     attempt: int = 0
     run_id: str = ""

@@ -303,7 +303,7 @@ def _left_out(
         elif missing := [display_name(parent) for parent in node.parents if parent not in wanted]:
             reason = f"it also needs {some(missing)}, outside this plan"
         elif not is_in_step(node.parents):
-            reason = "only some of what it compares lies below a stop, which may lag"
+            reason = "what it compares does not lie below the same stops, which may lag"
         else:
             reason = "the indirect selection mode leaves it out"
         left_out.append({"unique_id": unique_id, "reason": reason})

@@ -32,6 +32,8 @@ class NodeState:
     earlier: Built | None
     must_build: Why | None
     parent_revisions: str
+    revisions_above: str
+    has_failed: bool
     # A `state:` term found that something else has written its table.
     is_modified: bool
     # The first real build of what it makes must start from nothing.
@@ -93,7 +95,7 @@ class Rule:
         if (
             decision.reason.why is Why.MAY_LAG
             and state.earlier
-            and state.earlier.parent_revisions != state.parent_revisions
+            and state.earlier.revisions_above != state.revisions_above
         ):
             return Decision(Action.BUILD, Explanation(Why.CODE_ABOVE_CHANGED))
         is_kept = decision.reason.why is Why.EARLIER_ATTEMPT
@@ -154,6 +156,8 @@ class Rule:
     def begun(self, seen: Observation) -> Built:
         state, earlier = self.state, self.state.earlier
         is_same = earlier and (earlier.recipe, earlier.parent_revisions) == (seen.recipe, state.parent_revisions)
+        is_one_off = state.is_one_off or seen.is_reached
+        is_revised = state.is_modified or state.has_failed or (earlier and earlier.is_one_off and not is_one_off)
         inputs = {key: found.stamp for key, found in seen.inputs.items()}
         was_current = earlier and earlier.inputs == inputs and earlier.recipe.has_code_of(seen.recipe)
         # A table stays its job's when an override builds it.
@@ -167,8 +171,9 @@ class Rule:
             input_columns=seen.input_columns,
             mode=seen.mode,
             day=seen.day,
-            revision=earlier.revision if earlier and is_same and not state.is_modified else uuid.uuid4().hex,
+            revision=earlier.revision if earlier and is_same and not is_revised else uuid.uuid4().hex,
             parent_revisions=state.parent_revisions,
+            revisions_above=state.revisions_above,
             request=state.order.request,
             attempt=state.order.attempt,
             run_id=state.order.run_id,
@@ -176,7 +181,7 @@ class Rule:
             job=state.job,
             target=state.target,
             paths=state.paths if state.node.accumulates else (),
-            is_one_off=state.is_one_off or seen.is_reached,
+            is_one_off=is_one_off,
             is_sampled=state.is_sampled,
             seen_by=self._seen_by(earlier if was_current else None),
             origin=origin if seen.is_from_triggers else "",

@@ -11,11 +11,11 @@ from typing import Any
 from runner.outcome import Refused
 from runner.project import fingerprint
 from runner.project.names import IMAGE_VARIABLES, PER_RUN_VARIABLES, PREPARED_FOLDER, SECRET_PREFIX
-from runner.project.plan import Selection
+from runner.project.plan import Selection, Step
 from runner.protocol import Override
 from runner.settings.options import OPTIONS, WAYS_TO_SELECT, RawSettings, variables_of
 from runner.settings.triggers import TriggerSet, overlaps
-from runner.settings.values import FILTERS, boolean, tidy
+from runner.settings.values import FILTERS, boolean, dbt_vars, tidy
 
 FULL_REFRESH = "full refresh"
 _UNSET = object()
@@ -46,9 +46,9 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         "deferral": raw.defers != job_defers,
         FULL_REFRESH: own("full_refresh", False) != raw.get("full_refresh", False),
         # With more steps than the job has, a run still does all of the job's work.
-        "steps": any(step not in raw.get(name, ()) for name in ("before", "after") for step in own(name, ())),
+        "steps": any(_lacking(own(name, ()), raw.get(name, ())) for name in ("before", "after")),
     }
-    steps = [n for n, step in enumerate(raw.get("before", ()), 1) if differs["steps"] and step not in own("before", ())]
+    steps = _lacking(raw.get("before", ()), own("before", ())) if differs["steps"] else []
     return Override(
         settings=tuple(name for name in differs if differs[name]),
         vars=names,
@@ -58,6 +58,12 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
         has_values=any(differs[name] for name in differs.keys() - {"selection", "trigger", FULL_REFRESH, "steps"}),
         jobs_selection=_selection_of(_job(raw), raw) if differs["selection"] else None,
     )
+
+
+def _lacking(steps: Sequence[Step], others: Sequence[Step]) -> list[int]:
+    """The places, from 1, of those that are not among the others, however their arguments are spelled."""
+    meant, known = ([(replace(step, args=""), _text(dbt_vars(step.args))) for step in each] for each in (steps, others))
+    return [place for place, step in enumerate(meant, 1) if step not in known]
 
 
 def own_variables(raw: RawSettings) -> dict[str, str]:

@@ -30,7 +30,7 @@ from runner.reuse.currency import Action, Decision, Observation, RequestState
 from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Name
-from runner.worker.build_after import may_lag
+from runner.worker.build_after import may_lag, revisions_above
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
@@ -235,6 +235,8 @@ class Bookkeeper:
             earlier=self.ledger.built(node),
             must_build={"none": Why.NO_REUSE, "upstream": named, "all": None}[self.order.reuse],
             parent_revisions=self.ledger.parent_revisions(self.specs[parent] for parent in node.parents),
+            revisions_above=revisions_above(node, self._lineage, self.draining) if node.stands_for else "",
+            has_failed=not node.is_test and self.ledger.has_failed(node.key),
             is_modified=node.unique_id in self.moved,
             # Under --empty and --sample an added node is built only if it is missing.
             leaves_sample=is_sampled and not node.is_test and (not planned.is_named or self._is_sample(node)),

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from runner.project.node import NodeSpec, Relation
 from runner.project.plan import kind_of, reachable
 from runner.project.trace import PER_RUN, Use
+from runner.records import digest
 from runner.reuse.currency import Observation
 from runner.sql import Name
 from runner.warehouse.stamps import StampCache
@@ -40,6 +41,15 @@ def may_lag(
         or set_up.has_written(lineage.above(node).tables.union(seen.inputs))
         or draining.takes_rows_for_loaded(node.unique_id)
     )
+
+
+def revisions_above(node: NodeSpec, lineage: Lineage, draining: Draining) -> str:
+    """It changes with the code or values of any table above, and when one fails a test or is mended."""
+    specs, ledger = lineage.specs, lineage.ledger
+    above = reachable(draining.parents[node.unique_id], draining.parents.__getitem__) & specs.tables.keys()
+    tables = [specs[each] for each in sorted(above - {node.unique_id})]
+    ledger.fetch(each.key for each in tables)
+    return digest([ledger.parent_revisions(tables), [ledger.has_failed(each.key) for each in tables]])[:16]
 
 
 def _readers(unique_id: str, lineage: Lineage, draining: Draining) -> set[str]:

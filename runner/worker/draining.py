@@ -5,7 +5,7 @@ Where anything does, leaving that node out, or running it for only some of its t
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 
 from runner.project.node import AFTER, BEFORE, END, START, Relation, key_of
 from runner.project.plan import Plan, children_of, reachable
@@ -172,9 +172,13 @@ class Draining:
 
     @functools.cached_property
     def children(self) -> dict[str, list[str]]:
+        return children_of(self.parents)
+
+    @functools.cached_property
+    def parents(self) -> dict[str, Sequence[str]]:
         parents = {unique_id: node.parents for unique_id, node in self._engine.project.nodes.items()}
         keys = {source: key_of(name) for source, name in self._engine.specs.sources.items()}
-        return children_of(parents | {source: [self.owners[key]] for source, key in keys.items() if key in self.owners})
+        return parents | {source: [self.owners[key]] for source, key in keys.items() if key in self.owners}
 
     @functools.cached_property
     def owners(self) -> dict[str, str]:

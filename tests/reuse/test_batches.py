@@ -3,7 +3,10 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
+from runner.records import Batches
+from runner.reuse.batches import _paid_late
 from tests.worker.tables import (
     TABLES,
     counts,
@@ -191,3 +194,12 @@ def test_a_late_batch_is_not_held_up_by_a_table_that_it_leaves_as_it_was(job, pa
     job.rows("update events set v = '1'")
     job.run(DBT_SELECT="reader").expect("succeeded", 0)
     assert counts(job, "reader") == [5]
+
+
+def test_every_late_span_of_the_last_month_is_kept_for_the_readers():
+    known = Batches([], [])
+    for days in range(120, 0, -2):
+        known = _paid_late(known, [(day(days), day(days - 1))])
+    assert len(known.late) == 60
+    aged = replace(known, paid_at=dict.fromkeys(known.late, 0))
+    assert list(_paid_late(aged, []).late) == list(known.late)[10:]

@@ -283,3 +283,27 @@ def test_no_table_lags_that_an_override_has_built(job):
     job.rows("insert into feed values (2, 20)")
     job.run().expect("succeeded", 0)
     assert counts(job, "quick") == [2]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_on_rows_of_a_parent_that_failed_its_test_and_was_mended(job):
+    job.write(
+        models(base="from feed", quick=f"{{{{ config({LAGS}) }}}} from " + ref("base"), top="from " + ref("quick"))
+    )
+    job.write({"tests/known.sql": f"from {ref('base')} where id = 9"})
+    job.rows("insert into feed values (9, 90)")
+    job.run(DBT_SELECT="base").expect("failed", 1)
+    job.run(DBT_SELECT="top", DBT_RUNNER_UPSTREAM_STOP="base").expect("succeeded", 0)
+    job.rows("delete from feed where id = 9")
+    job.run(DBT_SELECT="top").expect("succeeded", 0)
+    assert counts(job, "top") == [1]
+
+
+@pytest.mark.thorough
+def test_no_table_lags_on_another_jobs_var_that_came_through_a_source(job):
+    quick = f"{{{{ config({LAGS}) }}}} from " + source("base")
+    job.write(sources("base") | models(base="select '{{ var('region') }}'", quick=quick, top="from " + ref("quick")))
+    for region in ("eu", "us"):
+        for selection in ("base", "top"):
+            job.run(DBT_SELECT=selection, DBT_VARS=f"region: {region}").expect("succeeded", 0)
+        assert job.rows("from top") == [(region,)]

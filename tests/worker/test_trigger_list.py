@@ -206,6 +206,7 @@ def test_an_override_appends_beside_a_pending_upload_what_its_own_step_or_functi
     job.env |= {"DBT_SELECT": "events", "DBT_RUNNER_DEPLOYED": ""}
     job.env["DBT_RUNNER_BEFORE"] = "run-operation load --args '{n: 1}'"
     job.run("build", "--before", "run-operation load --args '{n: 2}'").expect("succeeded", 0)
+    job.run("build", "-s", "events+", "--before", "run-operation load --args 'n: 1'").expect("refused", 2)
     job.run("build", "--vars", "day: 10").expect("succeeded", 0)
     job.run().expect("succeeded", 0)
     assert job.rows("from events order by n") == [(1,), (2,), (11,)]
