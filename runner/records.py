@@ -101,8 +101,10 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # A digest of the selection and vars of the job that built it. Empty for an override.
+    # A digest of the selection, vars and variables of the job that built it. Empty for an override.
     job: str = ""
+    # A digest of the values that its run's start hooks and steps wrote tables with.
+    loaded_with: str = ""
     # A digest of its run's target.
     target: str = ""
     # Digests of the paths of the file that holds the table, where its name does not tell.

@@ -41,6 +41,7 @@ class NodeState:
     is_stand_in: bool
     is_sampled: bool
     job: str
+    loaded_with: str
     target: str
     paths: tuple[str, ...]
     tests_due: list[str]
@@ -179,6 +180,7 @@ class Rule:
             run_id=state.order.run_id,
             at=round(time.time(), 3),
             job=state.job,
+            loaded_with=state.loaded_with,
             target=state.target,
             paths=state.paths if state.node.accumulates else (),
             is_one_off=is_one_off,

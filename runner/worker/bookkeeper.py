@@ -85,8 +85,9 @@ class Bookkeeper:
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
     with_one_off_vars: Collection[str] = ()
-    # A digest of the job's selection and vars. Empty for an override.
+    # As in `Built`.
     job: str = ""
+    loaded_with: str = ""
     # Digests of the paths of the database's file.
     paths: tuple[str, ...] = ()
     has_window: bool = False
@@ -243,6 +244,7 @@ class Bookkeeper:
             is_stand_in=is_stand_in,
             is_sampled=is_sampled,
             job=self.job,
+            loaded_with=self.loaded_with,
             target=self.specs.target,
             paths=self.paths,
             tests_due=[] if node.is_test else self._boundary.tests_due(node),

@@ -21,7 +21,7 @@ from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
 from runner.worker.bookkeeper import Bookkeeper
-from runner.worker.changes import LedgerComparison, StateComparison
+from runner.worker.changes import LedgerComparison, Loads, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.claims.needs import NeedsFinder
@@ -65,7 +65,12 @@ class Building:
     @property
     def _job(self) -> str:
         order = self._order
-        return "" if order.build and order.build.override else digest([order.selection.identity, order.vars])[:12]
+        own = order.selection.identity, order.vars, order.own_values
+        return "" if order.build and order.build.override else digest(own)[:12]
+
+    @functools.cached_property
+    def _loads(self) -> Loads:
+        return Loads.of(self._engine, self._order, self._hooks)
 
     @functools.cached_property
     def _steps(self) -> Steps:
@@ -172,7 +177,13 @@ class Building:
             comparison = StateComparison(self._engine, freshness if may_query else None)
         else:
             comparison = LedgerComparison(
-                self._engine, self._ledger, observer if may_query else None, self._matched, self._job, self._order.build
+                self._engine,
+                self._ledger,
+                observer if may_query else None,
+                self._matched,
+                self._job,
+                self._loads,
+                self._order.build,
             )
         self._engine.project.answer_states_with(comparison)
         return comparison
@@ -287,6 +298,7 @@ class Building:
             ),
             has_window=self._engine.has_window,
             job=self._job,
+            loaded_with=self._loads.values,
             paths=self._paths,
         )
 

@@ -1,16 +1,18 @@
 """Answers `state:` and `source_status:` terms from the ledger, or else from the user's `--state`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from runner.phrases import some
-from runner.project.node import NodeSpec, Relation, key_of
-from runner.project.plan import kind_of
-from runner.protocol import BuildOrder, WantBaseline
-from runner.records import Built, Recipe
+from runner.planning.one_off import values_read
+from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
+from runner.project.plan import kind_of, reachable
+from runner.protocol import BuildOrder, Order, WantBaseline
+from runner.records import Built, Recipe, digest
 from runner.sql import Name
 from runner.worker.engine.base import Engine, Freshness, Specs
 from runner.worker.ledger import LedgerCache
@@ -18,6 +20,27 @@ from runner.worker.observe import Observer
 from runner.worker.one_off import lacks_uploads_of
 
 _PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
+
+
+@dataclass(frozen=True)
+class Loads:
+    """What start hooks and steps write, by which a job's values reach the models that name no var."""
+
+    tables: frozenset[Name] = frozenset()
+    # A digest of the values that they are given.
+    values: str = ""
+
+    @classmethod
+    def of(cls, engine: Engine, order: Order, hooks: list[Hook]) -> "Loads":
+        mentions, code = engine.specs.own_mentions, " ".join(h.code for h in hooks if h.phase in (START, BEFORE))
+        words, reached = mentions.table_words(code), mentions.code_reached_by(code)
+        tables = frozenset((word,) for word in words.written | words.inserted | words.rewritten)
+        given = (
+            [step.args for step in order.before],
+            order.vars if values_read(reached, engine.var_names, ()) else "",
+            order.own_values if "env_var" in reached else "",
+        )
+        return cls(tables, digest(given)[:8] if tables and any(given) else "")
 
 
 class StateComparison:
@@ -67,6 +90,7 @@ class LedgerComparison:
         observer: Callable[[], Observer] | None,
         earlier: Mapping[str, list[str]],
         job: str,
+        loads: Loads,
         order: BuildOrder | None,
     ) -> None:
         """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
@@ -76,6 +100,7 @@ class LedgerComparison:
         self._engine = engine
         self._ledger = ledger
         self._job = job
+        self._loads = loads
         self._order = order
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
@@ -155,8 +180,16 @@ class LedgerComparison:
 
     def _is_behind(self, unique_id: str, built: Built) -> bool:
         """A build with other values than this job's has not used up what was new to it."""
-        is_others = self._job not in built.seen_by
-        return is_others and (built.is_one_off or built.recipe.given != self._recipe(unique_id, built).given)
+        if self._job in built.seen_by:
+            return False
+        specs = self._specs
+        read = reachable([unique_id], lambda n: (each for each in specs[n].parents if specs[each].may_pass_reads_on))
+        has_other_loads = built.loaded_with != self._loads.values and self._loads.tables
+        return built.is_one_off or any(
+            ((last := self._builds[node]) and last.recipe.given != self._recipe(node, last).given)
+            or (has_other_loads and node in specs.tables and specs.may_read(node, self._loads.tables))
+            for node in read
+        )
 
     def _has_new_triggers(self, built: Built) -> bool:
         """An upload's rows may have come before the last build, and its trigger after it."""

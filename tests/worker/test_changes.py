@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.planning.top_job import start_hooks
 from tests.worker.tables import TABLES, counts, models, ref, reused, source, sources, upload, values
 
 pytestmark = pytest.mark.thorough
@@ -130,3 +131,27 @@ def test_jobs_that_differ_only_in_their_vars_each_load_the_new_rows(job):
             job.run(DBT_VARS=f"region: {region}").expect("succeeded", 0)
         assert counts(job, "fact") == [rows]
         job.rows("insert into a select id + 10, region from a")
+
+
+@pytest.mark.parametrize("route", ["view", "start hook", "variable"])
+def test_each_job_loads_the_new_rows_by_whatever_route_its_value_comes(job, route):
+    job.rows("create table a as select 1 as id, 'eu' as region union all select 2, 'us'")
+    region = {"view": "'{{ var('region') }}'", "start hook": "(from params)", "variable": "'{{ env_var('REGION') }}'"}
+    staged = f"{{{{ config(materialized='view') }}}} from {source('a')} where region = {region[route]}"
+    fact = "{{ config(materialized='incremental', unique_key='id') }} from " + ref("staged")
+    hooks = start_hooks("create or replace table params as select '{{ var('region') }}'")
+    job.new_project(sources("a") | models(staged=staged, fact=fact), hooks if route == "start hook" else "")
+    job.env["DBT_SELECT"] = "source_status:fresher+"
+    for rows in (2, 4):
+        for each in ("eu", "us"):
+            record = json.dumps({"select": job.env["DBT_SELECT"], "variables": {"REGION": each}})
+            own = (
+                {"REGION": each, "DBT_RUNNER_DEPLOYED": record}
+                if route == "variable"
+                else {"DBT_VARS": f"region: {each}"}
+            )
+            job.run(**own).expect("succeeded", 0)
+        assert counts(job, "fact") == [rows]
+        job.rows("insert into a select id + 10, region from a")
+    job.run(**own).expect("succeeded", 0)
+    assert job.run(**own).expect("succeeded", 0).finished["message"].startswith("Nothing")
