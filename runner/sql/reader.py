@@ -57,6 +57,7 @@ class Reader:
         self._defines: set[Name] = set()
         self._temporary_functions: set[str] = set()
         # Each `current_date`, with its zone.
+        self._ranked: set[Name] = set()
         self._dates: list[tuple[str, exp.Expr]] = []
         self._causes: list[_Cause] = []
         self._statement = Statement(sql, "", Action.UNKNOWN)
@@ -83,6 +84,7 @@ class Reader:
             writes=frozenset(self._inserts | self._rewrites),
             inserts=frozenset(self._inserts - self._rewrites),
             defines=frozenset(self._defines),
+            ranked=frozenset(self._ranked),
             zones=frozenset(zone for zone, _ in self._dates),
             impurity=worst.reason if worst else None,
             reads_clock=any(cause.is_clock for cause in self._causes),
@@ -189,6 +191,8 @@ class Reader:
         for node in tree.dfs():
             kinds[type(node)] += 1
             self._visit(node)
+            if isinstance(node, exp.Max | exp.ArgMax | exp.Limit | exp.Window):
+                self._rank(node)
         if isinstance(tree, exp.Create) and tree.kind in _ROUTINE_KINDS:
             self._define(tree)
         # sqlglot drops an argument that it does not expect, and a pipe's ORDER BY when another follows.
@@ -196,6 +200,14 @@ class Reader:
         if words[TokenType.PIPE_GT] and words[TokenType.ORDER_BY] > kinds[exp.Order] + kinds[exp.Window]:
             return False
         return words[TokenType.SELECT] <= kinds[exp.Select]
+
+    def _rank(self, node: exp.Expr) -> None:
+        """What is ranked within groups is most often one key's versions."""
+        window = node.parent if isinstance(node.parent, exp.Window) else node
+        if (select := node.parent_select) and not window.args.get("partition_by"):
+            is_grouped = select.args.get("group") and not isinstance(window, exp.Limit | exp.Window)
+            tables = (each for each in select.find_all(exp.Table) if isinstance(each.this, exp.Identifier))
+            self._ranked.update(() if is_grouped else (self._name(each.parts) for each in tables))
 
     def _define(self, create: exp.Create) -> None:
         parts = self._name(create.this.find(exp.Table).parts)

@@ -70,7 +70,7 @@ def dotted(names):
 )
 def test_ordinary_sql_is_pure(dialect, sql):
     reading = effects(sql, dialect, run_values=RUN)
-    assert reading == Effects(sql, tables=reading.tables)
+    assert reading == Effects(sql, tables=reading.tables, ranked=reading.ranked)
 
 
 @pytest.mark.parametrize(
@@ -348,7 +348,7 @@ STAMPED = "with a as (select id, current_timestamp as Loaded from s.t) "
 def test_an_audit_column_that_only_passes_is_forgiven(dialect, sql):
     assert effects(sql, dialect, run_values=RUN).audit_candidates == {"loaded"}
     reading = effects(sql, dialect, ["LOADED"], RUN)
-    assert reading == Effects(reading.text, tables=reading.tables)
+    assert reading == Effects(reading.text, tables=reading.tables, ranked=reading.ranked)
 
 
 @pytest.mark.parametrize(
