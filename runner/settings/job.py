@@ -62,6 +62,9 @@ def override_of(raw: RawSettings, selection: Selection | None = None) -> Overrid
 
 def _lacking(steps: Sequence[Step], others: Sequence[Step]) -> list[int]:
     """The places, from 1, of those that are not among the others, however their arguments are spelled."""
+    # The job's own run may be idle, and should not have to import a YAML parser.
+    if steps == others:
+        return []
     meant, known = ([(replace(step, args=""), _text(dbt_vars(step.args))) for step in each] for each in (steps, others))
     return [place for place, step in enumerate(meant, 1) if step not in known]
 

@@ -56,8 +56,8 @@ class Reader:
         self._rewrites: set[Name] = set()
         self._defines: set[Name] = set()
         self._temporary_functions: set[str] = set()
-        # Each `current_date`, with its zone.
         self._ranked: set[Name] = set()
+        # Each `current_date`, with its zone.
         self._dates: list[tuple[str, exp.Expr]] = []
         self._causes: list[_Cause] = []
         self._statement = Statement(sql, "", Action.UNKNOWN)
