@@ -103,7 +103,8 @@ def _new_override(world):
 
 @_script("trace: statements", project={"loader": "hook"})
 def _retry_loads_rows(world):
-    _run(world, request := Request("parent report"), StatementFault("kill", "report"), ends="killed")
+    # The supervisor lives on, so the record of `parent` is sure to be stored.
+    _run(world, request := Request("parent report"), StatementFault("kill_dbt", "report"), ends="error")
     world.write_outside(_NEW_ORDER.replace("orders", "inbox"))
     _run(world, request)
 
