@@ -89,6 +89,8 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: str = ""
     # The calendar day, for a node that reads the clock.
     day: str = ""
+    # It took the highest or the last of an input's rows, so the next build may lack those that it has.
+    ranks_input: bool = False
     # It changes whenever the node is built as modified or mended, so that what has not followed can be found.
     revision: str = ""
     parent_revisions: str = ""

@@ -13,7 +13,7 @@ class Why(Enum):
     NO_RECORD = "no complete build of it is on record"
     TABLE_CHANGED = "its table was changed or dropped"
     CODE_CHANGED = "its code or settings changed"
-    CODE_ABOVE_CHANGED = "the code of a table above it changed"
+    REVISED_ABOVE = "a table above it has new code, has failed a test or was mended"
     SQL_CHANGED = "its compiled SQL changed"
     DATE_CHANGED = "the date changed"
     INPUT_CHANGED = "{subject} changed"

@@ -75,7 +75,7 @@ class BatchRule(Rule):
         missed = {each for each in (self.following(latest) if latest else ()) if not _is_within(each, known.filled)}
         passing = self._passing(known)
         heard = [key for key in self.late_above if key not in passing]
-        for key in self._arrived(known):
+        for key in {*heard} - {*known.heard}:
             span, taken = self.late_above[key], known.taken.get(key, [])
             missed.update(each for each in self.within(span) if not _is_within(each, taken))
         owed = {*known.owed, *(batch for batch in missed if batch < window[0])}

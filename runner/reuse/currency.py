@@ -67,7 +67,7 @@ class Observation:
     day: str = ""
     # Its SQL asks for the date, and not only for the time.
     reads_date: bool = False
-    # For a node that may lag: its SQL may take only the newest rows of an input.
+    # Its SQL, or that of a view above it, may take only the newest rows of an input.
     ranks_input: bool = False
     # The model's own `build_after`, in seconds.
     stands_for: float = 0

@@ -98,7 +98,7 @@ class Rule:
             and state.earlier
             and state.earlier.revisions_above != state.revisions_above
         ):
-            return Decision(Action.BUILD, Explanation(Why.CODE_ABOVE_CHANGED))
+            return Decision(Action.BUILD, Explanation(Why.REVISED_ABOVE))
         is_kept = decision.reason.why is Why.EARLIER_ATTEMPT
         if is_kept and not PER_RUN.isdisjoint(seen.used) and (reader := state.reader_of_run_value(False)):
             return Decision(Action.BUILD, Explanation(Why.RUN_VALUE_NEEDED, reader))
@@ -172,6 +172,7 @@ class Rule:
             input_columns=seen.input_columns,
             mode=seen.mode,
             day=seen.day,
+            ranks_input=seen.ranks_input,
             revision=earlier.revision if earlier and is_same and not is_revised else uuid.uuid4().hex,
             parent_revisions=state.parent_revisions,
             revisions_above=state.revisions_above,

@@ -188,11 +188,14 @@ class Reader:
         if not _can_follow(tree, tokens):
             return False
         kinds: Counter[type] = Counter()
+        ranking: dict[int, exp.Select] = {}
         for node in tree.dfs():
             kinds[type(node)] += 1
             self._visit(node)
-            if isinstance(node, exp.Max | exp.ArgMax | exp.Limit | exp.Window):
-                self._rank(node)
+            if isinstance(node, exp.Max | exp.ArgMax | exp.Limit | exp.Window) and (select := _ranked_by(node)):
+                ranking[id(select)] = select
+        tables = (each for select in ranking.values() for each in select.find_all(exp.Table))
+        self._ranked.update(self._name(each.parts) for each in tables if isinstance(each.this, exp.Identifier))
         if isinstance(tree, exp.Create) and tree.kind in _ROUTINE_KINDS:
             self._define(tree)
         # sqlglot drops an argument that it does not expect, and a pipe's ORDER BY when another follows.
@@ -200,14 +203,6 @@ class Reader:
         if words[TokenType.PIPE_GT] and words[TokenType.ORDER_BY] > kinds[exp.Order] + kinds[exp.Window]:
             return False
         return words[TokenType.SELECT] <= kinds[exp.Select]
-
-    def _rank(self, node: exp.Expr) -> None:
-        """What is ranked within groups is most often one key's versions."""
-        window = node.parent if isinstance(node.parent, exp.Window) else node
-        if (select := node.parent_select) and not window.args.get("partition_by"):
-            is_grouped = select.args.get("group") and not isinstance(window, exp.Limit | exp.Window)
-            tables = (each for each in select.find_all(exp.Table) if isinstance(each.this, exp.Identifier))
-            self._ranked.update(() if is_grouped else (self._name(each.parts) for each in tables))
 
     def _define(self, create: exp.Create) -> None:
         parts = self._name(create.this.find(exp.Table).parts)
@@ -380,3 +375,10 @@ def _only_reports(table: exp.Table) -> bool:
         return all(isinstance(item, exp.Count) and item.find(exp.Star) for item in top.expressions)
     reads_another = top.args.get("from_") or any(item.find(exp.Table) for item in top.expressions if item is not clause)
     return clause.arg_key == "expressions" and bool(reads_another)
+
+
+def _ranked_by(node: exp.Expr) -> exp.Select | None:
+    """The select among all of whose rows it picks. What is ranked within groups is most often one key's versions."""
+    window, select = node.parent if isinstance(node.parent, exp.Window) else node, node.parent_select
+    is_grouped = select and select.args.get("group") and not isinstance(window, exp.Limit | exp.Window)
+    return None if is_grouped or window.args.get("partition_by") else select

@@ -22,6 +22,7 @@ class Reach:
     zones: set[str] = field(default_factory=set)
     reads_clock: bool = False
     is_opaque: bool = False
+    ranks: bool = False
     # The first view or routine that is impure, and why.
     impurity: tuple[Name, str] | None = None
 
@@ -98,6 +99,7 @@ class StampCache:
                     reach.zones |= reading.zones
                     reach.reads_clock |= reading.reads_clock
                     reach.is_opaque |= reading.is_opaque
+                    reach.ranks |= bool(reading.ranked)
                     reach.impurity = reach.impurity or ((name, reading.impurity) if reading.impurity else None)
             level = [relation for relation in dict.fromkeys(below) if relation not in reach.relations]
         return reach

@@ -79,7 +79,9 @@ def _sees_all_rows_later(node: NodeSpec, seen: Observation, lineage: Lineage, dr
     # A snapshot that lags is meant to miss what comes and goes meanwhile.
     return kind_of(node.unique_id) == "snapshot" or (
         not (nodes[node.unique_id].is_batched or node.is_opaque or seen.ranks_input or _may_pick_rows(seen.used))
-        and all(each and each.trace and not _may_pick_rows(each.trace.compiling) for each in builds)
+        and all(
+            each and each.trace and not (each.ranks_input or _may_pick_rows(each.trace.compiling)) for each in builds
+        )
     )
 
 

@@ -128,7 +128,7 @@ class Observer:
             mode="refresh" + compiled.backfill if compiled.is_refresh else compiled.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
             reads_date=bool(dates),
-            ranks_input=any(self.warehouse.resolve(name) != node.table for name in body.ranked if node.stands_for),
+            ranks_input=reach.ranks or any(self.warehouse.resolve(name) != node.table for name in body.ranked),
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             scratch=frozenset(name for name in cleared & others if key_of(name) not in row_keys),

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from runner.coordination import trigger
+from runner.run import requests
 from runner.run.requests import Requests
 from runner.run.stages import Run
 from tests.simulation.cloud import FEEDS, NEXT, Cloud
@@ -243,6 +244,29 @@ def test_a_run_key_that_rebuilds_pairs_with_another_that_does_but_with_no_new_re
     for _ in range(2):
         assert [feed(NEXT, "monday"), feed("z/ready", "monday")] == ["idle", "succeeded"]
     assert [feed(NEXT, "monday"), feed("z/ready", "tuesday"), feed(NEXT, "tuesday")] == ["idle", "idle", "succeeded"]
+
+
+def test_a_rebuild_under_a_run_key_passes_down_a_chain(cloud):
+    first = CHAINED | {"trigger": None, "DBT_SELECT": "other", "DBT_RUNNER_RUN_KEY": "monday"}
+    first["DBT_RUNNER_NEXT_TRIGGER"] = "gs://sim/z/ready"
+    second = CHAINED | {"trigger": "z/ready", "DBT_SELECT": "apart"}
+    for _ in range(2):
+        cloud.warehouse.tables.pop(OTHER, None)
+        runs = cloud.run(**first), cloud.run(**second), cloud.run(NEXT, DBT_SELECT="apart")
+        assert [run.outcome for run in runs] == ["succeeded"] * 3
+
+
+@pytest.mark.parametrize(("remembered", "builds"), [(2, False), (1, True)])
+def test_a_job_remembers_only_the_last_requests_that_were_announced(cloud, monkeypatch, remembered, builds):
+    monkeypatch.setattr(requests, "_MOST_HEARD", remembered)
+    markers = []
+    for _ in range(2):
+        upload(cloud)
+        cloud.run(**CHAINED)
+        markers.append(cloud.objects[NEXT].data)
+        assert cloud.run(NEXT, DBT_SELECT="apart").outcome == "succeeded"
+    cloud.upload(NEXT, markers[0])
+    assert bool(cloud.run(NEXT, DBT_SELECT="apart").built) == builds
 
 
 def test_a_run_key_that_is_killed_after_it_has_rebuilt_still_makes_the_next_job_build(cloud):

@@ -1,6 +1,7 @@
 import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import duckdb
 import pytest
@@ -16,6 +17,10 @@ RUN = ("3f2a-77", "2026-03-04 05:06", "2026-03-04T05:06")
 def cases(both=(), bigquery=(), duck=()):
     rows = [(BQ, row) for row in (*both, *bigquery)] + [(DUCK, row) for row in (*both, *duck)]
     return [(dialect, *row) if isinstance(row, tuple) else (dialect, row) for dialect, row in rows]
+
+
+def beyond_reads(reading):
+    return replace(reading, tables=frozenset(), ranked=frozenset())
 
 
 def dotted(names):
@@ -69,8 +74,24 @@ def dotted(names):
     ),
 )
 def test_ordinary_sql_is_pure(dialect, sql):
-    reading = effects(sql, dialect, run_values=RUN)
-    assert reading == Effects(sql, tables=reading.tables, ranked=reading.ranked)
+    assert beyond_reads(effects(sql, dialect, run_values=RUN)) == Effects(sql)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "ranked"),
+    cases(
+        both=[
+            ("select * from s.t where d = (select max(d) from s.u)", "s/u"),
+            ("select * from s.t order by d desc limit 1", "s/t"),
+            ("select * from s.t qualify d = max(d) over ()", "s/t"),
+            ("select a, rank() over (order by sum(b)) from s.t group by a", "s/t"),
+            ("select * from s.t qualify d = max(d) over (partition by id)", ""),
+            ("select id, max(d) from s.t group by id", ""),
+        ]
+    ),
+)
+def test_only_what_picks_among_all_rows_ranks_a_table(dialect, sql, ranked):
+    assert dotted(effects(sql, dialect).ranked) == ranked
 
 
 @pytest.mark.parametrize(
@@ -348,7 +369,7 @@ STAMPED = "with a as (select id, current_timestamp as Loaded from s.t) "
 def test_an_audit_column_that_only_passes_is_forgiven(dialect, sql):
     assert effects(sql, dialect, run_values=RUN).audit_candidates == {"loaded"}
     reading = effects(sql, dialect, ["LOADED"], RUN)
-    assert reading == Effects(reading.text, tables=reading.tables, ranked=reading.ranked)
+    assert beyond_reads(reading) == Effects(reading.text)
 
 
 @pytest.mark.parametrize(

@@ -172,10 +172,18 @@ def test_no_incremental_model_lags_that_may_pick_its_rows(job, sql, lags):
     assert ("quick" in reused(job.run().expect("succeeded", 0))) == lags
 
 
+NEWEST = "from feed where id = (select max(id) from feed)"
+
+
 @pytest.mark.thorough
-def test_no_incremental_model_lags_below_a_table_of_one_days_rows(job):
+@pytest.mark.parametrize(
+    "today",
+    ["from feed where current_date > '2000-01-01'", NEWEST, "{{ config(materialized='view') }}" + NEWEST],
+    ids=["by the date", "by the newest row", "a view"],
+)
+def test_no_incremental_model_lags_below_a_model_of_one_days_rows(job, today):
     quick = f"{{{{ config({LAGS}) }}}}{MERGES}from {ref('today')}"
-    job.write(models(today="from feed where current_date > '2000-01-01'", quick=quick)).run().expect("succeeded", 0)
+    job.write(models(today=today, quick=quick)).run().expect("succeeded", 0)
     job.rows("insert into feed values (2, 20)")
     job.run().expect("succeeded", 0)
     assert counts(job, "quick") == [2]
