@@ -40,6 +40,7 @@ def warm(is_plain):
 
     templates.remember()
     _tune_duckdb()
+    _name_no_source_of_flags()
     _import_runner(("bigquery", "google", "gcs", "cloud", "credentials") if is_plain else ())
     # The second command reads the parse of the first.
     _run_once(["build"], ["parse"], *([] if is_plain else [["parse", "--target", "cloud"]]))
@@ -54,6 +55,13 @@ def _use_unnamed_locks():
 
     multiprocessing.set_start_method("fork", force=True)
     patch(dbt.mp_context, "_MP_CONTEXT", multiprocessing.get_context())
+
+
+def _name_no_source_of_flags():
+    """For a warning's text, dbt searches all modules for each frame of the stack, which is a tenth of a fork's time."""
+    from dbt_common.behavior_flags import BehaviorFlagRendered
+
+    patch(BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt"))
 
 
 def _tune_duckdb():
