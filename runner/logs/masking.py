@@ -19,8 +19,23 @@ T = TypeVar("T")
 _MASK = "*****"
 # Programs read these fields, and the kind in a node's id. They hold only our own words, and so give no secret away.
 _OWN_FIELDS = ("outcome", "status", "counts", "started_at", "finished_at", "run_id", "reused_from")
-# dbt reads no artifact without these, and they are its own words.
-_VERSIONS = ("dbt_schema_version", "dbt_version")
+# dbt must read these back, and makes them itself, so a secret is in one only by chance.
+_DBTS_FIELDS = {
+    "dbt_schema_version": re.compile(r"https://schemas\.getdbt\.com/.*"),
+    "dbt_version": re.compile(r"\d[\w.]*"),
+    "checksum": re.compile(r"[0-9a-f]{64}"),
+} | dict.fromkeys(
+    (
+        "generated_at",
+        "invocation_started_at",
+        "run_started_at",
+        "started_at",
+        "completed_at",
+        "max_loaded_at",
+        "snapshotted_at",
+    ),
+    re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+"),
+)
 _NODE = re.compile(
     r"(?P<kind>model|seed|snapshot|function|test|unit_test|source|exposure|saved_query|operation|step)\.\w+\..+"
 )
@@ -102,15 +117,20 @@ class Mask:
 
     def in_json(self, data: bytes) -> bytes:
         """For dbt's artifacts, in which any key may hold a secret. Each mask is tagged, for `restore_json`."""
+        if not self.occurs_in(data):
+            return data
+        artifact = json.loads(data)
+        # Masking these would show what the secret is, and make all code look modified.
+        public = " ".join(macro for macro in artifact.get("macros", ()) if macro.startswith("macro.dbt."))
 
         def mask(value: Any) -> Any:
             if isinstance(value, dict):
-                return dict((key, item) if key in _VERSIONS else (mask(key), mask(item)) for key, item in value.items())
+                return dict((k, item) if _is_dbts(k, item) else (mask(k), mask(item)) for k, item in value.items())
             if isinstance(value, str):
-                return self._text(value, self._tagged)
+                return self._text(value, lambda found: found if found in public else self._tagged(found))
             return list(map(mask, value)) if isinstance(value, list) else value
 
-        return json.dumps(mask(json.loads(data))).encode() if self.occurs_in(data) else data
+        return json.dumps(mask(artifact)).encode()
 
     def restore_json(self, data: bytes) -> bytes:
         """Puts back this run's value of each variable that it has too. Any other stays masked."""
@@ -141,6 +161,10 @@ class Mask:
             alike = self._alike.setdefault(masked, {})
             number = alike.setdefault(name, len(alike) + 1)
         return masked if number == 1 else f"{masked}#{number}"
+
+
+def _is_dbts(key: str, value: object) -> bool:
+    return key in _DBTS_FIELDS and isinstance(value, str) and bool(_DBTS_FIELDS[key].fullmatch(value))
 
 
 def _tag(seal: str) -> str:

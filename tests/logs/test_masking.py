@@ -39,6 +39,12 @@ def test_keys_that_mask_alike_keep_their_values_and_what_refers_to_them():
     assert Mask().restore_json(stored) == stored
 
 
+def test_a_short_secret_leaves_dbts_times_and_checksums_whole():
+    own = {"started_at": "2026-01-02T03:04:05.443000Z", "checksum": "443" + "a" * 61}
+    stored = json.loads(mask_of("443").in_json(json.dumps(own | {"meta": {"started_at": "port 443"}}).encode()))
+    assert ("443" in stored.pop("meta")["started_at"], stored) == (False, own)
+
+
 def test_an_artifact_is_the_same_whatever_the_secret_was():
     def stored(secret):
         mask = mask_of(secret)
@@ -52,10 +58,11 @@ def test_a_secret_that_is_a_common_word_leaves_the_store_fit_to_defer_to(job):
     job.new_project({"models/of_dbt.sql": "select 1 as id", "models/b.sql": "select * from {{ ref('of_dbt') }}"})
     job.run(DBT_ENV_SECRET_USER="dbt").expect("succeeded", 0)
     (manifest,) = job.store.glob("runs/*/manifest.json")
-    assert b"of_dbt" not in manifest.read_bytes()
+    # A mask in each of dbt's own macros would show what the secret is.
+    assert b"macro.*****" not in manifest.read_bytes()
     state = ("--defer", "--state", str(job.store))
     own = {"DBT_RUNNER_STORE": "none"}
-    run = job.run("build", "--select", "state:modified", *state, DBT_ENV_SECRET_USER="dbt", **own)
+    run = job.run("build", "--select", "state:modified", *state, DBT_ENV_SECRET_USER="ann", **own)
     assert run.expect("succeeded", 0).statuses == {}
     job.run("build", "--select", "b", *state, DBT_ENV_SECRET_USER="ann", **own).expect("succeeded", 0)
 
