@@ -86,7 +86,7 @@ class Effects:
     inserts: frozenset[Name] = frozenset()
     # The lasting routines, models and the like that it creates, alters or drops.
     defines: frozenset[Name] = frozenset()
-    # The tables, common ones too, of which it takes the highest or the last among all rows.
+    # The tables, common ones too, from which it may take a row only while no other outranks it.
     ranked: frozenset[Name] = frozenset()
     # The zone of each `current_date`, with "" for the default one.
     zones: frozenset[str] = frozenset()

@@ -20,6 +20,7 @@ MAX_CHARACTERS = 500_000
 
 _ROW_CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable)
 _DEFINITIONS = (exp.Create, exp.Drop, exp.Alter)
+_RANKING = (exp.Max, exp.Min, exp.ArgMax, exp.ArgMin, exp.HavingMax, exp.Limit, exp.Window, exp.Exists)
 _ROUTINE_KINDS = ("FUNCTION", "MACRO")
 _EXPIRY = re.compile(r"expiration|staleness", re.IGNORECASE)
 _RUN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
@@ -192,10 +193,12 @@ class Reader:
         for node in tree.dfs():
             kinds[type(node)] += 1
             self._visit(node)
-            if isinstance(node, exp.Max | exp.ArgMax | exp.Limit | exp.Window) and (select := _ranked_by(node)):
+            if (isinstance(node, _RANKING) or (isinstance(node, exp.Distinct) and node.args.get("on"))) and (
+                select := node.parent_select
+            ):
                 ranking[id(select)] = select
         tables = (each for select in ranking.values() for each in select.find_all(exp.Table))
-        self._ranked.update(self._name(each.parts) for each in tables if isinstance(each.this, exp.Identifier))
+        self._ranked.update(self._name(t.parts) if isinstance(t.this, exp.Identifier) else (t.key,) for t in tables)
         if isinstance(tree, exp.Create) and tree.kind in _ROUTINE_KINDS:
             self._define(tree)
         # sqlglot drops an argument that it does not expect, and a pipe's ORDER BY when another follows.
@@ -375,10 +378,3 @@ def _only_reports(table: exp.Table) -> bool:
         return all(isinstance(item, exp.Count) and item.find(exp.Star) for item in top.expressions)
     reads_another = top.args.get("from_") or any(item.find(exp.Table) for item in top.expressions if item is not clause)
     return clause.arg_key == "expressions" and bool(reads_another)
-
-
-def _ranked_by(node: exp.Expr) -> exp.Select | None:
-    """The select among all of whose rows it picks. What is ranked within groups is most often one key's versions."""
-    window, select = node.parent if isinstance(node.parent, exp.Window) else node, node.parent_select
-    is_grouped = select and select.args.get("group") and not isinstance(window, exp.Limit | exp.Window)
-    return None if is_grouped or window.args.get("partition_by") else select

@@ -108,6 +108,9 @@ class Observer:
         preparing = {each.action for each in first}
         asked = (each for query in queries for each in query.statements or ())
         emptied = (self.warehouse.resolve(each.target) for each in (*asked, *first) if each.action is Action.CLEARS)
+        ranked = body.ranked.union(
+            *(each.ranked for each in (*expressions, *map(hooks.__getitem__, compiled.pre_hooks)))
+        )
         return Observation(
             recipe=recipe,
             sql=digest([compiled.config, [reading.text for reading in (body, *expressions)]]),
@@ -128,7 +131,7 @@ class Observer:
             mode="refresh" + compiled.backfill if compiled.is_refresh else compiled.backfill,
             day=digest([dates, _calendar_days() if reads_clock else None]) if dates or reads_clock else "",
             reads_date=bool(dates),
-            ranks_input=reach.ranks or any(self.warehouse.resolve(name) != node.table for name in body.ranked),
+            ranks_input=reach.ranks or any(self.warehouse.resolve(name) != node.table for name in ranked),
             stands_for=0 if node.stands_for and self._ledger.has_failed(node.key) else node.stands_for,
             writes=None if node.is_opaque or hooks_are_opaque else frozenset(others),
             scratch=frozenset(name for name in cleared & others if key_of(name) not in row_keys),

@@ -85,12 +85,17 @@ def test_ordinary_sql_is_pure(dialect, sql):
             ("select * from s.t order by d desc limit 1", "s/t"),
             ("select * from s.t qualify d = max(d) over ()", "s/t"),
             ("select a, rank() over (order by sum(b)) from s.t group by a", "s/t"),
-            ("select * from s.t qualify d = max(d) over (partition by id)", ""),
-            ("select id, max(d) from s.t group by id", ""),
-        ]
+            ("select * from s.t qualify d = max(d) over (partition by id)", "s/t"),
+            ("select * from s.t a where not exists (select 1 from s.u b where b.d > a.d)", "s/t s/u"),
+            ("select id, sum(d), count(distinct e) from s.t left join s.u using (id) group by id", ""),
+        ],
+        duck=[
+            ("select distinct on (id) * from s.t order by d desc", "s/t"),
+            ("select max(d) from read_csv('*.csv')", "table"),
+        ],
     ),
 )
-def test_only_what_picks_among_all_rows_ranks_a_table(dialect, sql, ranked):
+def test_what_picks_rows_by_other_rows_ranks_a_table(dialect, sql, ranked):
     assert dotted(effects(sql, dialect).ranked) == ranked
 
 

@@ -159,7 +159,7 @@ def test_no_table_lags_once_a_test_far_below_it_has_failed_in_a_run_without_it(j
         ("from feed where now() > '2000-01-01'", False),
         ("from feed where id = (select max(id) from feed)", False),
         ("from feed qualify rank() over (order by id desc) = 1", False),
-        ("from feed qualify rank() over (partition by id) = 1", True),
+        ("from feed qualify rank() over (partition by id) = 1", False),
         ("from feed {% if is_incremental() %}where id > (select max(id) from {{ this }}){% endif %}", True),
         ("select id, now() as at_time from feed where current_date > '2000-01-01'", False),
         ("from feed where id < {{ var('most', 9) }}", False),
