@@ -63,6 +63,19 @@ class Trace(msgspec.Struct, frozen=True):
         return self.compiling | self.running
 
 
+class Uptake(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """With which values a table has taken up what is new, since each job that gives it other values must do so too."""
+
+    # A digest of the code and the sources' stamps behind it, whatever values they were built with.
+    news: str
+    # The keys of all values that reach it, and a digest of them for each build on that news.
+    reached_by: frozenset[str] = frozenset()
+    taken_with: tuple[str, ...] = ()
+    # The keys of those with which start hooks and steps wrote its own inputs, and their digest in the last build.
+    loaded_by: frozenset[str] = frozenset()
+    loaded_with: str = ""
+
+
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One build of a table, or one pass of a test."""
 
@@ -89,7 +102,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: str = ""
     # The calendar day, for a node that reads the clock.
     day: str = ""
-    # It took the highest or the last of an input's rows, so the next build may lack those that it has.
+    # It ranked an input's rows, so the next build may lack those that it has.
     ranks_input: bool = False
     # It changes whenever the node is built as modified or mended, so that what has not followed can be found.
     revision: str = ""
@@ -105,8 +118,6 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_warned: bool = False
     # A digest of the selection, vars and variables of the job that built it. Empty for an override.
     job: str = ""
-    # A digest of the values that its run's start hooks and steps wrote tables with.
-    loaded_with: str = ""
     # A digest of its run's target.
     target: str = ""
     # Digests of the paths of the file that holds the table, where its name does not tell.
@@ -115,8 +126,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_one_off: bool = False
     # It was made with --empty or --sample, which can cost even an incremental model its rows.
     is_sampled: bool = False
-    # The jobs that have built it with this code and these inputs. One with other values has yet to.
-    seen_by: tuple[str, ...] = ()
+    uptake: Uptake | None = None
     # If a list of triggers shaped its rows: a digest of the trigger setting of their job.
     origin: str = ""
 

@@ -45,6 +45,13 @@ FLAGS = frozenset(map(Use.CONTEXT.key, _FLAGS))
 CLOCKS = frozenset(map(Use.CONTEXT.key, _CLOCKS))
 TRIGGERS = Use.VARIABLE.key(TRIGGERS_VARIABLE)
 PER_RUN = frozenset([*map(Use.CONTEXT.key, _PER_RUN), *map(Use.VARIABLE.key, PER_RUN_VARIABLES)])
+# It stands for the arguments and values of the steps before the build.
+STEPS = Use.CONTEXT.key("steps")
+
+
+def values_among(keys: Iterable[str]) -> set[str]:
+    """The vars and variables in which jobs can differ."""
+    return {key for key in keys if key[0] in (Use.VAR, Use.VARIABLE)} - PER_RUN - {TRIGGERS}
 
 
 class Definitions:

@@ -17,8 +17,6 @@ from runner.reuse.currency import Action, Decision, Observation, RequestState, d
 from runner.sql import Name
 from runner.warehouse.base import Description
 
-_MOST_JOBS = 100
-
 
 @dataclass(frozen=True)
 class NodeState:
@@ -41,7 +39,6 @@ class NodeState:
     is_stand_in: bool
     is_sampled: bool
     job: str
-    loaded_with: str
     target: str
     paths: tuple[str, ...]
     tests_due: list[str]
@@ -147,27 +144,21 @@ class Rule:
             if earlier.is_one_off and not (state.is_one_off or seen.is_reached):
                 follows = replace(follows, is_one_off=False)
         if follows != earlier and (decision.reason.why is Why.CURRENT or earlier.request == state.request.id):
-            return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex, seen_by=self._seen_by(follows)))
+            return amend(decision, renewed=replace(follows, revision=uuid.uuid4().hex))
         return decision
-
-    def _seen_by(self, earlier: Built | None) -> tuple[str, ...]:
-        jobs = dict.fromkeys(filter(None, [*(earlier.seen_by if earlier else ()), self.state.job]))
-        return tuple(jobs)[-_MOST_JOBS:]
 
     def begun(self, seen: Observation) -> Built:
         state, earlier = self.state, self.state.earlier
         is_same = earlier and (earlier.recipe, earlier.parent_revisions) == (seen.recipe, state.parent_revisions)
         is_one_off = state.is_one_off or seen.is_reached
         is_revised = state.is_modified or state.has_failed or (earlier and earlier.is_one_off and not is_one_off)
-        inputs = {key: found.stamp for key, found in seen.inputs.items()}
-        was_current = earlier and earlier.inputs == inputs and earlier.recipe.has_code_of(seen.recipe)
         # A table stays its job's when an override builds it.
         origin = state.order.origin or (state.table.built.origin if state.table.built and state.order.override else "")
         return Built(
             recipe=state.recipe_by(trace := Trace(seen.used)),
             trace=trace,
             sql=seen.sql,
-            inputs=inputs,
+            inputs={key: found.stamp for key, found in seen.inputs.items()},
             is_anew=seen.is_anew,
             input_columns=seen.input_columns,
             mode=seen.mode,
@@ -181,12 +172,10 @@ class Rule:
             run_id=state.order.run_id,
             at=round(time.time(), 3),
             job=state.job,
-            loaded_with=state.loaded_with,
             target=state.target,
             paths=state.paths if state.node.accumulates else (),
             is_one_off=is_one_off,
             is_sampled=state.is_sampled,
-            seen_by=self._seen_by(earlier if was_current else None),
             origin=origin if seen.is_from_triggers else "",
         )
 

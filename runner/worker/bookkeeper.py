@@ -31,6 +31,7 @@ from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Name
 from runner.worker.build_after import may_lag, revisions_above
+from runner.worker.changes import JobValues
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task
@@ -81,13 +82,13 @@ class Bookkeeper:
     # The list of triggers may reach a node other than by `env_var` as it is compiled.
     is_fed_triggers: Callable[[str], bool]
     draining: Draining
+    values: JobValues
     # Tables whose own stamps a `state:` term found to have moved.
     moved: Collection[str] = ()
     # The nodes whose code the run's one-off vars reach.
     with_one_off_vars: Collection[str] = ()
     # As in `Built`.
     job: str = ""
-    loaded_with: str = ""
     # Digests of the paths of the database's file.
     paths: tuple[str, ...] = ()
     has_window: bool = False
@@ -244,7 +245,6 @@ class Bookkeeper:
             is_stand_in=is_stand_in,
             is_sampled=is_sampled,
             job=self.job,
-            loaded_with=self.loaded_with,
             target=self.specs.target,
             paths=self.paths,
             tests_due=[] if node.is_test else self._boundary.tests_due(node),
@@ -392,17 +392,22 @@ class Bookkeeper:
         if node.is_test:
             ledger.note_test_done(node)
         if decision and decision.renewed:
-            ledger.save_built(node, decision.renewed)
+            ledger.save_built(node, self._with_uptake(rule, decision.renewed))
         elif node.is_test and (built or not has_passed):
             ledger.save_built(node, built)
         elif executed:
-            ledger.save(node.key, rule.completed(built) if built else rule.failed(executed))
+            ledger.save(node.key, rule.completed(self._with_uptake(rule, built)) if built else rule.failed(executed))
         if node.is_test and has_passed:
             ledger.note_pass(node, (self.specs[parent].key for parent in node.parents))
         if not node.is_test and (finished := ledger.built(node)):
             self._finished[node.key] = finished
         if is_failure({"status": execution.status}):
             self._note_failure(node)
+
+    def _with_uptake(self, rule: Rule, built: Built) -> Built:
+        if rule.state.node.is_test or not built.trace:
+            return built
+        return self.values.noted_in(built, rule.state.node, rule.state.table.built, self.observer.stamps)
 
     def _as_built(self, rule: Rule, seen: Observation, execution: Execution) -> Built:
         node, observer, begun = rule.state.node, self.observer, rule.begun(seen)

@@ -21,7 +21,7 @@ from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
 from runner.worker.bookkeeper import Bookkeeper
-from runner.worker.changes import LedgerComparison, Loads, StateComparison
+from runner.worker.changes import JobValues, LedgerComparison, StateComparison
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.claims.needs import NeedsFinder
@@ -69,8 +69,9 @@ class Building:
         return "" if order.build and order.build.override else digest(own)[:12]
 
     @functools.cached_property
-    def _loads(self) -> Loads:
-        return Loads.of(self._engine, self._order, self._hooks)
+    def _values(self) -> JobValues:
+        set_up = (lambda: self._watch.set_up) if self._order.build else None
+        return JobValues(self._engine.specs, self._ledger, self._order.before, set_up)
 
     @functools.cached_property
     def _steps(self) -> Steps:
@@ -181,8 +182,7 @@ class Building:
                 self._ledger,
                 observer if may_query else None,
                 self._matched,
-                self._job,
-                self._loads,
+                self._values,
                 self._order.build,
             )
         self._engine.project.answer_states_with(comparison)
@@ -298,7 +298,7 @@ class Building:
             ),
             has_window=self._engine.has_window,
             job=self._job,
-            loaded_with=self._loads.values,
+            values=self._values,
             paths=self._paths,
         )
 

@@ -1,6 +1,6 @@
 """Answers `state:` and `source_status:` terms from the ledger, or else from the user's `--state`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -8,39 +8,79 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.phrases import some
-from runner.planning.one_off import values_read
-from runner.project.node import BEFORE, START, Hook, NodeSpec, Relation, key_of
-from runner.project.plan import kind_of, reachable
-from runner.protocol import BuildOrder, Order, WantBaseline
-from runner.records import Built, Recipe, digest
+from runner.project.node import NodeSpec, Relation, key_of
+from runner.project.plan import Step, kind_of
+from runner.project.trace import STEPS, values_among
+from runner.protocol import BuildOrder, WantBaseline
+from runner.records import Built, Recipe, Uptake, digest
 from runner.sql import Name
+from runner.warehouse.stamps import StampCache
 from runner.worker.engine.base import Engine, Freshness, Specs
 from runner.worker.ledger import LedgerCache
 from runner.worker.observe import Observer
 from runner.worker.one_off import lacks_uploads_of
+from runner.worker.set_up import SetUp
 
 _PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
+_MOST_JOBS = 100
 
 
 @dataclass(frozen=True)
-class Loads:
-    """What start hooks and steps write, by which a job's values reach the models that name no var."""
+class JobValues:
+    """What this run is given, as far as it reaches a table. Jobs may share a table and each give it other values."""
 
-    tables: frozenset[Name] = frozenset()
-    # A digest of the values that they are given.
-    values: str = ""
+    specs: Specs
+    ledger: LedgerCache
+    steps: Sequence[Step]
+    # None for a command that runs no hook or step.
+    set_up: Callable[[], SetUp] | None
 
-    @classmethod
-    def of(cls, engine: Engine, order: Order, hooks: list[Hook]) -> "Loads":
-        mentions, code = engine.specs.own_mentions, " ".join(h.code for h in hooks if h.phase in (START, BEFORE))
-        words, reached = mentions.table_words(code), mentions.code_reached_by(code)
-        tables = frozenset((word,) for word in words.written | words.inserted | words.rewritten)
-        given = (
-            [step.args for step in order.before],
-            order.vars if values_read(reached, engine.var_names, ()) else "",
-            order.own_values if "env_var" in reached else "",
+    def has_taken_up(self, built: Built) -> bool:
+        """What was new to that build. A backfill takes up nothing."""
+        if not (uptake := built.uptake):
+            return not built.is_one_off
+        own = self._digest(uptake.reached_by)
+        return any(each.startswith(own) for each in uptake.taken_with)
+
+    def loads_otherwise(self, built: Built) -> bool:
+        uptake = built.uptake
+        return bool(uptake and uptake.loaded_by and not uptake.loaded_with.startswith(self._digest(uptake.loaded_by)))
+
+    def _digest(self, keys: Collection[str]) -> str:
+        """A job with no steps reads what any other's have left, so its digest is the beginning of theirs."""
+        used = self.set_up().used_by_steps if self.set_up and STEPS in keys else None
+        steps = "" if used is None else digest([[(s.name, s.args) for s in self.steps], self.specs.given(used)])
+        return digest(self.specs.given(keys))[:8] + steps[:8]
+
+    def noted_in(self, built: Built, node: NodeSpec, earlier: Built | None, stamps: StampCache) -> Built:
+        assert self.set_up and built.trace
+        set_up, ledger, inputs = self.set_up(), self.ledger, built.inputs
+        builds = {key: last for key in inputs if ledger.has_table(key) and (last := ledger.table(key).built)}
+        above = {key: last.uptake for key, last in builds.items() if last.uptake and last.stamp == inputs[key]}
+        loaded_by = frozenset[str]() if built.input_columns else set_up.values_behind(inputs)
+        parameters = {key for key in inputs.keys() - builds.keys() if STEPS in set_up.values_behind([key])}
+        if parameters:
+            # Steps come before the plan, so what they do to a source shows in its stamp.
+            sources = (Relation(name) for name in self.specs.sources.values() if key_of(name) in inputs)
+            parameters -= {each.key for each in stamps.reach(sources).relations}
+        inherited = (each.reached_by for each in above.values())
+        reached_by = (loaded_by if parameters else loaded_by - {STEPS}).union(
+            values_among(built.trace.keys), *inherited
         )
-        return cls(tables, digest(given)[:8] if tables and any(given) else "")
+        rows = {key: inputs[key] for key in inputs.keys() - parameters - set_up.rewritten_by_hooks}
+        rows |= {key: uptake.news for key, uptake in above.items()}
+        news = digest([replace(built.recipe, given=""), rows, built.day, built.origin and built.request])[:12]
+        known = earlier.uptake if earlier and not (built.is_anew and node.accumulates) else None
+        taken = [*(known.taken_with if known and known.news == news else ())]
+        taken += [] if built.is_one_off else [self._digest(reached_by)]
+        uptake = Uptake(
+            news=news,
+            reached_by=reached_by,
+            taken_with=tuple(dict.fromkeys(taken))[-_MOST_JOBS:],
+            loaded_by=loaded_by,
+            loaded_with=self._digest(loaded_by) if loaded_by else "",
+        )
+        return replace(built, uptake=uptake)
 
 
 class StateComparison:
@@ -89,8 +129,7 @@ class LedgerComparison:
         ledger: LedgerCache,
         observer: Callable[[], Observer] | None,
         earlier: Mapping[str, list[str]],
-        job: str,
-        loads: Loads,
+        values: JobValues,
         order: BuildOrder | None,
     ) -> None:
         """`earlier` is what the terms matched in earlier attempts, whose plan a retry must not shrink."""
@@ -99,8 +138,7 @@ class LedgerComparison:
         self.can_stamp = observer is not None
         self._engine = engine
         self._ledger = ledger
-        self._job = job
-        self._loads = loads
+        self._values = values
         self._order = order
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
@@ -178,19 +216,6 @@ class LedgerComparison:
             built = Built(recipe=self._specs.recipe(node.unique_id, None), stamp=stamp, parent_revisions=revisions)
             self._ledger.save_built(node, built, to_store=bool(observer))
 
-    def _is_behind(self, unique_id: str, built: Built) -> bool:
-        """A build with other values than this job's has not used up what was new to it."""
-        if self._job in built.seen_by:
-            return False
-        specs = self._specs
-        read = reachable([unique_id], lambda n: (each for each in specs[n].parents if specs[each].may_pass_reads_on))
-        has_other_loads = built.loaded_with != self._loads.values and self._loads.tables
-        return built.is_one_off or any(
-            ((last := self._builds[node]) and last.recipe.given != self._recipe(node, last).given)
-            or (has_other_loads and node in specs.tables and specs.may_read(node, self._loads.tables))
-            for node in read
-        )
-
     def _has_new_triggers(self, built: Built) -> bool:
         """An upload's rows may have come before the last build, and its trigger after it."""
         order = self._order
@@ -214,7 +239,10 @@ class LedgerComparison:
         return self._moved | {
             node
             for node, built in self._builds.items()
-            if not built or self._is_behind(node, built) or differs(node, built)
+            if not built
+            or (built.is_one_off and not self._values.has_taken_up(built))
+            or self._values.loads_otherwise(built)
+            or differs(node, built)
         }
 
     @cached_property
@@ -248,7 +276,7 @@ class LedgerComparison:
         return self._new().union(*self._fresher.values()) | {
             n
             for n, b in readers.items()
-            if self._is_behind(n, b)
+            if not self._values.has_taken_up(b)
             or self._has_new_triggers(b)
             or any(stamps.get(k, s) != s for k, s in b.inputs.items())
         }

@@ -1,12 +1,15 @@
 """What the hooks, the steps before the build and the Jinja have left for the nodes to read."""
 
+import functools
 import re
 import threading
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from runner.project.node import key_of, label_of
-from runner.project.trace import TRIGGERS
+from runner.project.plan import kind_of
+from runner.project.trace import STEPS, TRIGGERS, values_among
 from runner.sql import Action, Effects, Name, Statement
 from runner.worker.observe import Observer
 
@@ -16,31 +19,73 @@ _BY_ADDRESS = re.compile(
 _DROPS_THE_REST = re.compile(r"(?i)\bnot\s+matched\s+by\s+source\b")
 
 
+@dataclass
+class _Holder:
+    """A start hook or a step."""
+
+    is_step: bool
+    sent: list[str] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+
+
 class SetUp:
-    """The statements are read only if a node asks, and by then they have all been sent."""
+    """The statements are read only if something asks."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._sent: list[str] = []
+        self._holders: dict[str, _Holder] = {}
+        self._read = functools.cache(observer.read)
 
-    def note(self, sql: str) -> None:
-        self._sent.append(sql)
+    def note(self, holder: str, sql: str, used: Collection[str]) -> None:
+        noted = self._holders.setdefault(holder, _Holder(kind_of(holder) == "step"))
+        noted.sent.append(sql)
+        noted.used.update(values_among(used))
 
-    @cached_property
+    @property
     def _readings(self) -> list[Effects]:
-        return list(map(self._observer.read, self._sent))
+        return [self._read(sql) for holder in self._holders.values() for sql in holder.sent]
+
+    @property
+    def used_by_steps(self) -> set[str] | None:
+        """None if no step has sent a statement."""
+        steps = [holder.used for holder in self._holders.values() if holder.is_step]
+        return set().union(*steps) if steps else None
+
+    @functools.cached_property
+    def _traffic(self) -> list[tuple[_Holder, set[str], set[str] | None]]:
+        """The keys of what each has read and written, or None for any. Ask only when all have run."""
+        found = []
+        for holder in dropwhile(lambda each: not (each.is_step or each.used), self._holders.values()):
+            readings = list(map(self._read, holder.sent))
+            read = {each.key for reading in readings for each in self._observer.stamps.relations_in(reading)}
+            is_known = not any(each.may_write_any for each in readings)
+            found.append((holder, read, set().union(*map(self._written_by, readings)) if is_known else None))
+        return found
+
+    def values_behind(self, keys: Collection[str]) -> frozenset[str]:
+        """Those with which these tables and routines were written, with `STEPS` for all that the steps were given."""
+        wanted, values = set(keys), set[str]()
+        for holder, read, written in reversed(self._traffic):
+            if wanted and (written is None or written & wanted):
+                wanted |= read
+                values |= {STEPS} if holder.is_step else holder.used
+        return frozenset(values)
+
+    @functools.cached_property
+    def rewritten_by_hooks(self) -> set[str]:
+        """The keys of what the start hooks have made anew, from the first that uses a value."""
+        readings = (self._read(sql) for hook, *_ in self._traffic if not hook.is_step for sql in hook.sent)
+        return {key for each in readings for key in self._written_by(each) - set(map(self._key, each.inserts))}
+
+    def _written_by(self, reading: Effects) -> set[str]:
+        return {*map(self._key, reading.fills), *(self._key(name, True) for name in reading.defines)}
 
     def _key(self, name: Name, is_routine: bool = False) -> str:
         return key_of(self._observer.warehouse.resolve(name), is_routine)
 
     def has_written(self, keys: Collection[str]) -> bool:
         """Or may have. These are the keys of tables and routines."""
-        return any(
-            each.may_write_any
-            or any(self._key(name) in keys for name in each.fills)
-            or any(self._key(name, True) in keys for name in each.defines)
-            for each in self._readings
-        )
+        return any(each.may_write_any or not self._written_by(each).isdisjoint(keys) for each in self._readings)
 
     def has_rewritten(self, tables: Collection[Name]) -> str | None:
         """The label of one of them. It is empty if a statement may have rewritten any."""

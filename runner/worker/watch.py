@@ -56,7 +56,7 @@ class Watch:
             return
         self.from_triggers.note(holder, sql, used)
         if is_around:
-            self.set_up.note(sql)
+            self.set_up.note(holder, sql, used)
             if not (self._attempt > 1 or self.shaped.is_possible):
                 return
         reading = self._read(sql)

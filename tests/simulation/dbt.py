@@ -207,6 +207,7 @@ class SimulatedDbt:
             run_values=SimpleNamespace(reader_of=lambda *_: None),
             is_fed_triggers=lambda _: True,
             draining=SimpleNamespace(marking_at_end=lambda *_: ()),
+            values=SimpleNamespace(noted_in=lambda built, *_: built),
         )
         keeper.after_start_hooks()
         # As in dbt, a table's test holds back its children.

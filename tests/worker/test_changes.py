@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.planning.top_job import start_hooks
-from tests.worker.tables import TABLES, counts, models, ref, reused, source, sources, upload, values
+from tests.worker.tables import APPEND, MERGES, TABLES, counts, models, ref, reused, source, sources, upload, values
 
 pytestmark = pytest.mark.thorough
 
@@ -133,25 +133,48 @@ def test_jobs_that_differ_only_in_their_vars_each_load_the_new_rows(job):
         job.rows("insert into a select id + 10, region from a")
 
 
-@pytest.mark.parametrize("route", ["view", "start hook", "variable"])
-def test_each_job_loads_the_new_rows_by_whatever_route_its_value_comes(job, route):
-    job.rows("create table a as select 1 as id, 'eu' as region union all select 2, 'us'")
-    region = {"view": "'{{ var('region') }}'", "start hook": "(from params)", "variable": "'{{ env_var('REGION') }}'"}
-    staged = f"{{{{ config(materialized='view') }}}} from {source('a')} where region = {region[route]}"
-    fact = "{{ config(materialized='incremental', unique_key='id') }} from " + ref("staged")
-    hooks = start_hooks("create or replace table params as select '{{ var('region') }}'")
-    job.new_project(sources("a") | models(staged=staged, fact=fact), hooks if route == "start hook" else "")
+REGIONS = "create table a as select 1 as id, 'eu' as region union all select 2, 'us'"
+REGION = "'{{ var('region') }}'"
+PARAMS = "create or replace table {{ source('raw', 'params') }} as select " + REGION
+STEP = "{% macro choose(r) %}{% do run_query('create or replace table params as select $$%s$$' % r) %}{% endmacro %}"
+ROUTES = {
+    "view": (REGION, ""),
+    "variable": ("'{{ env_var('REGION') }}'", ""),
+    "start hook": (f"(from {source('params')})", PARAMS),
+    "function": ("chosen()", "create or replace macro chosen() as " + REGION),
+    "step": ("(from params)", ""),
+}
+
+
+@pytest.mark.parametrize(
+    "route", [pytest.param(each, marks=[] if each == "start hook" else pytest.mark.thorough) for each in ROUTES]
+)
+def test_each_job_appends_the_new_rows_once_by_whatever_route_its_value_comes(job, route):
+    job.rows(REGIONS)
+    region, hook = ROUTES[route]
+    kind = "view" if route == "view" else "table"
+    staged = f"{{{{ config(materialized='{kind}') }}}} from {source('a')} where region = {region}"
+    bodies = models(staged=staged, fact=f"{APPEND}from {ref('staged')}")
+    declared = sources("a", "params") if hook else sources("a")
+    job.new_project(declared | bodies | {"macros/m.sql": STEP}, start_hooks(hook) if hook else "")
     job.env["DBT_SELECT"] = "source_status:fresher+"
-    for rows in (2, 4):
-        for each in ("eu", "us"):
-            record = json.dumps({"select": job.env["DBT_SELECT"], "variables": {"REGION": each}})
-            own = (
-                {"REGION": each, "DBT_RUNNER_DEPLOYED": record}
-                if route == "variable"
-                else {"DBT_VARS": f"region: {each}"}
-            )
+    for rows in ([1, 2], [1, 2, 11, 12]):
+        for each in ("eu", "us") * 2:
+            step = {"DBT_RUNNER_BEFORE": f"run-operation choose --args '{{r: {each}}}'"}
+            own = {"variable": {"REGION": each}, "step": step}.get(route, {"DBT_VARS": f"region: {each}"})
             job.run(**own).expect("succeeded", 0)
-        assert counts(job, "fact") == [rows]
-        job.rows("insert into a select id + 10, region from a")
-    job.run(**own).expect("succeeded", 0)
-    assert job.run(**own).expect("succeeded", 0).finished["message"].startswith("Nothing")
+        assert job.rows("select id from fact order by 1") == [(each,) for each in rows]
+        job.rows("update a set id = id + 10")
+
+
+@pytest.mark.thorough
+def test_a_job_that_failed_halfway_loads_its_rows_after_another_has_built_the_same_tables(job):
+    job.rows(REGIONS)
+    bodies = models(staged=f"from {source('a')} where region = {REGION}", fact=f"{MERGES}from {ref('staged')}")
+    job.new_project(sources("a") | bodies | {"tests/open.sql": f"from {ref('staged')}, gate"}, TABLES)
+    job.env["DBT_SELECT"] = "source_status:fresher+"
+    job.run(DBT_VARS="region: eu").expect("failed", 1)
+    job.rows("create table gate (v int)")
+    for each in ("us", "eu"):
+        job.run(DBT_VARS=f"region: {each}").expect("succeeded", 0)
+    assert counts(job, "fact") == [2]

@@ -176,6 +176,9 @@ class Specs(Protocol):
     def recipe(self, unique_id: str, trace: Trace | None) -> Recipe:
         """Its code, and all that the trace names, as they are now."""
 
+    def given(self, keys: Collection[str]) -> dict[str, str]:
+        """A digest of each of these vars and variables that the run was given."""
+
     def definitions_of(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
         """A digest of what each key of a trace stands for now, unless that is nothing."""
 

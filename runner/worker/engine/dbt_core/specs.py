@@ -108,6 +108,9 @@ class DbtSpecs:
             given=digest(self._given.of(keys)),
         )
 
+    def given(self, keys: Collection[str]) -> dict[str, str]:
+        return self._given.of(keys)
+
     def definitions_of(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
         return self._defined.of(keys) | self._given.of(keys) | self._contexts(unique_id, keys)
 
