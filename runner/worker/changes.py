@@ -63,16 +63,18 @@ class JobValues:
             # Steps come before the plan, so what they do to a source shows in its stamp.
             sources = (Relation(name) for name in self.specs.sources.values() if key_of(name) in inputs)
             parameters -= {each.key for each in stamps.reach(sources).relations}
-        inherited = (each.reached_by for each in above.values())
-        reached_by = (loaded_by if parameters else loaded_by - {STEPS}).union(
-            values_among(built.trace.keys), *inherited
-        )
         rows = {key: inputs[key] for key in inputs.keys() - parameters - set_up.rewritten_by_hooks}
         rows |= {key: uptake.news for key, uptake in above.items()}
         news = digest([replace(built.recipe, given=""), rows, built.day, built.origin and built.request])[:12]
         known = earlier.uptake if earlier and not (built.is_anew and node.accumulates) else None
-        taken = [*(known.taken_with if known and known.news == news else ())]
-        taken += [] if built.is_one_off else [self._digest(reached_by)]
+        known = known if known and known.news == news else Uptake(news=news)
+        # Another job's build may have taken a branch that reads more.
+        reached_by = known.reached_by.union(
+            loaded_by if parameters else loaded_by - {STEPS},
+            values_among(built.trace.keys),
+            *(each.reached_by for each in above.values()),
+        )
+        taken = [*known.taken_with, *([] if built.is_one_off else [self._digest(reached_by)])]
         uptake = Uptake(
             news=news,
             reached_by=reached_by,
