@@ -66,9 +66,11 @@ class Trace(msgspec.Struct, frozen=True):
 class Uptake(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """With which values a table has taken up what is new, since each job that gives it other values must do so too."""
 
-    # A digest of the code and the sources' stamps behind it, whatever values they were built with.
+    # A digest of the stamps of the sources behind it, whatever values the tables between were built with.
     news: str
-    # The keys of all values that reach it, and a digest of them for each build on that news.
+    # By key, that of each input which values reach.
+    news_above: dict[str, str] = {}
+    # The keys of all values that reach it, and a digest of them for each build on that news, the latest last.
     reached_by: frozenset[str] = frozenset()
     taken_with: tuple[str, ...] = ()
     # The keys of those with which start hooks and steps wrote its own inputs, and their digest in the last build.

@@ -35,9 +35,10 @@ def values_read(code: str, dbt_vars: Collection[str], variables: Collection[str]
     return vars_read(code, dbt_vars) | env_names_in(JINJA_COMMENT.sub("", code).encode()).intersection(variables)
 
 
-def vars_named(code: str, names: Collection[str]) -> set[str]:
+def vars_named(code: str, names: Collection[str] | None = None) -> set[str]:
     """Only those that it spells out. A package that runs around every test may well compute its own vars' names."""
-    return set(names).intersection(_BY_NAME.findall(JINJA_COMMENT.sub("", code)))
+    named = set(_BY_NAME.findall(JINJA_COMMENT.sub("", code)))
+    return named if names is None else named.intersection(names)
 
 
 def refuse_to_rewrite(existing: Mapping[str, set[str]], selection: Selection) -> None:

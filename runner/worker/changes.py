@@ -8,9 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.phrases import some
+from runner.planning.one_off import vars_named
+from runner.project.fingerprint import env_names_in
 from runner.project.node import NodeSpec, Relation, key_of
 from runner.project.plan import Step, kind_of
-from runner.project.trace import STEPS, values_among
+from runner.project.trace import STEPS, Use, values_among
 from runner.protocol import BuildOrder, WantBaseline
 from runner.records import Built, Recipe, Uptake, digest
 from runner.sql import Name
@@ -42,6 +44,13 @@ class JobValues:
         own = self._digest(uptake.reached_by)
         return any(each.startswith(own) for each in uptake.taken_with)
 
+    def has_only_other_values(self, node: NodeSpec, built: Built, reader: Built) -> bool:
+        """Another job has replaced it since the reader's build. With this job's values it would be as it was then."""
+        uptake, read = built.uptake, reader.uptake.news_above if reader.uptake else {}
+        if node.accumulates or not uptake or read.get(node.key) != uptake.news or not self.has_taken_up(built):
+            return False
+        return built.is_one_off or not uptake.taken_with[-1].startswith(self._digest(uptake.reached_by))
+
     def loads_otherwise(self, built: Built) -> bool:
         uptake = built.uptake
         return bool(uptake and uptake.loaded_by and not uptake.loaded_with.startswith(self._digest(uptake.loaded_by)))
@@ -53,36 +62,60 @@ class JobValues:
         return digest(self.specs.given(keys))[:8] + steps[:8]
 
     def noted_in(self, built: Built, node: NodeSpec, earlier: Built | None, stamps: StampCache) -> Built:
-        assert self.set_up and built.trace
+        assert self.set_up
         set_up, ledger, inputs = self.set_up(), self.ledger, built.inputs
         builds = {key: last for key in inputs if ledger.has_table(key) and (last := ledger.table(key).built)}
         above = {key: last.uptake for key, last in builds.items() if last.uptake and last.stamp == inputs[key]}
-        loaded_by = frozenset[str]() if built.input_columns else set_up.values_behind(inputs)
-        parameters = {key for key in inputs.keys() - builds.keys() if STEPS in set_up.values_behind([key])}
-        if parameters:
-            # Steps come before the plan, so what they do to a source shows in its stamp.
-            sources = (Relation(name) for name in self.specs.sources.values() if key_of(name) in inputs)
-            parameters -= {each.key for each in stamps.reach(sources).relations}
-        rows = {key: inputs[key] for key in inputs.keys() - parameters - set_up.rewritten_by_hooks}
-        rows |= {key: uptake.news for key, uptake in above.items()}
-        news = digest([replace(built.recipe, given=""), rows, built.day, built.origin and built.request])[:12]
-        known = earlier.uptake if earlier and not (built.is_anew and node.accumulates) else None
+        undeclared = self._undeclared(inputs, stamps)
+        rows = {key: inputs[key] for key in inputs.keys() - undeclared - set_up.rewritten_by_hooks}
+        news = digest([rows | {key: each.news for key, each in above.items()}, built.origin and built.request])[:12]
+        known = earlier.uptake if earlier and _goes_on_from(earlier, built, node) else None
         known = known if known and known.news == news else Uptake(news=news)
+        loaded_by = frozenset[str]() if built.input_columns else set_up.values_behind(inputs)
+        # Steps come before the plan, so what they do to a source shows in its stamp. A run may lack the job's steps.
+        before = earlier.uptake.reached_by if earlier and earlier.uptake and undeclared else ()
+        by_steps = {STEPS}.intersection(set_up.values_behind(undeclared).union(before))
         # Another job's build may have taken a branch that reads more.
         reached_by = known.reached_by.union(
-            loaded_by if parameters else loaded_by - {STEPS},
-            values_among(built.trace.keys),
-            *(each.reached_by for each in above.values()),
+            by_steps, loaded_by - {STEPS}, self._read_by(node, built), *(each.reached_by for each in above.values())
         )
-        taken = [*known.taken_with, *([] if built.is_one_off else [self._digest(reached_by)])]
+        own = [] if built.is_one_off else [self._digest(reached_by)]
         uptake = Uptake(
             news=news,
+            news_above={key: each.news for key, each in above.items() if each.reached_by},
             reached_by=reached_by,
-            taken_with=tuple(dict.fromkeys(taken))[-_MOST_JOBS:],
+            taken_with=(*(each for each in known.taken_with if each not in own), *own)[-_MOST_JOBS:],
             loaded_by=loaded_by,
             loaded_with=self._digest(loaded_by) if loaded_by else "",
         )
         return replace(built, uptake=uptake)
+
+    def _read_by(self, node: NodeSpec, built: Built) -> set[str]:
+        jinja = self.specs.jinja_in_yaml(node.unique_id)
+        parsed = [*map(Use.VAR.key, vars_named(jinja)), *map(Use.VARIABLE.key, env_names_in(jinja.encode()))]
+        traced = built.trace.keys if built.trace else ()
+        return values_among([*traced, *parsed, *self.specs.untraced_variables(node.unique_id)])
+
+    def _undeclared(self, inputs: Collection[str], stamps: StampCache) -> set[str]:
+        """No term looks at these, so a change of one is no news. They may hold a job's parameters."""
+        if others := set(inputs) - self._own_tables - self._sources.keys():
+            sources = (Relation(self._sources[key]) for key in inputs if key in self._sources)
+            others -= {each.key for each in stamps.reach(sources).relations}
+        return others
+
+    @cached_property
+    def _own_tables(self) -> set[str]:
+        return set(map(key_of, self.specs.tables.values()))
+
+    @cached_property
+    def _sources(self) -> dict[str, Name]:
+        return {key_of(name): name for name in self.specs.sources.values()}
+
+
+def _goes_on_from(earlier: Built, built: Built, node: NodeSpec) -> bool:
+    """What other jobs have taken up still holds. A backfill or a sample must not use up new code."""
+    is_emptied = built.is_anew and node.accumulates
+    return not is_emptied and (not built.is_one_off or earlier.recipe.has_code_of(built.recipe))
 
 
 class StateComparison:
@@ -242,7 +275,7 @@ class LedgerComparison:
             node
             for node, built in self._builds.items()
             if not built
-            or (built.is_one_off and not self._values.has_taken_up(built))
+            or (built.is_one_off and not (self._specs[node].accumulates and self._values.has_taken_up(built)))
             or self._values.loads_otherwise(built)
             or differs(node, built)
         }
@@ -275,12 +308,21 @@ class LedgerComparison:
         else:
             stamps = {key: built.stamp for key, (_, built) in tables.items() if built}
         readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
+
+        def has_moved(key: str, reader: Built) -> bool:
+            if key not in stamps or stamps[key] == reader.inputs[key]:
+                return False
+            node, built = tables[key]
+            return not (
+                built and built.stamp == stamps[key] and self._values.has_only_other_values(node, built, reader)
+            )
+
         return self._new().union(*self._fresher.values()) | {
             n
             for n, b in readers.items()
             if not self._values.has_taken_up(b)
             or self._has_new_triggers(b)
-            or any(stamps.get(k, s) != s for k, s in b.inputs.items())
+            or any(has_moved(key, b) for key in b.inputs)
         }
 
     @cached_property

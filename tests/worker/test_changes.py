@@ -143,6 +143,7 @@ ROUTES = {
     "start hook": (f"(from {source('params')})", PARAMS),
     "function": ("chosen()", "create or replace macro chosen() as " + REGION),
     "step": ("(from params)", ""),
+    "config": ("'{{ model.config.meta.region }}'", ""),
 }
 
 
@@ -156,6 +157,8 @@ def test_each_job_appends_the_new_rows_once_by_whatever_route_its_value_comes(jo
     staged = f"{{{{ config(materialized='{kind}') }}}} from {source('a')} where region = {region}"
     bodies = models(staged=staged, fact=f"{APPEND}from {ref('staged')}")
     declared = sources("a", "params") if hook else sources("a")
+    if route == "config":
+        declared["models/m.yml"] = """models: [{name: staged, config: {meta: {region: "{{ var('region') }}"}}}]"""
     job.new_project(declared | bodies | {"macros/m.sql": STEP}, start_hooks(hook) if hook else "")
     job.env["DBT_SELECT"] = "source_status:fresher+"
     for rows in ([1, 2], [1, 2, 11, 12]):
@@ -178,3 +181,13 @@ def test_a_job_that_failed_halfway_loads_its_rows_after_another_has_built_the_sa
     for each in ("us", "eu"):
         job.run(DBT_VARS=f"region: {each}").expect("succeeded", 0)
     assert counts(job, "fact") == [2]
+
+
+@pytest.mark.thorough
+def test_each_jobs_own_append_rests_below_a_view_that_they_share(job):
+    job.rows(REGIONS)
+    logs = {each: f"{APPEND}from {ref('staged')}" for each in ("eu", "us")}
+    job.new_project(sources("a") | models(staged=f"from {source('a')} where region = {REGION}", **logs))
+    for each in ("eu", "us") * 2:
+        job.run(DBT_SELECT=f"source_status:fresher+,+{each}", DBT_VARS=f"region: {each}").expect("succeeded", 0)
+    assert job.rows("from eu union all from us") == [(1, "eu"), (2, "us")]

@@ -182,6 +182,9 @@ class Specs(Protocol):
     def definitions_of(self, unique_id: str, keys: Collection[str]) -> dict[str, str]:
         """A digest of what each key of a trace stands for now, unless that is nothing."""
 
+    def jinja_in_yaml(self, unique_id: str) -> str:
+        """What the parse renders of its own and its sources' entries, which no trace shows."""
+
     def untraced_variables(self, unique_id: str) -> list[str]:
         """The keys of the variables in the YAML of its sources, and of those that a Python model may read."""
 

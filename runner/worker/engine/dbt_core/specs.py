@@ -225,8 +225,11 @@ class DbtSpecs:
         return TRIGGERS_VARIABLE in written or bool(first and first in rendered)
 
     def has_triggers_in_yaml(self, unique_id: str) -> bool:
+        return TRIGGERS_VARIABLE in self.jinja_in_yaml(unique_id)
+
+    def jinja_in_yaml(self, unique_id: str) -> str:
         written = self._configs_as_written([self._project.resources[unique_id], *self._sources_of(unique_id)])
-        return any(TRIGGERS_VARIABLE in each for each in templates_in(written, but=("hook",)))
+        return " ".join(templates_in(written, but=("hook",)))
 
     def _sources_of(self, unique_id: str) -> list[Any]:
         """Its own, and those of the ephemeral models that become part of it."""
