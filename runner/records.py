@@ -63,6 +63,13 @@ class Trace(msgspec.Struct, frozen=True):
         return self.compiling | self.running
 
 
+class Values(msgspec.Struct, frozen=True):
+    """Some of the vars, variables and steps of a run."""
+
+    keys: frozenset[str]
+    digest: str
+
+
 class Uptake(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """With which values a table has taken up what is new, since each job that gives it other values must do so too."""
 
@@ -70,12 +77,12 @@ class Uptake(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     news: str
     # By key, that of each input which values reach.
     news_above: dict[str, str] = {}
-    # The keys of all values that reach it, and a digest of them for each build on that news, the latest last.
+    # The keys of all values that reached its last build.
     reached_by: frozenset[str] = frozenset()
-    taken_with: tuple[str, ...] = ()
-    # The keys of those with which start hooks and steps wrote its own inputs, and their digest in the last build.
-    loaded_by: frozenset[str] = frozenset()
-    loaded_with: str = ""
+    # Those values, for each build on that news. The latest is last.
+    taken_with: tuple[Values, ...] = ()
+    # Those with which start hooks and steps wrote its own inputs.
+    loaded_with: Values | None = None
 
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

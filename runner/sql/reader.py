@@ -20,7 +20,8 @@ MAX_CHARACTERS = 500_000
 
 _ROW_CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable)
 _DEFINITIONS = (exp.Create, exp.Drop, exp.Alter)
-_RANKING = (exp.Max, exp.Min, exp.ArgMax, exp.ArgMin, exp.HavingMax, exp.Limit, exp.Window, exp.Exists)
+_RANKING = exp.Window | exp.Order | exp.Limit | exp.Fetch | exp.Exists | exp.All | exp.Except
+_ADDING = exp.Sum | exp.Count | exp.CountIf | exp.Avg
 _ROUTINE_KINDS = ("FUNCTION", "MACRO")
 _EXPIRY = re.compile(r"expiration|staleness", re.IGNORECASE)
 _RUN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
@@ -189,15 +190,14 @@ class Reader:
         if not _can_follow(tree, tokens):
             return False
         kinds: Counter[type] = Counter()
-        ranking: dict[int, exp.Select] = {}
+        ranking: dict[int, exp.Expr] = {}
         for node in tree.dfs():
             kinds[type(node)] += 1
             self._visit(node)
-            if (isinstance(node, _RANKING) or (isinstance(node, exp.Distinct) and node.args.get("on"))) and (
-                select := node.parent_select
-            ):
-                ranking[id(select)] = select
-        tables = (each for select in ranking.values() for each in select.find_all(exp.Table))
+            if _ranks(node):
+                query = node if isinstance(node, exp.Predicate | exp.Query) else node.find_ancestor(exp.Query) or tree
+                ranking[id(query)] = query
+        tables = (each for query in ranking.values() for each in query.find_all(exp.Table))
         self._ranked.update(self._name(t.parts) if isinstance(t.this, exp.Identifier) else (t.key,) for t in tables)
         if isinstance(tree, exp.Create) and tree.kind in _ROUTINE_KINDS:
             self._define(tree)
@@ -378,3 +378,19 @@ def _only_reports(table: exp.Table) -> bool:
         return all(isinstance(item, exp.Count) and item.find(exp.Star) for item in top.expressions)
     reads_another = top.args.get("from_") or any(item.find(exp.Table) for item in top.expressions if item is not clause)
     return clause.arg_key == "expressions" and bool(reads_another)
+
+
+def _ranks(node: exp.Expr) -> bool:
+    """A new row of the tables in it may put an earlier one out of the result."""
+    if isinstance(node, exp.Join):
+        return node.method == "ASOF" or node.kind == "ANTI" or bool(node.side and _is_by_order(node.args.get("on")))
+    return (
+        isinstance(node, _RANKING)
+        or (isinstance(node, exp.AggFunc) and not isinstance(node, _ADDING))
+        or (isinstance(node, exp.Distinct) and bool(node.args.get("on")))
+        or (isinstance(node, exp.In) and isinstance(node.parent, exp.Not))
+    )
+
+
+def _is_by_order(condition: exp.Expr | None) -> bool:
+    return bool(condition and condition.find(exp.GT, exp.GTE, exp.LT, exp.LTE))

@@ -14,7 +14,7 @@ from runner.project.node import NodeSpec, Relation, key_of
 from runner.project.plan import Step, kind_of
 from runner.project.trace import STEPS, Use, values_among
 from runner.protocol import BuildOrder, WantBaseline
-from runner.records import Built, Recipe, Uptake, digest
+from runner.records import Built, Recipe, Uptake, Values, digest
 from runner.sql import Name
 from runner.warehouse.stamps import StampCache
 from runner.worker.engine.base import Engine, Freshness, Specs
@@ -41,25 +41,26 @@ class JobValues:
         """What was new to that build. A backfill takes up nothing."""
         if not (uptake := built.uptake):
             return not built.is_one_off
-        own = self._digest(uptake.reached_by)
-        return any(each.startswith(own) for each in uptake.taken_with)
+        return any(map(self._has, uptake.taken_with))
 
     def has_only_other_values(self, node: NodeSpec, built: Built, reader: Built) -> bool:
         """Another job has replaced it since the reader's build. With this job's values it would be as it was then."""
         uptake, read = built.uptake, reader.uptake.news_above if reader.uptake else {}
         if node.accumulates or not uptake or read.get(node.key) != uptake.news or not self.has_taken_up(built):
             return False
-        return built.is_one_off or not uptake.taken_with[-1].startswith(self._digest(uptake.reached_by))
+        return built.is_one_off or not self._has(uptake.taken_with[-1])
 
     def loads_otherwise(self, built: Built) -> bool:
-        uptake = built.uptake
-        return bool(uptake and uptake.loaded_by and not uptake.loaded_with.startswith(self._digest(uptake.loaded_by)))
+        return bool(built.uptake and built.uptake.loaded_with and not self._has(built.uptake.loaded_with))
 
-    def _digest(self, keys: Collection[str]) -> str:
+    def _has(self, values: Values) -> bool:
         """A job with no steps reads what any other's have left, so its digest is the beginning of theirs."""
+        return values.digest.startswith(self._values(values.keys).digest)
+
+    def _values(self, keys: frozenset[str]) -> Values:
         used = self.set_up().used_by_steps if self.set_up and STEPS in keys else None
         steps = "" if used is None else digest([[(s.name, s.args) for s in self.steps], self.specs.given(used)])
-        return digest(self.specs.given(keys))[:8] + steps[:8]
+        return Values(keys, digest(self.specs.given(keys))[:8] + steps[:8])
 
     def noted_in(self, built: Built, node: NodeSpec, earlier: Built | None, stamps: StampCache) -> Built:
         assert self.set_up
@@ -69,24 +70,24 @@ class JobValues:
         undeclared = self._undeclared(inputs, stamps)
         rows = {key: inputs[key] for key in inputs.keys() - undeclared - set_up.rewritten_by_hooks}
         news = digest([rows | {key: each.news for key, each in above.items()}, built.origin and built.request])[:12]
-        known = earlier.uptake if earlier and _goes_on_from(earlier, built, node) else None
-        known = known if known and known.news == news else Uptake(news=news)
-        loaded_by = frozenset[str]() if built.input_columns else set_up.values_behind(inputs)
-        # Steps come before the plan, so what they do to a source shows in its stamp. A run may lack the job's steps.
-        before = earlier.uptake.reached_by if earlier and earlier.uptake and undeclared else ()
-        by_steps = {STEPS}.intersection(set_up.values_behind(undeclared).union(before))
-        # Another job's build may have taken a branch that reads more.
-        reached_by = known.reached_by.union(
-            by_steps, loaded_by - {STEPS}, self._read_by(node, built), *(each.reached_by for each in above.values())
+        known = earlier.uptake if earlier and earlier.uptake else Uptake(news="")
+        loaded_by, by_steps = set_up.values_behind(inputs), set_up.values_behind(undeclared) & {STEPS}
+        if earlier and known.loaded_with and not loaded_by and earlier.inputs.keys() == inputs.keys():
+            # This run lacks the step, or the value that a hook waits for.
+            by_steps = known.loaded_with.keys & known.reached_by & {STEPS} if undeclared else by_steps
+            loaded_by = by_steps | known.loaded_with.keys - {STEPS}
+        # Steps come before the plan, so what they do to a source shows in its stamp.
+        reached_by = by_steps.union(
+            loaded_by - {STEPS}, self._read_by(node, built), *(each.reached_by for each in above.values())
         )
-        own = [] if built.is_one_off else [self._digest(reached_by)]
+        taken = known.taken_with if earlier and known.news == news and _goes_on_from(earlier, built, node) else ()
+        own = [] if built.is_one_off else [self._values(reached_by)]
         uptake = Uptake(
             news=news,
             news_above={key: each.news for key, each in above.items() if each.reached_by},
             reached_by=reached_by,
-            taken_with=(*(each for each in known.taken_with if each not in own), *own)[-_MOST_JOBS:],
-            loaded_by=loaded_by,
-            loaded_with=self._digest(loaded_by) if loaded_by else "",
+            taken_with=(*(each for each in taken if each not in own), *own)[-_MOST_JOBS:],
+            loaded_with=self._values(loaded_by) if loaded_by and not built.input_columns else None,
         )
         return replace(built, uptake=uptake)
 

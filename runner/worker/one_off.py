@@ -136,7 +136,8 @@ def check_vars(
         # A table that is not built passes nothing on.
         read = reachable(specs[node].parents, lambda n: specs[n].parents if specs[n].may_pass_reads_on else ())
         inherited = (reached.get(parent, ()) for parent in read)
-        if values := values_read(code_of(node), dbt_vars, variables).union(*inherited):
+        untraced = (name for name in variables if Use.VARIABLE.key(name) in specs.untraced_variables(node))
+        if values := values_read(code_of(node), dbt_vars, variables).union(untraced, *inherited):
             reached[node] = values
     free = missing_among(added & reached.keys() - lasting)
     rewritten = {node: reached[node] for node in added & reached.keys() - free}

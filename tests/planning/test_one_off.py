@@ -298,6 +298,18 @@ def test_a_jobs_variable_begins_no_incremental_model_beyond_its_boundary(job):
 
 
 @pytest.mark.thorough
+def test_a_one_off_variable_rewrites_no_python_ancestor_whose_helper_reads_it(job):
+    python = "from limits import most\ndef model(dbt, session):\n    return session.sql(f'from range({most()})')"
+    helper = "import os\ndef most():\n    return os.environ['MOST']"
+    job.new_project({"models/base.py": python, "lib/limits.py": helper} | models(top="from " + ref("base")), TABLES)
+    profiles = (job.project / "profiles.yml").read_text()
+    job.write({"profiles.yml": profiles.replace("type: duckdb", f"type: duckdb, module_paths: [{job.project}/lib]")})
+    job.run(**WITH_VARIABLE).expect("succeeded", 0)
+    job.run(**WITH_VARIABLE | {"MOST": 2}).expect("refused", 2)
+    assert counts(job, "base") == [90]
+
+
+@pytest.mark.thorough
 def test_a_full_refresh_serves_a_pending_trigger_and_needs_none(job):
     job.new_project(models(top=APPEND + "from feed")).drop_trigger()
     job.env["DBT_RUNNER_DEPLOYED"] = ""

@@ -191,3 +191,17 @@ def test_each_jobs_own_append_rests_below_a_view_that_they_share(job):
     for each in ("eu", "us") * 2:
         job.run(DBT_SELECT=f"source_status:fresher+,+{each}", DBT_VARS=f"region: {each}").expect("succeeded", 0)
     assert job.rows("from eu union all from us") == [(1, "eu"), (2, "us")]
+
+
+@pytest.mark.thorough
+def test_a_run_without_the_jobs_step_does_not_use_up_its_new_rows(job):
+    job.rows(REGIONS)
+    fact = f"{MERGES}from {source('a')} where region = (from params)"
+    job.new_project(sources("a") | models(fact=fact) | {"macros/m.sql": STEP})
+    job.env["DBT_SELECT"] = "source_status:fresher+"
+    eu, us = ({"DBT_RUNNER_BEFORE": f"run-operation choose --args '{{r: {each}}}'"} for each in ("eu", "us"))
+    job.run(**us).expect("succeeded", 0)
+    job.rows("update a set id = id + 10")
+    for own in ({}, eu):
+        job.run(**own).expect("succeeded", 0)
+    assert job.rows("select id from fact order by 1") == [(2,), (11,), (12,)]

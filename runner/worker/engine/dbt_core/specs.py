@@ -35,6 +35,7 @@ _WRITERS = ("model", "seed", "snapshot", "function")
 _KNOWN_MATERIALIZATIONS = ("table", "view", "incremental", "seed", "snapshot", "test", "unit")
 _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "insert_overwrite", "microbatch")
 # These say how a node is selected, shown or scheduled, and change nothing that executes.
+_IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s.*")
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
 _ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
@@ -314,7 +315,21 @@ class DbtSpecs:
                 body = hashlib.file_digest(file, "sha256").hexdigest()
         elif kind_of(unique_id) == "function":
             body += repr([node.arguments, node.returns])
-        return _Code(digest(body), digest(config), f"{body} {config} {self.implied_by(node.config)}")
+        helpers = self._helpers_of(body) if self._project.nodes[unique_id].is_python else ""
+        return _Code(digest(body), digest(config), f"{body}{helpers} {config} {self.implied_by(node.config)}")
+
+    def _helpers_of(self, python: str) -> str:
+        """The modules that it imports from DuckDB's `module_paths`. They may read the run's variables too."""
+        folders = list(map(Path, getattr(self._config.credentials, "module_paths", None) or ()))
+
+        def imported_by(code: str) -> Iterator[str]:
+            places = (
+                folder / name for name in re.findall(r"\w+", " ".join(_IMPORT.findall(code))) for folder in folders
+            )
+            files = (file for place in places for file in (place.with_suffix(".py"), *place.rglob("*.py")))
+            return (file.read_text(errors="replace") for file in files if file.is_file())
+
+        return "".join(sorted(reachable(list(imported_by(python)), imported_by)))
 
     def implied_by(self, config: Any) -> str:
         """The macros that dbt calls for a node's config."""
