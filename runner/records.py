@@ -70,19 +70,13 @@ class Values(msgspec.Struct, frozen=True):
     digest: str
 
 
-class Uptake(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """With which values a table has taken up what is new, since each job that gives it other values must do so too."""
+class Uptake(msgspec.Struct, frozen=True):
+    """What a table has taken up with certain values. Each job that gives it other values must do so too."""
 
-    # A digest of the stamps of the sources behind it, whatever values the tables between were built with.
-    news: str
-    # By key, that of each input which values reach.
-    news_above: dict[str, str] = {}
-    # The keys of all values that reached its last build.
-    reached_by: frozenset[str] = frozenset()
-    # Those values, for each build on that news. The latest is last.
-    taken_with: tuple[Values, ...] = ()
-    # Those with which start hooks and steps wrote its own inputs.
-    loaded_with: Values | None = None
+    values: Values | None
+    # As in `Built`.
+    inputs: dict[str, str]
+    stamp: str
 
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -135,7 +129,12 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_one_off: bool = False
     # It was made with --empty or --sample, which can cost even an incremental model its rows.
     is_sampled: bool = False
-    uptake: Uptake | None = None
+    # All that reached it: through its own code, the tables above it, and what start hooks and steps wrote.
+    values: Values | None = None
+    # Those with which start hooks and steps wrote its own inputs.
+    loaded_with: Values | None = None
+    # The last build with each other set of values, oldest first.
+    others: tuple[Uptake, ...] = ()
     # If a list of triggers shaped its rows: a digest of the trigger setting of their job.
     origin: str = ""
 

@@ -36,6 +36,7 @@ _DBTS_FIELDS = {
     ),
     re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+"),
 )
+_DBTS_MACRO = re.compile(r"macro\.dbt(_bigquery|_duckdb)?\.")
 _NODE = re.compile(
     r"(?P<kind>model|seed|snapshot|function|test|unit_test|source|exposure|saved_query|operation|step)\.\w+\..+"
 )
@@ -121,7 +122,7 @@ class Mask:
             return data
         artifact = json.loads(data)
         # Masking these would show what the secret is, and make all code look modified.
-        public = " ".join(macro for macro in artifact.get("macros", ()) if macro.startswith("macro.dbt."))
+        public = " ".join(macro for macro in artifact.get("macros", ()) if _DBTS_MACRO.match(macro))
 
         def mask(value: Any) -> Any:
             if isinstance(value, dict):

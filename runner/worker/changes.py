@@ -1,5 +1,6 @@
 """Answers `state:` and `source_status:` terms from the ledger, or else from the user's `--state`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -11,7 +12,8 @@ from runner.phrases import some
 from runner.planning.one_off import vars_named
 from runner.project.fingerprint import env_names_in
 from runner.project.node import NodeSpec, Relation, key_of
-from runner.project.plan import Step, kind_of
+from runner.project.plan import Step, kind_of, reachable
+from runner.project.reasons import Why
 from runner.project.trace import STEPS, Use, values_among
 from runner.protocol import BuildOrder, WantBaseline
 from runner.records import Built, Recipe, Uptake, Values, digest
@@ -24,7 +26,7 @@ from runner.worker.one_off import lacks_uploads_of
 from runner.worker.set_up import SetUp
 
 _PARTS = {f"modified.{part}": part for part in Recipe.__struct_fields__ if part not in ("values", "given")}
-_MOST_JOBS = 100
+_MOST_JOBS = 50
 
 
 @dataclass(frozen=True)
@@ -37,25 +39,13 @@ class JobValues:
     # None for a command that runs no hook or step.
     set_up: Callable[[], SetUp] | None
 
-    def has_taken_up(self, built: Built) -> bool:
-        """What was new to that build. A backfill takes up nothing."""
-        if not (uptake := built.uptake):
-            return not built.is_one_off
-        return any(map(self._has, uptake.taken_with))
+    def uptake_of(self, built: Built) -> Uptake | None:
+        """By its last build with this run's values."""
+        return next((each for each in reversed(_uptakes(built)) if self.has(each.values)), None)
 
-    def has_only_other_values(self, node: NodeSpec, built: Built, reader: Built) -> bool:
-        """Another job has replaced it since the reader's build. With this job's values it would be as it was then."""
-        uptake, read = built.uptake, reader.uptake.news_above if reader.uptake else {}
-        if node.accumulates or not uptake or read.get(node.key) != uptake.news or not self.has_taken_up(built):
-            return False
-        return built.is_one_off or not self._has(uptake.taken_with[-1])
-
-    def loads_otherwise(self, built: Built) -> bool:
-        return bool(built.uptake and built.uptake.loaded_with and not self._has(built.uptake.loaded_with))
-
-    def _has(self, values: Values) -> bool:
+    def has(self, values: Values | None) -> bool:
         """A job with no steps reads what any other's have left, so its digest is the beginning of theirs."""
-        return values.digest.startswith(self._values(values.keys).digest)
+        return not values or values.digest.startswith(self._values(values.keys).digest)
 
     def _values(self, keys: frozenset[str]) -> Values:
         used = self.set_up().used_by_steps if self.set_up and STEPS in keys else None
@@ -65,31 +55,29 @@ class JobValues:
     def noted_in(self, built: Built, node: NodeSpec, earlier: Built | None, stamps: StampCache) -> Built:
         assert self.set_up
         set_up, ledger, inputs = self.set_up(), self.ledger, built.inputs
-        builds = {key: last for key in inputs if ledger.has_table(key) and (last := ledger.table(key).built)}
-        above = {key: last.uptake for key, last in builds.items() if last.uptake and last.stamp == inputs[key]}
-        undeclared = self._undeclared(inputs, stamps)
-        rows = {key: inputs[key] for key in inputs.keys() - undeclared - set_up.rewritten_by_hooks}
-        news = digest([rows | {key: each.news for key, each in above.items()}, built.origin and built.request])[:12]
-        known = earlier.uptake if earlier and earlier.uptake else Uptake(news="")
-        loaded_by, by_steps = set_up.values_behind(inputs), set_up.values_behind(undeclared) & {STEPS}
-        if earlier and known.loaded_with and not loaded_by and earlier.inputs.keys() == inputs.keys():
-            # This run lacks the step, or the value that a hook waits for.
-            by_steps = known.loaded_with.keys & known.reached_by & {STEPS} if undeclared else by_steps
-            loaded_by = by_steps | known.loaded_with.keys - {STEPS}
+        reads_any = node.is_opaque or node.never is Why.PYTHON
+        loaded_by = set_up.values_behind(None if reads_any else inputs)
         # Steps come before the plan, so what they do to a source shows in its stamp.
-        reached_by = by_steps.union(
-            loaded_by - {STEPS}, self._read_by(node, built), *(each.reached_by for each in above.values())
+        by_steps = loaded_by & {STEPS}
+        if by_steps and not reads_any:
+            by_steps &= set_up.values_behind(self._undeclared(inputs, stamps))
+        if earlier and earlier.loaded_with and not loaded_by and earlier.inputs.keys() == inputs.keys():
+            # This run lacks the step, or the value that a hook waits for.
+            loaded_by = by_steps = earlier.loaded_with.keys & (earlier.values.keys if earlier.values else set())
+        above = (ledger.table(key).built for key in inputs if ledger.has_table(key))
+        inherited = (each.values.keys for each in above if each and each.values)
+        keys = by_steps.union(loaded_by - {STEPS}, self._read_by(node, built), *inherited)
+        others = [
+            replace(each, inputs={key: each.inputs[key] for key in each.inputs.keys() - set_up.parameters})
+            for each in (_uptakes(earlier) if earlier and _goes_on_from(earlier, built, node) else ())
+            if built.is_one_off or not self.has(each.values)
+        ]
+        return replace(
+            built,
+            values=self._values(keys) if keys else None,
+            loaded_with=self._values(loaded_by) if loaded_by else None,
+            others=tuple(others[-_MOST_JOBS:]),
         )
-        taken = known.taken_with if earlier and known.news == news and _goes_on_from(earlier, built, node) else ()
-        own = [] if built.is_one_off else [self._values(reached_by)]
-        uptake = Uptake(
-            news=news,
-            news_above={key: each.news for key, each in above.items() if each.reached_by},
-            reached_by=reached_by,
-            taken_with=(*(each for each in taken if each not in own), *own)[-_MOST_JOBS:],
-            loaded_with=self._values(loaded_by) if loaded_by and not built.input_columns else None,
-        )
-        return replace(built, uptake=uptake)
 
     def _read_by(self, node: NodeSpec, built: Built) -> set[str]:
         jinja = self.specs.jinja_in_yaml(node.unique_id)
@@ -98,7 +86,7 @@ class JobValues:
         return values_among([*traced, *parsed, *self.specs.untraced_variables(node.unique_id)])
 
     def _undeclared(self, inputs: Collection[str], stamps: StampCache) -> set[str]:
-        """No term looks at these, so a change of one is no news. They may hold a job's parameters."""
+        """No term looks at their stamps."""
         if others := set(inputs) - self._own_tables - self._sources.keys():
             sources = (Relation(self._sources[key]) for key in inputs if key in self._sources)
             others -= {each.key for each in stamps.reach(sources).relations}
@@ -111,6 +99,11 @@ class JobValues:
     @cached_property
     def _sources(self) -> dict[str, Name]:
         return {key_of(name): name for name in self.specs.sources.values()}
+
+
+def _uptakes(built: Built) -> list[Uptake]:
+    """A backfill or a sample takes up nothing."""
+    return [*built.others, *([] if built.is_one_off else [Uptake(built.values, built.inputs, built.stamp)])]
 
 
 def _goes_on_from(earlier: Built, built: Built, node: NodeSpec) -> bool:
@@ -262,7 +255,13 @@ class LedgerComparison:
         """To lack the triggers that a table was built from is no change of it, and a build would only empty it."""
         recipe = self._specs.recipe(unique_id, built.trace)
         lacks_them = built.origin and (not self._order or lacks_uploads_of(self._order, built))
-        return replace(recipe, given=built.recipe.given) if lacks_them else recipe
+        return (
+            replace(recipe, given=built.recipe.given) if lacks_them or self._is_backfilled(unique_id, built) else recipe
+        )
+
+    def _is_backfilled(self, unique_id: str, built: Built) -> bool:
+        """A one-off run has only added to what this job had built."""
+        return built.is_one_off and self._specs[unique_id].accumulates and bool(self._values.uptake_of(built))
 
     def _new(self) -> set[str]:
         return {unique_id for unique_id, built in self._builds.items() if not built}
@@ -276,8 +275,7 @@ class LedgerComparison:
             node
             for node, built in self._builds.items()
             if not built
-            or (built.is_one_off and not (self._specs[node].accumulates and self._values.has_taken_up(built)))
-            or self._values.loads_otherwise(built)
+            or (not self._is_backfilled(node, built) and (built.is_one_off or not self._values.has(built.loaded_with)))
             or differs(node, built)
         }
 
@@ -308,23 +306,22 @@ class LedgerComparison:
             stamps = {key: observer.own(node).stamp for key, (node, _) in tables.items()}
         else:
             stamps = {key: built.stamp for key, (_, built) in tables.items() if built}
-        readers = {n: built for n, built in self._builds.items() if built and not built.input_columns}
+        behind, follows = self._new().union(*self._fresher.values()), defaultdict[str, list[str]](list)
+        for node, built in self._builds.items():
+            if not built or not (uptake := self._values.uptake_of(built)):
+                behind.add(node)
+            elif not built.input_columns:
+                for key in (key for key, stamp in uptake.inputs.items() if stamps.get(key, stamp) != stamp):
+                    parent, last = tables[key]
+                    is_anothers = last and last.stamp == stamps[key] and self._is_anothers(last, uptake.inputs[key])
+                    follows[parent.unique_id].append(node) if is_anothers else behind.add(node)
+                behind.update([node] if self._has_new_triggers(built) else ())
+        return reachable(behind, follows.__getitem__)
 
-        def has_moved(key: str, reader: Built) -> bool:
-            if key not in stamps or stamps[key] == reader.inputs[key]:
-                return False
-            node, built = tables[key]
-            return not (
-                built and built.stamp == stamps[key] and self._values.has_only_other_values(node, built, reader)
-            )
-
-        return self._new().union(*self._fresher.values()) | {
-            n
-            for n, b in readers.items()
-            if not self._values.has_taken_up(b)
-            or self._has_new_triggers(b)
-            or any(has_moved(key, b) for key in b.inputs)
-        }
+    def _is_anothers(self, built: Built, stamp: str) -> bool:
+        """Since this job left the table with that stamp, only other values have changed it."""
+        own = self._values.uptake_of(built)
+        return bool(own and own.stamp == stamp and (built.statement or not self._values.has(built.values)))
 
     @cached_property
     def _fresher(self) -> dict[str, set[str]]:
@@ -332,7 +329,8 @@ class LedgerComparison:
         recorded = dict[str, dict[str, str | None]]()
         for unique_id, built in self._builds.items():
             inputs: dict[str, str | None] = dict.fromkeys(map(key_of, self._specs[unique_id].declared))
-            for key, stamp in (inputs | (built.inputs if built else {})).items():
+            uptake = built and self._values.uptake_of(built)
+            for key, stamp in (inputs | (built.inputs if built else {}) | (uptake.inputs if uptake else {})).items():
                 recorded.setdefault(key, {})[unique_id] = stamp
         if not self._observer:
             return {source: {*recorded.get(key_of(name), ())} for source, name in self._specs.sources.items()}

@@ -62,20 +62,25 @@ class SetUp:
             found.append((holder, read, set().union(*map(self._written_by, readings)) if is_known else None))
         return found
 
-    def values_behind(self, keys: Collection[str]) -> frozenset[str]:
-        """Those with which these tables and routines were written, with `STEPS` for all that the steps were given."""
-        wanted, values = set(keys), set[str]()
+    def values_behind(self, keys: Collection[str] | None) -> frozenset[str]:
+        """Those with which these tables and routines, or any, were written. `STEPS` stands for the steps' values."""
+        wanted, values = set(keys or ()), set[str]()
         for holder, read, written in reversed(self._traffic):
-            if wanted and (written is None or written & wanted):
+            if written != set() if keys is None else wanted and (written is None or written & wanted):
                 wanted |= read
                 values |= {STEPS} if holder.is_step else holder.used
         return frozenset(values)
 
     @functools.cached_property
-    def rewritten_by_hooks(self) -> set[str]:
-        """The keys of what the start hooks have made anew, from the first that uses a value."""
-        readings = (self._read(sql) for hook, *_ in self._traffic if not hook.is_step for sql in hook.sent)
-        return {key for each in readings for key in self._written_by(each) - set(map(self._key, each.inserts))}
+    def parameters(self) -> set[str]:
+        """The keys of the tables that a start hook has cleared, to fill them with the job's values."""
+        hooks = (holder for holder in self._holders.values() if holder.used and not holder.is_step)
+        sent = (each for hook in hooks for sql in hook.sent for each in self._read(sql).statements or ())
+        return {
+            self._key(each.target)
+            for each in sent
+            if each.action is Action.CLEARS and (each.empties or each.verb == "create")
+        }
 
     def _written_by(self, reading: Effects) -> set[str]:
         return {*map(self._key, reading.fills), *(self._key(name, True) for name in reading.defines)}
