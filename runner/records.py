@@ -77,6 +77,7 @@ class Uptake(msgspec.Struct, frozen=True):
     # As in `Built`.
     inputs: dict[str, str]
     stamp: str
+    at: float
 
 
 class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

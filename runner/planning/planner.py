@@ -67,13 +67,18 @@ def make_plan(
     needed = _lineage(project, unfit - stops, stops)
     spared -= needed
     wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
-    if recorded and not any(term.value in ("old", "unmodified") for term in terms):
+    if comparison and recorded and not any(term.value in ("old", "unmodified") for term in terms):
         # A change that stops at a node which this run leaves alone would select what lies below it again and again.
         sources = {node for node in project.nodes if kind_of(node) == "source"}
         passable = sources.union(wanted - barred, (node for node in project.nodes if project.nodes[node].is_ephemeral))
-        felt = reachable(changed & passable - sources, lambda node: passable.intersection(children[node]))
+        asked = comparison.asked_about()
+        felt, felt_as_asked = (
+            reachable(each & passable - sources, lambda node: passable.intersection(children[node]))
+            for each in (changed, asked)
+        )
         untested = set(filter(is_test, changed))
-        selected -= _runnable(project, reached - felt - always)
+        unfelt = (reached - felt) | (reachable(asked, children.__getitem__) - felt_as_asked)
+        selected -= _runnable(project, unfelt - always)
         spared |= reached - felt - _lineage(project, always) - needed - untested
         wanted = _with_upstream(project, selected, brings_tests, spared, stops) if selection.upstream else selected
 

@@ -26,6 +26,7 @@ _GENERATED_FOLDERS = ("target", "logs", "dbt_packages", "node_modules", "venv", 
 _PLACE_KEYS = ("target", "project", "database", "dataset", "schema", "path", "external_root")
 # In YAML the quote may be doubled or escaped.
 _ENV_VAR = re.compile(rb"""env_var\s*\(\s*(?:(default\s*=[^()]{0,200}?,\s*)?var\s*=\s*)?[\\'"]+(\w+)[\\'"]*\s*(\))?""")
+_ENVIRON = re.compile(rb"""env(?:iron\s*\[|iron\.get\s*\(|(?<=getenv)\s*\()\s*['"](\w+)""")
 # Each starts with its word, which keeps the search of a large seed quick.
 _SETTINGS = (re.compile(rb"var(?<!\wvar)\s*\("), re.compile(rb"target(?<!\wtarget)\s*[.\[]"))
 
@@ -80,7 +81,8 @@ def env_names_in(content: bytes) -> set[str]:
 
 def env_names(root: Path) -> set[str]:
     """The variables that the project reads by name, without those that only its profile reads."""
-    return {name for _, path in _project_files(root) for name in env_names_in(path.read_bytes())}
+    contents = (path.read_bytes() for _, path in _project_files(root))
+    return {name for each in contents for name in (*env_names_in(each), *map(bytes.decode, _ENVIRON.findall(each)))}
 
 
 def place_names(profiles_dir: Path) -> set[str]:

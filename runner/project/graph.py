@@ -61,6 +61,9 @@ class Comparison(Protocol):
 
     def recorded_and_changed(self) -> tuple[set[str], set[str]]: ...
 
+    def asked_about(self) -> set[str]:
+        """Those of the changed nodes that have changed in a way that a term has asked about."""
+
     def failed(self) -> set[str]:
         """Those of the recorded tables whose last build has failed a test."""
 

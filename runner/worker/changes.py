@@ -103,7 +103,7 @@ class JobValues:
 
 def _uptakes(built: Built) -> list[Uptake]:
     """A backfill or a sample takes up nothing."""
-    return [*built.others, *([] if built.is_one_off else [Uptake(built.values, built.inputs, built.stamp)])]
+    return [*built.others, *([] if built.is_one_off else [Uptake(built.values, built.inputs, built.stamp, built.at)])]
 
 
 def _goes_on_from(earlier: Built, built: Built, node: NodeSpec) -> bool:
@@ -130,6 +130,9 @@ class StateComparison:
 
     def recorded_and_changed(self) -> tuple[set[str], set[str]]:
         return set(), set()
+
+    def asked_about(self) -> set[str]:
+        return set()
 
     @cached_property
     def _fresher(self) -> set[str]:
@@ -177,6 +180,7 @@ class LedgerComparison:
             raise ValueError("result: needs --state. A failed request resumes without it")
         if not (_is_fresher(method, value) or method == "state"):
             return None
+        self._asked.add(value)
         if value in ("old", "unmodified"):
             return self._engine.project.nodes.keys() - self._match(
                 {"old": "new", "unmodified": "modified"}[value], False
@@ -191,7 +195,6 @@ class LedgerComparison:
         else:
             found = self._new() if value == "new" else self._modified(_PARTS.get(value))
             found |= self._behind_on_code() if with_children else set()
-        self._asked.add(value)
         term = f"{value}+" if with_children else value
         self.matched[term] = sorted(found.union(self.matched.get(term, ())))
         return set(self.matched[term])
@@ -200,8 +203,11 @@ class LedgerComparison:
         """If a term has asked: the nodes of which the ledger knows a build, and all that has changed since."""
         if not self._asked:
             return set(), set()
-        changed = self._match("modified", True) | (self._match("fresher", True) if "fresher" in self._asked else set())
-        return self._builds.keys() - self._new(), changed
+        return self._builds.keys() - self._new(), self._match("modified", True) | self.asked_about()
+
+    def asked_about(self) -> set[str]:
+        terms = {"fresher" if value == "fresher" else "modified" for value in self._asked}
+        return set().union(*(self._match(term, True) for term in terms))
 
     def failed(self) -> set[str]:
         return {node for node in self._specs.tables if self._asked and self._ledger.has_failed(self._specs[node].key)}
@@ -306,22 +312,27 @@ class LedgerComparison:
             stamps = {key: observer.own(node).stamp for key, (node, _) in tables.items()}
         else:
             stamps = {key: built.stamp for key, (_, built) in tables.items() if built}
+        uptakes = {node: built and self._values.uptake_of(built) for node, built in self._builds.items()}
         behind, follows = self._new().union(*self._fresher.values()), defaultdict[str, list[str]](list)
+        behind.update(node for node, uptake in uptakes.items() if not uptake)
         for node, built in self._builds.items():
-            if not built or not (uptake := self._values.uptake_of(built)):
+            if not (built and (uptake := uptakes[node])) or built.input_columns:
+                continue
+            if self._has_new_triggers(built):
                 behind.add(node)
-            elif not built.input_columns:
-                for key in (key for key, stamp in uptake.inputs.items() if stamps.get(key, stamp) != stamp):
-                    parent, last = tables[key]
-                    is_anothers = last and last.stamp == stamps[key] and self._is_anothers(last, uptake.inputs[key])
-                    follows[parent.unique_id].append(node) if is_anothers else behind.add(node)
-                behind.update([node] if self._has_new_triggers(built) else ())
+            for key in uptake.inputs.keys() & stamps.keys():
+                (parent, last), read = tables[key], uptake.inputs[key]
+                own = uptakes[parent.unique_id]
+                if own and own.stamp == read != stamps[key] and last and self._is_anothers(last, stamps[key]):
+                    # With this job's values the parent would be as it was, unless it is behind itself.
+                    follows[parent.unique_id].append(node)
+                elif read != stamps[key] or (own and own.stamp != read and own.at > uptake.at):
+                    behind.add(node)
         return reachable(behind, follows.__getitem__)
 
     def _is_anothers(self, built: Built, stamp: str) -> bool:
-        """Since this job left the table with that stamp, only other values have changed it."""
-        own = self._values.uptake_of(built)
-        return bool(own and own.stamp == stamp and (built.statement or not self._values.has(built.values)))
+        """The table is as that build left it, and only its values can have made a difference."""
+        return built.stamp == stamp and bool(built.statement or not self._values.has(built.values))
 
     @cached_property
     def _fresher(self) -> dict[str, set[str]]:

@@ -73,14 +73,14 @@ class SetUp:
 
     @functools.cached_property
     def parameters(self) -> set[str]:
-        """The keys of the tables that a start hook has cleared, to fill them with the job's values."""
-        hooks = (holder for holder in self._holders.values() if holder.used and not holder.is_step)
+        """The keys of the tables that start hooks have emptied or replaced, and filled from the job's values alone."""
+        hooks = [holder for holder in self._holders.values() if holder.used and not holder.is_step]
         sent = (each for hook in hooks for sql in hook.sent for each in self._read(sql).statements or ())
-        return {
-            self._key(each.target)
-            for each in sent
-            if each.action is Action.CLEARS and (each.empties or each.verb == "create")
-        }
+        cleared = (each for each in sent if each.action is Action.CLEARS and (each.empties or each.verb == "create"))
+        if not (found := {self._key(each.target) for each in cleared}):
+            return found
+        copying = (each for each in self._readings if each.tables or each.impurity)
+        return found.difference(*map(self._written_by, copying))
 
     def _written_by(self, reading: Effects) -> set[str]:
         return {*map(self._key, reading.fills), *(self._key(name, True) for name in reading.defines)}

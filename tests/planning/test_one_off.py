@@ -298,10 +298,14 @@ def test_a_jobs_variable_begins_no_incremental_model_beyond_its_boundary(job):
 
 
 @pytest.mark.thorough
-def test_a_one_off_variable_rewrites_no_python_ancestor_whose_helper_reads_it(job):
-    python = "from limits import most\ndef model(dbt, session):\n    return session.sql(f'from range({most()})')"
-    helper = "import os\ndef most():\n    return os.environ['MOST']"
-    job.new_project({"models/base.py": python, "lib/limits.py": helper} | models(top="from " + ref("base")), TABLES)
+@pytest.mark.parametrize(
+    ("most", "top"), [("os.getenv('MOST')", "true"), ("limits.MOST", "id < {{ env_var('MOST') }}")]
+)
+def test_a_one_off_variable_rewrites_no_python_ancestor_that_reads_it(job, most, top):
+    imported = most.partition(".")[0]
+    python = f"import {imported}\ndef model(dbt, session):\n    return session.sql('from feed limit ' + {most})"
+    files = {"models/base.py": python, "lib/limits.py": "import os\nMOST = os.environ['MOST']"}
+    job.new_project(files | models(top=f"from {ref('base')} where {top}"), TABLES)
     profiles = (job.project / "profiles.yml").read_text()
     job.write({"profiles.yml": profiles.replace("type: duckdb", f"type: duckdb, module_paths: [{job.project}/lib]")})
     job.run(**WITH_VARIABLE).expect("succeeded", 0)

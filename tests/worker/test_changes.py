@@ -171,6 +171,21 @@ def test_each_job_appends_the_new_rows_once_by_whatever_route_its_value_comes(jo
 
 
 @pytest.mark.thorough
+def test_a_backfill_that_puts_back_the_old_rows_does_not_hide_those_that_a_failed_job_staged(job):
+    job.rows("create table a as select 1 as id; create table gate (v int)")
+    staged = f"from {source('a')} where id <= {{{{ var('last', 9) }}}}"
+    bodies = models(staged=staged, fact=f"{MERGES}from {ref('staged')} where not exists (from gate)")
+    job.new_project(sources("a") | bodies, TABLES).env["DBT_SELECT"] = "source_status:fresher+"
+    job.run().expect("succeeded", 0)
+    job.rows("insert into a values (2); drop table gate")
+    job.run().expect("failed", 1)
+    job.rows("create table gate (v int)")
+    job.run("build", "--select", "staged fact", "--vars", "last: 1").expect("succeeded", 0)
+    job.run().expect("succeeded", 0)
+    assert counts(job, "fact") == [2]
+
+
+@pytest.mark.thorough
 def test_a_job_that_failed_halfway_loads_its_rows_after_another_has_built_the_same_tables(job):
     job.rows(REGIONS)
     bodies = models(staged=f"from {source('a')} where region = {REGION}", fact=f"{MERGES}from {ref('staged')}")
@@ -205,3 +220,28 @@ def test_a_run_without_the_jobs_step_does_not_use_up_its_new_rows(job):
     for own in ({}, eu):
         job.run(**own).expect("succeeded", 0)
     assert job.rows("select id from fact order by 1") == [(2,), (11,), (12,)]
+
+
+@pytest.mark.thorough
+def test_each_job_loads_a_source_that_a_start_hook_rewrites_from_itself(job):
+    job.rows(REGIONS)
+    hooks = start_hooks(f"select {REGION}; create or replace table a as select distinct * from a")
+    job.new_project(sources("a") | models(fact=f"{MERGES}from {source('a')} where region = {REGION}"), hooks)
+    for rows in (2, 4):
+        for each in ("eu", "us"):
+            job.run(DBT_SELECT="source_status:fresher+", DBT_VARS=f"region: {each}").expect("succeeded", 0)
+        assert counts(job, "fact") == [rows]
+        job.rows("insert into a select id + 10, region from a")
+
+
+@pytest.mark.thorough
+def test_appends_rest_below_a_stop_that_has_its_own_jobs_var(job):
+    job.rows(REGIONS)
+    daily = f"from {source('a')} where id < {{{{ var('most', 0) }}}}"
+    log = f"{APPEND}from {ref('daily')} where region = {REGION}"
+    job.new_project(sources("a") | models(daily=daily, log=log), TABLES)
+    job.run(DBT_SELECT="daily", DBT_VARS="{most: 9, region: any}").expect("succeeded", 0)
+    job.env |= {"DBT_SELECT": "source_status:fresher+,log", "DBT_RUNNER_UPSTREAM_STOP": "daily"}
+    for each in ("eu", "us") * 2:
+        job.run(DBT_VARS=f"region: {each}").expect("succeeded", 0)
+    assert counts(job, "log") == [2]
