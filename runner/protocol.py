@@ -141,8 +141,6 @@ class Order(Message):
     selection: Selection
     # The variables that differ between runs of one project, which a parse cache must not freeze.
     per_run_variables: list[str]
-    # A digest of the variables that its job sets for the project, if any.
-    own_values: str = ""
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
     pull_request: PullRequest | None = None

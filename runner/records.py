@@ -120,7 +120,7 @@ class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float = 0
     bytes_billed: int = 0
     has_warned: bool = False
-    # A digest of the selection, vars and variables of the job that built it. Empty for an override.
+    # A digest of the selection and vars of the job that built it. Empty for an override.
     job: str = ""
     # A digest of its run's target.
     target: str = ""

@@ -14,7 +14,6 @@ from runner.outcome import Refused
 from runner.phrases import some
 from runner.project.names import ARTIFACTS, PER_RUN_VARIABLES, SOURCES_FILE, WINDOW_VARIABLES
 from runner.protocol import BuildOrder, Command, Order
-from runner.records import digest
 from runner.reporting.history import HistoryEntry, listing, read_entries
 from runner.reporting.status import STATUS, run_file
 from runner.run.services import Services
@@ -47,7 +46,6 @@ def order_for(command: Command, settings: Settings, build: BuildOrder | None, mo
         build_args=[*(["--full-refresh"] if settings.full_refresh else []), *settings.dbt_args, *more_args],
         selection=settings.selection,
         per_run_variables=sorted(PER_RUN_VARIABLES.union(*settings_variables, WINDOW_VARIABLES)),
-        own_values=digest(sorted(settings.own_variables.items())) if settings.own_variables else "",
         before=settings.before,
         after=settings.after,
         pull_request=settings.pull_request,

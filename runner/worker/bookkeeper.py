@@ -31,7 +31,7 @@ from runner.reuse.receipts import ReceiptRule
 from runner.reuse.rules import NodeState, Rule
 from runner.sql import Name
 from runner.worker.build_after import may_lag, revisions_above
-from runner.worker.changes import JobValues
+from runner.worker.changes.values import JobValues
 from runner.worker.claims import Turns
 from runner.worker.draining import Draining
 from runner.worker.engine.base import Execution, Specs, Task

@@ -21,7 +21,8 @@ from runner.protocol import BuildOrder, Order, Planned, Ready, Verdict, Writer
 from runner.records import digest
 from runner.sql import Name
 from runner.worker.bookkeeper import Bookkeeper
-from runner.worker.changes import JobValues, LedgerComparison, StateComparison
+from runner.worker.changes import LedgerComparison, StateComparison
+from runner.worker.changes.values import JobValues
 from runner.worker.channel import Channel
 from runner.worker.claims import Turns
 from runner.worker.claims.needs import NeedsFinder
@@ -65,7 +66,7 @@ class Building:
     @property
     def _job(self) -> str:
         order = self._order
-        own = order.selection.identity, order.vars, order.own_values
+        own = order.selection.identity, order.vars
         return "" if order.build and order.build.override else digest(own)[:12]
 
     @functools.cached_property
