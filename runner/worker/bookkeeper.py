@@ -11,6 +11,7 @@ from dataclasses import replace as amend
 from msgspec.structs import replace
 
 from runner.project.graph import Project
+from runner.project.names import TRIGGERS_VARIABLE
 from runner.project.node import Compiled, NodeSpec, Relation, key_of, label_of
 from runner.project.plan import (
     NodeResult,
@@ -361,7 +362,7 @@ class Bookkeeper:
             TRIGGERS in compiled.used_by_sql
             or self.watch.from_triggers.reaches(seen.row_inputs)
             or (compiled.pre_hooks and may_stage and seen.has_read_triggers)
-            or (not node.is_test and specs.has_triggers_in_yaml(node.unique_id))
+            or (not node.is_test and TRIGGERS_VARIABLE in specs.jinja_in_yaml(node.unique_id))
             or (node.never is Why.PYTHON and specs.may_read_triggers(node.unique_id))
             # A loop over an empty list sends nothing, so only the job's own build has shown that route.
             or (was_so and lacks_uploads_of(self.order, built))

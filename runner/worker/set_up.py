@@ -66,7 +66,8 @@ class SetUp:
         """Those with which these tables and routines, or any, were written. `STEPS` stands for the steps' values."""
         wanted, values = set(keys or ()), set[str]()
         for holder, read, written in reversed(self._traffic):
-            if written != set() if keys is None else wanted and (written is None or written & wanted):
+            may_be_wanted = written is None or (written if keys is None else written & wanted)
+            if may_be_wanted and (keys is None or wanted):
                 wanted |= read
                 values |= {STEPS} if holder.is_step else holder.used
         return frozenset(values)

@@ -54,8 +54,8 @@ class Specs(dict):
     def untraced_variables(self, node):
         return []
 
-    def has_triggers_in_yaml(self, node):
-        return False
+    def jinja_in_yaml(self, node):
+        return ""
 
 
 class AtOnce:

@@ -21,14 +21,8 @@ _CARRIED = (
     *("priority", "maximum_bytes_billed", "scopes", "reservation"),
     *("job_creation_timeout_seconds", "job_execution_timeout_seconds", "timeout_seconds"),
     *("job_retries", "job_retry_deadline_seconds", "retries"),
-    *(
-        "submission_method",
-        "gcs_bucket",
-        "compute_region",
-        "dataproc_region",
-        "dataproc_cluster_name",
-        "dataproc_batch",
-    ),
+    *("submission_method", "gcs_bucket", "compute_region"),
+    *("dataproc_region", "dataproc_cluster_name", "dataproc_batch"),
 )
 # These would need grants that the deployment does not make.
 _LEFT_OUT = ("execution_project", "quota_project", "impersonate_service_account")

@@ -84,6 +84,7 @@ class LedgerComparison:
         self._order = order
         self._observer = observer and cache(observer)
         self._asked: set[str] = set()
+        self._modified = cache(self._find_modified)
 
     def answer(self, method: str, value: str, with_children: bool) -> set[str] | None:
         if method == "result":
@@ -101,10 +102,10 @@ class LedgerComparison:
 
     def _match(self, value: str, with_children: bool) -> set[str]:
         if value == "fresher":
-            found = self._fresher.keys() | (self._behind_on_data() if with_children else set())
+            found = self._fresher.keys() | (self._behind_on_data if with_children else set())
         else:
             found = self._new() if value == "new" else self._modified(_PARTS.get(value))
-            found |= self._behind_on_code() if with_children else set()
+            found = found | (self._behind_on_code() if with_children else set())
         term = f"{value}+" if with_children else value
         self.matched[term] = sorted(found.union(self.matched.get(term, ())))
         return set(self.matched[term])
@@ -182,7 +183,7 @@ class LedgerComparison:
     def _new(self) -> set[str]:
         return {unique_id for unique_id, built in self._builds.items() if not built}
 
-    def _modified(self, part: str | None) -> set[str]:
+    def _find_modified(self, part: str | None) -> set[str]:
         def differs(unique_id: str, built: Built) -> bool:
             recipe = self._recipe(unique_id, built)
             return getattr(recipe, part) != getattr(built.recipe, part) if part else recipe != built.recipe
@@ -213,6 +214,7 @@ class LedgerComparison:
         builds = self._builds.items()
         return {n for n, built in builds if built and built.parent_revisions != self._revisions_above(self._specs[n])}
 
+    @cached_property
     def _behind_on_data(self) -> set[str]:
         """What has not been built since a table that it reads was."""
         nodes, observer = self._specs, self._observer and self._observer()

@@ -216,9 +216,6 @@ class Specs(Protocol):
     def holds_triggers(self, unique_id: str) -> bool:
         """The list was rendered into its config, a var or one of its sources before the build began."""
 
-    def has_triggers_in_yaml(self, unique_id: str) -> bool:
-        """In its own or its sources', other than in a hook."""
-
     def spelled_table(self, unique_id: str) -> str: ...
 
 

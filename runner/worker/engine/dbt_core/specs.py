@@ -35,9 +35,9 @@ _WRITERS = ("model", "seed", "snapshot", "function")
 _KNOWN_MATERIALIZATIONS = ("table", "view", "incremental", "seed", "snapshot", "test", "unit")
 _KNOWN_STRATEGIES = (None, "default", "append", "merge", "delete+insert", "insert_overwrite", "microbatch")
 # These say how a node is selected, shown or scheduled, and change nothing that executes.
-_IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s.*")
 _NO_EFFECT = ("tags", "docs", "group", "access", "enabled", "freshness")
 _ABOUT_A_NODE = ("columns", "tests", "data_tests", "description", "tables", "freshness")
+_IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s.*")
 _TEMPORARY = ("DBT_TARGET_PATH", "DBT_LOG_PATH")
 _NAMING = "generate_database_name generate_schema_name generate_alias_name ref source"
 _LEXER = jinja2.Environment()
@@ -224,9 +224,6 @@ class DbtSpecs:
         written = repr([self._yaml_of(node) for node in (project.resources[unique_id], *sources)])
         rendered = self.mentions.code_reached_by(self._code(unique_id).text) + repr(sources)
         return TRIGGERS_VARIABLE in written or bool(first and first in rendered)
-
-    def has_triggers_in_yaml(self, unique_id: str) -> bool:
-        return TRIGGERS_VARIABLE in self.jinja_in_yaml(unique_id)
 
     def jinja_in_yaml(self, unique_id: str) -> str:
         written = self._configs_as_written([self._project.resources[unique_id], *self._sources_of(unique_id)])
